@@ -1,0 +1,1 @@
+"""Name the shortcuts an image classifier learned, and repair it."""

@@ -1,0 +1,64 @@
+"""Progress and remarks. They go to stderr, or to a listener such as the review page."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+Listener = Callable[[str, int, int], None]
+
+log = logging.getLogger("unspur")
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def listen(listener: Listener) -> Iterator[None]:
+    """Send ``(what, done, total)`` to ``listener``, which may raise to cancel the work."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+@contextmanager
+def bar(what: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield ``advance(count)``. A terminal gets a bar with the time left; a log gets lines."""
+    listener = _listener.get()
+    if listener is None and sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        with Progress(*columns, console=Console(stderr=True), transient=True) as shown:
+            task = shown.add_task(what, total=total)
+            yield lambda count: shown.advance(task, count)
+        return
+
+    tell = listener or _lines()
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        tell(what, done, total)
+
+    advance(0)
+    yield advance
+
+
+def _lines() -> Listener:
+    start = last = time.monotonic()
+
+    def tell(what: str, done: int, total: int) -> None:
+        nonlocal last
+        now = time.monotonic()
+        if done and now - last >= _SECONDS_BETWEEN_LINES:
+            last = now
+            left = (now - start) * (total - done) / done
+            print(f"{what}: {done}/{total}, {left:.0f} s left", file=sys.stderr)
+
+    return tell
