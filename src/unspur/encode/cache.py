@@ -1,0 +1,179 @@
+"""Arrays kept by content key in SQLite, shared by all runs and processes.
+
+Each write is one transaction, so a kill or a full disk loses at most the batch in hand. Each row
+carries a checksum of its key and value, so damage is a miss and never a wrong answer.
+"""
+
+import hashlib
+import os
+import re
+import sqlite3
+import stat
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from unspur.errors import InputError
+from unspur.files import StrPath, atomic, cache_dir
+from unspur.progress import log
+
+_SCHEMA = "CREATE TABLE IF NOT EXISTS arrays (key BLOB UNIQUE, form BLOB, data BLOB, crc INTEGER)"
+_SELECT = "SELECT CAST(key AS BLOB), CAST(form AS BLOB), CAST(data AS BLOB), crc FROM arrays"
+_INSERT = "INSERT OR REPLACE INTO arrays VALUES (?, ?, ?, ?)"
+_DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR}
+_CHUNK = 4096
+_PATIENCE_SECONDS = 600
+# File times tick coarsely (2 s on FAT), so a file this fresh could change again unnoticed.
+_SETTLED_NS = 3_000_000_000
+
+_Row = tuple[bytes, bytes, bytes, int]
+
+
+class ArrayCache:
+    """One file of arrays. ``namespace`` must name everything but the key that decides a value."""
+
+    def __init__(self, namespace: str) -> None:
+        label = re.sub(r"[^A-Za-z0-9]+", "-", namespace)[:40].strip("-")
+        digest = hashlib.sha256(os.fsencode(namespace)).hexdigest()[:16]
+        self.file = cache_dir() / f"{label}-{digest}.sqlite"
+
+    def get(self, keys: Iterable[str]) -> dict[str, np.ndarray]:
+        """The read-only arrays stored under any of ``keys``."""
+        return dict(self.items(keys))
+
+    def items(self, keys: Iterable[str]) -> Iterator[tuple[str, np.ndarray]]:
+        """:meth:`get`, a few thousand arrays in memory at a time, in no particular order."""
+        wanted = list(keys)
+        for start in range(0, len(wanted), _CHUNK):
+            chunk = [os.fsencode(key) for key in wanted[start : start + _CHUNK]]
+            where = f" WHERE key IN ({','.join('?' * len(chunk))})"
+            rows = self._execute(_SELECT + where, chunk) if self.file.exists() else []
+            for key, form, data, _ in filter(_sound, rows):
+                yield os.fsdecode(key), np.ndarray(*_parse_form(form), buffer=data)
+
+    def put(self, keys: Iterable[str], arrays: Iterable[np.ndarray]) -> None:
+        """Store all of ``arrays``, or none and raise ``InputError``."""
+        rows = [_row(key, np.asarray(array)) for key, array in zip(keys, arrays, strict=True)]
+        if rows:
+            self._execute(_INSERT, rows, write=True)
+
+    def _execute(self, sql: str, values: Sequence, *, write: bool = False) -> list[_Row]:
+        def attempt() -> list[_Row]:
+            with _connect(self.file) as db:
+                return (db.executemany if write else db.execute)(sql, values).fetchall()
+
+        try:
+            # The lock keeps others out while a damaged file is being replaced.
+            with FileLock(self.file.with_suffix(".lock")):
+                try:
+                    return attempt()
+                except sqlite3.DatabaseError as error:
+                    if error.sqlite_errorcode & 0xFF not in _DAMAGE:
+                        raise
+                    self._salvage()
+                    return attempt()
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise InputError(
+                f"Cannot use the cache in {self.file.parent} ({error}). Free some disk space or "
+                "set UNSPUR_CACHE to another folder, then run again: finished work is kept."
+            ) from error
+
+    def _salvage(self) -> None:
+        """Replace a damaged file with the rows that can still be read from it."""
+        with atomic(self.file) as draft, _connect(draft) as fresh:
+            kept = fresh.executemany(_INSERT, filter(_sound, _readable(self.file))).rowcount
+        log.warning("%s was damaged. Kept %d entries; the rest are made again.", self.file, kept)
+
+
+@contextmanager
+def _connect(file: Path) -> Iterator[sqlite3.Connection]:
+    """One transaction. The default rollback journal, unlike WAL, also works on network disks."""
+    with closing(sqlite3.connect(file, timeout=_PATIENCE_SECONDS)) as db, db:
+        db.execute(_SCHEMA)
+        yield db
+
+
+def _readable(file: Path, *, step: int = 8, give_up: int = 10_000) -> Iterator[_Row]:
+    """The rows of a damaged file, stepping over what cannot be read."""
+    with closing(sqlite3.connect(file)) as db:
+        with suppress(sqlite3.DatabaseError):
+            db.execute("PRAGMA writable_schema = ON")  # opens a file that was cut short
+        after = failures = 0
+        while failures < give_up:
+            query = _SELECT.replace("SELECT", "SELECT rowid,") + " WHERE rowid > ?"
+            try:
+                for rowid, key, form, data, crc in db.execute(query, (after,)):
+                    after, failures = max(after, rowid), 0
+                    yield key, form, data, crc
+                return
+            except sqlite3.DatabaseError:
+                after, failures = after + step, failures + 1
+
+
+def _row(key: str, array: np.ndarray) -> _Row:
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"The cache holds numbers, not {array.dtype}.")
+    form = " ".join([array.dtype.str, *map(str, array.shape)]).encode()
+    name, data = os.fsencode(key), array.tobytes()
+    return name, form, data, zlib.crc32(data, zlib.crc32(name + form))
+
+
+def _sound(row: _Row) -> bool:
+    key, form, data, crc = row
+    return None not in row and crc == zlib.crc32(data, zlib.crc32(key + form))
+
+
+@lru_cache(maxsize=64)
+def _parse_form(form: bytes) -> tuple[tuple[int, ...], np.dtype]:
+    dtype, *shape = form.decode().split()
+    return tuple(map(int, shape)), np.dtype(dtype)
+
+
+def content_key(file: StrPath) -> str:
+    """A hash of the file's bytes, or ``""`` if it cannot be read."""
+    try:
+        with Path(file).open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+    except OSError:
+        return ""
+
+
+def content_keys(files: Sequence[StrPath]) -> list[str]:
+    """:func:`content_key` of each file. One whose inode, size and times are known is not read."""
+    known = ArrayCache("files")
+    keys = []
+    for start in range(0, len(files), _CHUNK):
+        chunk = files[start : start + _CHUNK]
+        settled_before = time.time_ns() - _SETTLED_NS
+        stamps = [_stamp(file) for file in chunk]
+        found = known.get(stamp for stamp, _ in stamps if stamp)
+        new = {}
+        for file, (stamp, changed) in zip(chunk, stamps, strict=True):
+            if stamp in found:
+                keys.append(found[stamp].tobytes().hex())
+                continue
+            keys.append(content_key(file) if stamp else "")
+            if keys[-1] and changed < settled_before:
+                new[stamp] = np.frombuffer(bytes.fromhex(keys[-1]), np.uint8)
+        with suppress(InputError):  # only a shortcut: a full disk must not stop a warm run
+            known.put(new.keys(), new.values())
+    return keys
+
+
+def _stamp(file: StrPath) -> tuple[str, int]:
+    """What changes whenever a regular file does (``""`` for anything else), and when it did."""
+    try:
+        s = os.stat(file)  # noqa: PTH116 (a Path costs more than the call)
+    except (OSError, ValueError):
+        return "", 0
+    if not stat.S_ISREG(s.st_mode):
+        return "", 0
+    return f"{file} {s.st_ino} {s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}", max(
+        s.st_mtime_ns, s.st_ctime_ns
+    )

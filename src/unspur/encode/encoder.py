@@ -1,0 +1,224 @@
+"""The encoder as the rest of unspur sees it: files, pictures and phrases in, unit vectors out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from unspur.data.measure import MEASUREMENTS
+from unspur.encode import hardware, hub
+from unspur.encode.cache import ArrayCache, content_keys
+from unspur.encode.pixels import TILES, Preprocessing
+from unspur.encode.spec import DEFAULT_ENCODER, PREPROCESSING, EncoderSpec
+from unspur.encode.stream import Job, Result, batch_size, batches, encode_files
+from unspur.errors import InputError
+from unspur.files import StrPath
+from unspur.progress import bar
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from unspur.encode.towers import ImageTower, TextTower
+
+_NUMERICS = ("fp32", "bf16", "fp16")
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One row per file asked for. Rows that are not ``ok`` are zeros."""
+
+    keys: list[str]  # content hashes
+    vectors: np.ndarray  # (n, d) float16, unit length
+    measurements: np.ndarray  # (n, len(MEASUREMENTS)) float32
+    ok: np.ndarray  # (n,) bool
+    failures: dict[str, str]  # file -> reason
+    tiles: np.ndarray | None = None  # (n, len(TILES), d) float16, unit length
+
+
+class Encoder:
+    """An image-text model on one numeric path. Nothing is loaded until the cache falls short."""
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        if spec.numeric not in _NUMERICS or spec.preprocessing != PREPROCESSING:
+            raise InputError(
+                f"This version of unspur cannot encode as {spec.preprocessing}, {spec.numeric}. "
+                "Use the version that made the run, or start a new run."
+            )
+        self.spec = spec
+
+    @classmethod
+    def choose(cls, name: StrPath = DEFAULT_ENCODER, *, exact: bool = False) -> "Encoder":
+        """The fastest sound path on this machine, or full precision if ``exact``."""
+        name, revision = hub.identify(str(name))
+        numeric = "fp16" if hardware.has_gpu() else "bf16" if hardware.has_bf16() else "fp32"
+        return cls(EncoderSpec(name, revision, PREPROCESSING, "fp32" if exact else numeric))
+
+    def images(
+        self, files: Sequence[StrPath], *, tiles: bool = False, ray: str | None = None
+    ) -> Encoded:
+        """Encode and measure files, through the cache. An interrupted call resumes.
+
+        ``tiles`` also encodes overlapping parts of each picture, in which small things stay
+        visible. ``ray`` is the address of a Ray cluster to do the work, or ``"local"``.
+        """
+        names = [str(file) for file in files]
+        keys = content_keys(names)
+        first: dict[str, int] = {}
+        origin = np.array([first.setdefault(key, row) for row, key in enumerate(keys)], int)
+        first.pop("", None)
+        vectors, measured, tiled = (
+            _Column(self._cache(kind), first, len(keys)) for kind in ("images", "measures", "tiles")
+        )
+        wanted = [vectors, measured, tiled] if tiles else [vectors, measured]
+        for column in wanted:
+            column.load()
+        ok = np.all([column.has for column in wanted], axis=0)
+        jobs = [
+            Job(names[row], key, whole=not vectors.has[row], tiles=tiles and not tiled.has[row])
+            for key, row in first.items()
+            if not ok[row]
+        ]
+        reasons = {"": "there is no such file, or it may not be read"}
+        for results in self._encode(jobs, ray):
+            reasons |= {r.job.key: r.failure for r in results if r.failure}
+            done = [r for r in results if not r.failure]
+            measured.store({r.job.key: r.measurements for r in done})
+            tiled.store({r.job.key: r.vectors[-len(TILES) :] for r in done if r.job.tiles})
+            vectors.store({r.job.key: r.vectors[0] for r in done if r.job.whole})
+
+        ok = np.all([column.has for column in wanted], axis=0)[origin]
+        d = self._width() if vectors.array is None else vectors.array.shape[1]
+        return Encoded(
+            keys,
+            vectors.finish(origin, ok, (d,), np.float16),
+            measured.finish(origin, ok, (len(MEASUREMENTS),), np.float32),
+            ok,
+            {names[row]: reasons[keys[row]] for row in np.flatnonzero(~ok)},
+            tiled.finish(origin, ok, (len(TILES), d), np.float16) if tiles else None,
+        )
+
+    def cached(self, files: Sequence[StrPath]) -> np.ndarray:
+        """``(n,)`` bool: which files :meth:`images` would not have to encode."""
+        keys = content_keys(files)
+        present = {key for key, _ in self._cache("images").items(keys)}
+        return np.array([key in present for key in keys], bool)
+
+    def pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        """``(n, d)`` float32 unit vectors of pictures in memory. Not cached."""
+        return self._apply(self.embed_pixels, pictures)
+
+    def patches(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        """``(n, h, w, d)`` float32 unit vectors, comparable with :meth:`texts`. Not cached.
+
+        The grid covers the whole picture, so its cells are not square unless the picture is.
+        """
+        return self._apply(self._image_tower.patches, pictures)
+
+    def texts(self, phrases: Sequence[str]) -> np.ndarray:
+        """``(m, d)`` float32 unit vectors, through the cache."""
+        if not len(phrases):
+            return np.zeros((0, self._width()), np.float32)
+        cache = ArrayCache(f"texts {self.spec.revision}")
+        found = cache.get(phrases)
+        if missing := [phrase for phrase in dict.fromkeys(phrases) if phrase not in found]:
+            with bar("Encoding phrases", len(missing)) as advance:
+                for batch in batches(missing, batch_size()):
+                    vectors = self._text_tower.vectors(batch)
+                    cache.put(batch, vectors)
+                    found.update(zip(batch, vectors, strict=True))
+                    advance(len(batch))
+        return np.stack([found[phrase] for phrase in phrases])
+
+    def image_module(self) -> "tuple[nn.Module, Callable[[Image.Image], Tensor]]":
+        """A full-precision torch module from pixels to unit vectors, and what prepares its input."""
+        from unspur.encode.towers import ImageModule
+
+        module = ImageModule(self.folder)
+        return module, module.preprocess
+
+    def embed_pixels(self, pixels: np.ndarray) -> np.ndarray:
+        """``(n, side, side, 3)`` uint8 to ``(n, d)`` float32 unit vectors."""
+        return self._image_tower.vectors(pixels)
+
+    @cached_property
+    def folder(self) -> Path:
+        """Where the model's files are. The first use may download them."""
+        return hub.model_folder(self.spec.name, self.spec.revision)
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        """The input size, resampling filter, mean and deviation."""
+        return Preprocessing.read(self.folder)
+
+    @cached_property
+    def _image_tower(self) -> "ImageTower":
+        from unspur.encode.towers import ImageTower
+
+        return ImageTower(self.folder, self.spec.numeric)
+
+    @cached_property
+    def _text_tower(self) -> "TextTower":
+        from unspur.encode.towers import TextTower
+
+        return TextTower(self.folder)
+
+    def _cache(self, kind: str) -> ArrayCache:
+        how = " ".join(MEASUREMENTS) if kind == "measures" else self.spec.numeric
+        return ArrayCache(f"{kind} {how} {self.spec.preprocessing} {self.spec.revision}")
+
+    def _width(self) -> int:
+        return self.pictures([]).shape[1]
+
+    def _apply(
+        self, model: Callable[[np.ndarray], np.ndarray], pictures: Sequence[Image.Image]
+    ) -> np.ndarray:
+        if not len(pictures):
+            return self._apply(model, [Image.new("RGB", (1, 1))])[:0]
+        pixels = map(self.preprocessing.whole, pictures)
+        return np.concatenate([model(np.stack(batch)) for batch in batches(pixels, batch_size())])
+
+    def _encode(self, jobs: list[Job], ray: str | None) -> Iterator[list[Result]]:
+        if not jobs:
+            return
+        with bar("Encoding images", len(jobs)) as advance:
+            for results in encode_files(jobs, self.preprocessing, self.embed_pixels):
+                yield results
+                advance(len(results))
+
+
+class _Column:
+    """One kind of array for every row, filled in place from the cache and from new results."""
+
+    def __init__(self, cache: ArrayCache, rows: dict[str, int], n: int) -> None:
+        self.cache, self.rows = cache, rows
+        self.has = np.zeros(n, bool)
+        self.array: np.ndarray | None = None
+
+    def load(self) -> None:
+        for key, value in self.cache.items(self.rows):
+            self._set(key, value)
+
+    def store(self, values: dict[str, np.ndarray]) -> None:
+        self.cache.put(values.keys(), values.values())
+        for key, value in values.items():
+            self._set(key, value)
+
+    def _set(self, key: str, value: np.ndarray) -> None:
+        if self.array is None:
+            self.array = np.zeros((len(self.has), *value.shape), value.dtype)
+        row = self.rows[key]
+        self.array[row], self.has[row] = value, True
+
+    def finish(
+        self, origin: np.ndarray, ok: np.ndarray, shape: tuple[int, ...], dtype: type
+    ) -> np.ndarray:
+        """The array, with each duplicate copied from its ``origin`` row and failures zeroed."""
+        array = np.zeros((len(ok), *shape), dtype) if self.array is None else self.array
+        copies = np.flatnonzero(origin != np.arange(len(origin)))
+        array[copies] = array[origin[copies]]
+        array[~ok] = 0
+        return array

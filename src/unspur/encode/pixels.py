@@ -1,0 +1,65 @@
+"""From a file to the square of pixels that an encoder sees. Nothing is cropped away."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from unspur.errors import InputError
+
+_TILE_SIDE = 0.4
+# (left, top, right, bottom) of each tile, as fractions of the picture, row by row.
+TILES = tuple(
+    (x, y, x + _TILE_SIDE, y + _TILE_SIDE) for y in (0.0, 0.3, 0.6) for x in (0.0, 0.3, 0.6)
+)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How one encoder wants its pixels: resized, then ``(pixel / 255 - mean) / std``."""
+
+    side: int
+    resample: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Preprocessing":
+        """Read the settings that were saved with a model."""
+        try:
+            if (alone := folder / "preprocessor_config.json").exists():
+                saved = json.loads(alone.read_bytes())
+            else:
+                saved = json.loads((folder / "processor_config.json").read_bytes())
+                saved = saved["image_processor"]
+            if "max_num_patches" in saved:
+                side = int(saved["max_num_patches"] ** 0.5) * saved["patch_size"]
+            else:
+                side = saved["crop_size" if saved.get("do_center_crop") else "size"]
+                side = min(filter(None, side.values())) if isinstance(side, dict) else side
+            normalised = saved.get("do_normalize", True)
+            mean = saved["image_mean"] if normalised else [0.0] * 3
+            std = saved["image_std"] if normalised else [1.0] * 3
+            return cls(side, saved.get("resample", 3), tuple(mean), tuple(std))
+        except (OSError, KeyError, ValueError) as error:
+            raise InputError(
+                f"The encoder in {folder} has no usable image processor settings ({error!r}). "
+                "Save its processor there with save_pretrained."
+            ) from error
+
+    def whole(self, picture: Image.Image) -> np.ndarray:
+        """``(side, side, 3)`` uint8: all of the picture, squeezed to a square."""
+        return np.asarray(picture.convert("RGB").resize((self.side, self.side), self.resample))
+
+    def tiles(self, picture: Image.Image) -> np.ndarray:
+        """``(len(TILES), side, side, 3)`` uint8."""
+        boxes = np.array(TILES) * (picture.size * 2)
+        size = (self.side, self.side)
+        return np.stack([picture.resize(size, self.resample, tuple(box)) for box in boxes])
+
+    @property
+    def tiled_side(self) -> int:
+        """The side of a picture whose tiles need no enlarging."""
+        return round(self.side / _TILE_SIDE)

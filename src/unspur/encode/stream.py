@@ -1,0 +1,94 @@
+"""Encode a stream of files, decoding ahead in threads while the model works."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+
+from unspur.data.images import UnreadableImage, open_image
+from unspur.data.measure import open_and_measure
+from unspur.encode.cache import content_key
+from unspur.encode.hardware import has_gpu, threads
+from unspur.encode.pixels import Preprocessing
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One file, and which of its vectors are missing. Its measurements are always taken."""
+
+    file: str
+    key: str
+    whole: bool
+    tiles: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    """``vectors`` is ``(whole + tiles * t, d)``, the whole picture's first; or there is a failure."""
+
+    job: Job
+    vectors: np.ndarray | None = None
+    measurements: np.ndarray | None = None
+    failure: str = ""
+
+
+def batch_size() -> int:
+    """Pictures per call to the model."""
+    return 128 if has_gpu() else max(16, 2 * threads())
+
+
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Consecutive lists of at most ``size`` items."""
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
+
+
+def encode_files(
+    jobs: Iterable[Job], preprocessing: Preprocessing, embed: Callable[[np.ndarray], np.ndarray]
+) -> Iterator[list[Result]]:
+    """Results in the order of ``jobs``, a batch at a time. ``embed`` maps pixels to vectors."""
+    size = batch_size()
+    for batch in batches(_ahead(lambda job: _decode(job, preprocessing), jobs, 2 * size), size):
+        pixels = [picture for _, pictures in batch for picture in pictures]
+        vectors = (vector for part in batches(pixels, size) for vector in embed(np.stack(part)))
+        yield [
+            replace(result, vectors=np.array(list(islice(vectors, len(pictures))), np.float16))
+            for result, pictures in batch
+        ]
+
+
+def _decode(job: Job, preprocessing: Preprocessing) -> tuple[Result, list[np.ndarray]]:
+    try:
+        picture, measurements = open_and_measure(job.file, at_least=preprocessing.side)
+        pixels = [preprocessing.whole(picture)] if job.whole else []
+        if job.tiles:  # decoded again, so that asking for tiles never changes the whole's vector
+            picture = open_image(job.file, at_least=preprocessing.tiled_side)
+            pixels.extend(preprocessing.tiles(picture))
+    except UnreadableImage as error:
+        return Result(job, failure=error.reason), []
+    if content_key(job.file) != job.key:
+        return Result(job, failure="it changed while it was being read; run again"), []
+    return Result(job, measurements=measurements), pixels
+
+
+def _ahead(function: Callable[[T], U], items: Iterable[T], window: int) -> Iterator[U]:
+    """``map`` in threads, at most ``window`` items ahead of the consumer."""
+    pool = ThreadPoolExecutor(threads())
+    pending: deque[Future[U]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > window:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,166 @@
+"""The two halves of any CLIP-like model, run by transformers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from unspur.encode.hardware import device
+from unspur.encode.pixels import Preprocessing
+from unspur.errors import InputError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hold back transformers' remarks on a model's settings, which users cannot act on."""
+    transformers.logging.disable_progress_bar()
+    before = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(before)
+
+
+def _load(folder: Path, *, without: str) -> Any:
+    """The model less one tower. Weights are memory-mapped, so that tower is never read."""
+    try:
+        with _quiet():
+            model, report = transformers.AutoModel.from_pretrained(
+                folder,
+                use_safetensors=True,
+                trust_remote_code=False,
+                local_files_only=True,
+                output_loading_info=True,
+            )
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise InputError(
+            f"Cannot load the encoder in {folder}; fetch it again. {reason}"
+        ) from error
+    if report["missing_keys"] or not (
+        hasattr(model, "get_image_features") and hasattr(model, "get_text_features")
+    ):
+        raise InputError(
+            f"The model in {folder} is not a whole image-text encoder. Choose one like CLIP or "
+            "SigLIP, with the weights of both towers."
+        )
+    setattr(model, without, None)
+    return model.eval().requires_grad_(False)
+
+
+class ImageModule(nn.Module):
+    """Normalised pixels ``(n, 3, side, side)`` to unit vectors ``(n, d)``."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.model = _load(folder, without="text_model").float()
+        self.preprocessing = Preprocessing.read(folder)
+        self.eval()
+
+    def preprocess(self, picture: Image.Image) -> Tensor:
+        """One picture as ``(3, side, side)`` input."""
+        return self.normalise(torch.tensor(self.preprocessing.whole(picture)))
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """``(..., side, side, 3)`` uint8 as ``(..., 3, side, side)`` input."""
+        mean = torch.tensor(self.preprocessing.mean, device=pixels.device)
+        std = torch.tensor(self.preprocessing.std, device=pixels.device)
+        return ((pixels / 255 - mean) / std).movedim(-1, -3).contiguous()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return normalize(self._features(pixels).pooler_output.float(), dim=-1)
+
+    def _features(self, pixels: Tensor, **options: bool) -> Any:
+        if self.model.config.model_type != "siglip2":
+            return self.model.get_image_features(pixel_values=pixels, **options)
+        # The variable-resolution models take a list of patches.
+        size = self.model.config.vision_config.patch_size
+        grid = pixels.unfold(2, size, size).unfold(3, size, size).permute(0, 2, 3, 4, 5, 1)
+        patches = grid.flatten(3).flatten(1, 2)
+        return self.model.get_image_features(
+            pixel_values=patches,
+            pixel_attention_mask=torch.ones_like(patches[..., 0], dtype=torch.long),
+            spatial_shapes=torch.tensor([grid.shape[1:3]] * len(grid)),
+            **options,
+        )
+
+    def patches(self, pixels: Tensor) -> Tensor:
+        """``(n, h, w, d)``: what the model would output if it attended to one patch alone."""
+        vision = self.model.vision_model
+        if hasattr(vision, "head"):
+            attention = vision.head.attention
+            weight, bias = attention.in_proj_weight.chunk(3)[2], attention.in_proj_bias.chunk(3)[2]
+            x = attention.out_proj(self._features(pixels).last_hidden_state @ weight.T + bias)
+            x = x + vision.head.mlp(vision.head.layernorm(x))
+        else:
+            x = self._features(pixels, output_hidden_states=True).hidden_states[-2][:, 1:]
+            try:
+                last = vision.encoder.layers[-1]
+                x = last.self_attn.out_proj(last.self_attn.v_proj(last.layer_norm1(x)))
+                x = self.model.visual_projection(vision.post_layernorm(x))
+            except AttributeError as error:
+                raise InputError(
+                    "This encoder cannot say where in a picture a phrase is. "
+                    "Use one with a CLIP or SigLIP vision transformer."
+                ) from error
+        side = round(x.shape[1] ** 0.5)
+        return normalize(x.float(), dim=-1).unflatten(1, (side, side))
+
+
+class ImageTower:
+    """:class:`ImageModule` on this machine's device, for ``(n, side, side, 3)`` uint8 arrays."""
+
+    def __init__(self, folder: Path, numeric: str) -> None:
+        self.dtype = DTYPES[numeric]
+        self.module = ImageModule(folder).to(device(), self.dtype)
+
+    def _input(self, pixels: np.ndarray) -> Tensor:
+        return self.module.normalise(torch.tensor(pixels, device=device())).to(self.dtype)
+
+    @torch.inference_mode()
+    def vectors(self, pixels: np.ndarray) -> np.ndarray:
+        """``(n, d)`` unit vectors."""
+        return self.module(self._input(pixels)).cpu().numpy()
+
+    @torch.inference_mode()
+    def patches(self, pixels: np.ndarray) -> np.ndarray:
+        """``(n, h, w, d)`` unit vectors."""
+        return self.module.patches(self._input(pixels)).cpu().numpy()
+
+
+class TextTower:
+    """Phrases to unit vectors, always at full precision."""
+
+    def __init__(self, folder: Path) -> None:
+        self.model = _load(folder, without="vision_model").to(device(), torch.float32)
+        with _quiet():
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
+                folder, trust_remote_code=False, local_files_only=True
+            )
+
+    @torch.inference_mode()
+    def vectors(self, phrases: list[str]) -> np.ndarray:
+        """``(m, d)`` unit vectors."""
+        # SigLIP learned from lower-case text padded to full length, and attends to the padding.
+        siglip = self.model.config.model_type.startswith("siglip")
+        tokens = self.tokenizer(
+            [phrase.lower() for phrase in phrases] if siglip else phrases,
+            padding="max_length" if siglip else True,
+            max_length=self.model.config.text_config.max_position_embeddings,
+            truncation=True,
+            return_attention_mask=not siglip,
+            return_tensors="pt",
+        )
+        features = self.model.get_text_features(**tokens.to(device())).pooler_output
+        return normalize(features, dim=-1).cpu().numpy()
