@@ -1,0 +1,80 @@
+"""Permutation weighting: sample weights under which the label is independent of the shortcut.
+
+A classifier (the paper's eta) learns to tell real ``(label, shortcut)`` pairs from pairs whose
+labels were shuffled. Its odds on a real pair estimate ``p(y) / p(y | v)``.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unspur.errors import InputError
+
+_LARGEST_LOG_ODDS = 8.0
+_SMALLEST_LEAF = 10
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """One weight per row, (n,), with mean 1."""
+
+    weights: np.ndarray
+
+    @property
+    def effective_size(self) -> float:
+        """How many equally weighted rows would estimate a mean as precisely (Kish's formula)."""
+        return float(self.weights.sum() ** 2 / np.square(self.weights).sum())
+
+
+def permutation_weights(
+    v: np.ndarray, y: np.ndarray, *, folds: int = 5, permutations: int = 5, seed: int = 0
+) -> Weighting:
+    """Cross-fitted estimates of ``p(y) / p(y | v)``.
+
+    ``v`` is (n,) or (n, m), the scores of what must not matter; ``y`` is (n,), labels of any
+    type. A row's weight comes from boosted trees that saw neither it nor a shuffled copy of it.
+    The trees of a fold learn from all the permutations at once, which averages them at the cost
+    of one fit. They stop growing when they stop helping on the held-out rows, which keeps the
+    weights near 1 where there is nothing to undo.
+    """
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from sklearn.model_selection import KFold
+
+    v = np.asarray(v, dtype=np.float64)
+    v = v[:, None] if v.ndim == 1 else v
+    classes, labels = np.unique(y, return_inverse=True)
+    if v.ndim != 2 or labels.shape != (len(v),):
+        raise InputError(f"Give one row of scores per label, not {v.shape} for {labels.shape}.")
+    if not np.isfinite(v).all():
+        raise InputError("The scores hold NaN or infinity. Fill or drop those rows.")
+    if permutations < 1 or not 2 <= folds <= len(v):
+        raise InputError(f"Use at least 1 permutation, and between 2 and {len(v)} folds.")
+    if len(classes) < 2 or not v.shape[1]:
+        return Weighting(np.ones(len(v)))
+
+    rng = np.random.default_rng(seed)
+    one_hot = np.eye(len(classes))[labels]
+
+    def pairs(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        label_rows = [rows, *(rng.permutation(rows) for _ in range(permutations))]
+        x = np.vstack([np.hstack([one_hot[source], v[rows]]) for source in label_rows])
+        shuffled = np.arange(len(x)) >= len(rows)
+        return x, shuffled, np.where(shuffled, 1 / permutations, 1.0)
+
+    log_odds = np.empty(len(v))
+    for fit, held in KFold(folds, shuffle=True, random_state=seed).split(v):
+        x, shuffled, weight = pairs(fit)
+        held_x, held_shuffled, held_weight = pairs(held)
+        eta = HistGradientBoostingClassifier(
+            learning_rate=0.2,
+            max_iter=200,
+            max_leaf_nodes=max(8, 2 * len(classes)),
+            min_samples_leaf=_SMALLEST_LEAF * (permutations + 1),
+            max_bins=32,
+            early_stopping=True,
+            n_iter_no_change=3,
+            random_state=seed,
+        ).fit(x, shuffled, weight, X_val=held_x, y_val=held_shuffled, sample_weight_val=held_weight)
+        log_odds[held] = eta.decision_function(held_x[: len(held)])
+    weights = np.exp(np.clip(log_odds, -_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
+    return Weighting(weights / weights.mean())
