@@ -1,0 +1,1 @@
+"""HTML from plain data: the review page, `report.html` and notebook tables."""

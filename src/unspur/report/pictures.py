@@ -1,0 +1,42 @@
+"""Show where a concept is: a box or a heat map, drawn on a thumbnail."""
+
+from io import BytesIO
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from unspur.report.views import Box
+
+_YELLOW = (255, 214, 10)
+_HEAT_STOPS = (0.0, 0.35, 0.7, 1.0)
+# Brightness rises with the heat, so the map reads without colour vision.
+_HEAT_RGBA = np.array(
+    [(10, 14, 40, 185), (40, 20, 80, 120), (255, 120, 30, 70), (255, 226, 60, 105)]
+)
+
+
+def with_box(jpeg: bytes, box: Box) -> bytes:
+    image = Image.open(BytesIO(jpeg)).convert("RGB")
+    width, height = image.size
+    corners = (box[0] * width, box[1] * height, box[2] * width - 1, box[3] * height - 1)
+    corners = (*corners[:2], max(corners[0], corners[2]), max(corners[1], corners[3]))
+    line = max(2, round(max(image.size) / 90))
+    draw = ImageDraw.Draw(image)
+    draw.rectangle(corners, outline=(0, 0, 0), width=line + 1)
+    draw.rectangle(corners, outline=_YELLOW, width=line)
+    return _jpeg(image)
+
+
+def with_heat(jpeg: bytes, heat: np.ndarray) -> bytes:
+    """Dim the image where ``heat`` (rows, columns; 0 to 1) is low, and light it where high."""
+    image = Image.open(BytesIO(jpeg)).convert("RGBA")
+    smooth = Image.fromarray(heat.astype(np.float32)).resize(image.size, Image.Resampling.BICUBIC)
+    channels = [np.interp(np.asarray(smooth), _HEAT_STOPS, stops) for stops in _HEAT_RGBA.T]
+    image.alpha_composite(Image.fromarray(np.stack(channels, axis=-1).astype(np.uint8)))
+    return _jpeg(image.convert("RGB"))
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    buffer = BytesIO()
+    image.save(buffer, "JPEG", quality=88, subsampling=0)
+    return buffer.getvalue()

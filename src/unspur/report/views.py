@@ -1,0 +1,179 @@
+"""The plain data that the templates show. Nothing here knows a run or a file."""
+
+from dataclasses import dataclass, field
+
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom, as fractions of the whole image."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """One of the run's images. Its ``id`` is all that a browser learns of the file."""
+
+    id: int
+    label: str
+    box: Box | None = None
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Strip:
+    """A few pictures out of ``count``, under a title."""
+
+    title: str
+    count: int
+    pictures: list[Picture]
+
+
+@dataclass(frozen=True)
+class Lean:
+    """Whether the model leans on a concept: in words, and as a ``level`` from 0 to 3."""
+
+    words: str
+    level: int | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Card:
+    """One concept in one class. ``concept`` is what a mark names; ``title`` is what people read."""
+
+    concept: str
+    title: str
+    class_name: str
+    rank: int
+    role: str
+    flagged: bool
+    absent: bool
+    summary: str
+    here: float
+    elsewhere: float
+    lean: Lean
+    also: str = ""
+    chance: str = ""
+    weights: list[tuple[str, float]] = field(default_factory=list)
+    evidence: Strip | None = None
+    counterexamples: list[Strip] = field(default_factory=list)
+    heat: bool = False
+
+
+@dataclass(frozen=True)
+class ClassEntry:
+    index: int
+    name: str
+    images: int
+    suspects: int
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What every view of a run has round it."""
+
+    name: str
+    about: str
+    classes: list[ClassEntry]
+    has_images: bool
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A verdict, ``"shortcut"`` or ``"fine"``. No ``class_name`` means every class."""
+
+    concept: str
+    title: str
+    class_name: str | None
+    verdict: str
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """One concept across the classes. ``links`` has every class, most strongly linked first."""
+
+    concept: str
+    title: str
+    gallery: list[Picture]
+    cards: list[Card]
+    links: list[Card]
+    heat: bool
+    examples: list[Picture] = field(default_factory=list)
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Score:
+    """Accuracy before and after a fix, on ``count`` images."""
+
+    name: str
+    count: int
+    before: Interval
+    after: Interval
+
+
+@dataclass(frozen=True)
+class Used:
+    """A concept that a bottleneck uses. ``change`` is ``"removed"``, ``"new"`` or empty."""
+
+    concept: str
+    title: str
+    picture: Picture | None
+    change: str = ""
+
+
+@dataclass(frozen=True)
+class Shift:
+    """The concepts that count most for one class, before and after a fix."""
+
+    class_name: str
+    before: list[Used]
+    after: list[Used]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a fix did, and on which images that was measured."""
+
+    method: str
+    notes: list[str]
+    held_out: bool
+    estimated: bool
+    headline: list[Score]
+    groups: list[Score]
+    changed: list[Strip]
+    shifts: list[Shift]
+    commands: list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Reason:
+    """A concept's part in one prediction. ``amount`` is negative where it counts against."""
+
+    concept: str
+    title: str
+    amount: float
+    box: Box | None = None
+    heat: bool = False
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A model's likeliest classes for one image, best first. None are given if it abstains."""
+
+    title: str
+    chances: list[tuple[str, float]]
+
+
+@dataclass(frozen=True)
+class Why:
+    picture: Picture
+    answers: list[Answer]
+    heading: str
+    reasons: list[Reason]
+    note: str
