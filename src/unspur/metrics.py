@@ -1,0 +1,260 @@
+"""Accuracy overall, by class and by group, with 95% intervals.
+
+Every interval is in closed form, so a score is the same each time and quick at any size. A share
+gets Wilson's interval. The mean over cells combines the cells' intervals (Zou and Donner's MOVER).
+The worst cell's interval allows for its having been picked as the worst. When rows come in units,
+such as patients, each sample size shrinks by the design effect measured between units.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from unspur.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Interval = tuple[float, float]
+
+_TAIL = 0.025
+_CALIBRATION_BINS = 15
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """How well a model did. All figures are fractions; an abstention is an error.
+
+    ``classes`` has the columns ``class, n, accuracy, low, high``, and ``groups`` has ``class,
+    group, n, accuracy, low, high``, a row for each cell that occurs. With no groups its cells are
+    the classes, and ``group`` is empty.
+
+    The last four fields are for two classes, of which the second is the positive one.
+    ``diagnostics`` has ``group, n, sensitivity, specificity, auroc``, NaN where a group lacks a
+    class. The intervals of sensitivity and specificity are those of the classes and the cells.
+    """
+
+    n: int
+    unanswered: int
+    accuracy: float
+    accuracy_interval: Interval
+    mean_group: float
+    mean_group_interval: Interval
+    worst_group: float
+    worst_group_interval: Interval
+    calibration_error: float
+    classes: pd.DataFrame
+    groups: pd.DataFrame
+    sensitivity: float | None = None
+    specificity: float | None = None
+    auroc: float | None = None
+    diagnostics: pd.DataFrame | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same as strict JSON: tables become lists of rows, and NaN becomes ``None``."""
+        return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
+
+
+def decide(probabilities: np.ndarray, threshold: float | None = None) -> np.ndarray:
+    """The (n,) class indices for (n, k) probabilities, and -1 for a row of NaN.
+
+    With a ``threshold``, the second of two classes is chosen where its probability reaches it.
+    """
+    probabilities = np.asarray(probabilities)
+    if threshold is None:
+        chosen = probabilities.argmax(axis=1)
+    elif probabilities.shape[1] != 2:
+        raise InputError("A threshold needs exactly two classes. Leave it out.")
+    elif not 0 <= threshold <= 1:
+        raise InputError(f"The threshold is {threshold}. Give a probability from 0 to 1.")
+    else:
+        chosen = (probabilities[:, 1] >= threshold).astype(np.intp)
+    return np.where(np.isnan(probabilities).any(axis=1), -1, chosen)
+
+
+def score(
+    y: ArrayLike,
+    probabilities: ArrayLike,
+    classes: Sequence[str],
+    *,
+    groups: ArrayLike | None = None,
+    units: ArrayLike | None = None,
+    threshold: float | None = None,
+) -> Scores:
+    """Score (n, k) ``probabilities`` against (n,) indices ``y`` into ``classes``.
+
+    A row of NaN is an abstention or an unreadable image. ``groups`` (n,) splits each class into
+    cells. Rows with the same ``units`` (n,) value are not taken as independent; a row whose unit
+    is empty stands alone.
+    """
+    import pandas as pd
+
+    y, probabilities = np.asarray(y), np.asarray(probabilities, dtype=np.float64)
+    if not len(y):
+        raise InputError("There are no rows to score. Give at least one labelled image.")
+    if probabilities.shape != (len(y), len(classes)) or y.min() < 0 or y.max() >= len(classes):
+        raise InputError("Give one label index and one probability per class for every row.")
+
+    chosen = decide(probabilities, threshold)
+    right = chosen == y
+    unit = None if units is None else _unit_codes(units)
+    group, names = (np.zeros_like(y), np.array([""])) if groups is None else _codes(groups)
+    cell, cells = pd.factorize(y.astype(np.int64) * len(names) + group, sort=True)
+    label, labels = pd.factorize(y, sort=True)
+    overall, by_class, by_cell = (
+        _tally(right, part, unit) for part in (np.zeros_like(y), label, cell)
+    )
+
+    class_names = np.array(classes, dtype=object)
+    cell_names = {"class": class_names[cells // len(names)], "group": names[cells % len(names)]}
+    binary: dict[str, Any] = {}
+    if len(classes) == 2:
+        binary = _diagnose(y, probabilities[:, 1], right)
+        rows = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+        binary["diagnostics"] = pd.DataFrame(
+            {"group": name, "n": len(r), **_diagnose(y[r], probabilities[r, 1], right[r])}
+            for name, r in zip(names, rows, strict=True)
+        )
+    return Scores(
+        n=len(y),
+        unanswered=int((chosen < 0).sum()),
+        accuracy=float(overall.share[0]),
+        accuracy_interval=(float(overall.low()[0]), float(overall.high()[0])),
+        mean_group=float(by_cell.share.mean()),
+        mean_group_interval=_mean_interval(by_cell, right, cell, unit),
+        worst_group=float(by_cell.share.min()),
+        # Any cell could be the lowest by luck, so the upper ends must hold for all cells at once.
+        worst_group_interval=(
+            float(by_cell.low().min()),
+            float(by_cell.high(_TAIL / len(cells)).min()),
+        ),
+        calibration_error=calibration_error(y, probabilities),
+        classes=pd.DataFrame({"class": class_names[labels], **by_class.columns()}),
+        groups=pd.DataFrame({**cell_names, **by_cell.columns()}),
+        **binary,
+    )
+
+
+def calibration_error(y: np.ndarray, probabilities: np.ndarray) -> float:
+    """The expected gap between the top probability and how often that class is right.
+
+    Rows of NaN are left out, and the result is NaN if there are no others.
+    """
+    chosen = decide(probabilities)
+    answered = np.flatnonzero(chosen >= 0)
+    if not len(answered):
+        return math.nan
+    confidence = probabilities[answered, chosen[answered]]
+    bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    gaps = np.bincount(bins, confidence - (chosen == y)[answered])
+    return float(np.abs(gaps).sum() / len(answered))
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """For each part of the data: its rows, the share right, and what they are worth as a sample."""
+
+    n: np.ndarray
+    share: np.ndarray
+    effective_n: np.ndarray
+
+    def low(self) -> np.ndarray:
+        return np.clip(self._wilson(NormalDist().inv_cdf(_TAIL)), 0, self.share)
+
+    def high(self, tail: float = _TAIL) -> np.ndarray:
+        return np.clip(self._wilson(NormalDist().inv_cdf(1 - tail)), self.share, 1)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        return {"n": self.n, "accuracy": self.share, "low": self.low(), "high": self.high()}
+
+    def _wilson(self, z: float) -> np.ndarray:
+        p, n = self.share, self.effective_n
+        spread = z * np.sqrt(p * (1 - p) / n + z**2 / (4 * n**2))
+        return (p + z**2 / (2 * n) + spread) / (1 + z**2 / n)
+
+
+def _tally(right: np.ndarray, part: np.ndarray, unit: np.ndarray | None) -> _Tally:
+    n = np.bincount(part)
+    share = np.bincount(part, right) / n
+    if unit is None:
+        return _Tally(n, share, n)
+
+    from scipy.special import stdtrit
+
+    pair, owner = _pairs(part, unit)
+    count = np.bincount(owner)
+    variance = np.bincount(owner, np.bincount(pair, right - share[part]) ** 2) / n**2
+    # Korn and Graubard's effective size, which allows for a variance measured on few units.
+    few = (NormalDist().inv_cdf(_TAIL) / stdtrit(np.maximum(count - 1, 1), _TAIL)) ** 2
+    few *= (count - 1) / count
+    measured = np.divide(share * (1 - share), variance, np.zeros(len(n)), where=variance > 1e-20)
+    # If no variance shows, assume the worst: that a unit's rows are all right or all wrong.
+    fewest = n**2 / np.bincount(owner, np.bincount(pair) ** 2)
+    return _Tally(n, share, np.clip(measured * few, fewest, n))
+
+
+def _mean_interval(
+    cells: _Tally, right: np.ndarray, cell: np.ndarray, unit: np.ndarray | None
+) -> Interval:
+    scale = 1 / len(cells.n)
+    if unit is not None:  # a unit that spans cells moves them together
+        residual = (right - cells.share[cell]) / cells.n[cell]
+        apart = np.linalg.norm(np.bincount(_pairs(cell, unit)[0], residual))
+        together = np.linalg.norm(np.bincount(unit, residual))
+        scale *= max(1.0, float(together / apart)) if apart > 1e-10 else 1.0
+    mean = float(cells.share.mean())
+    below = scale * float(np.linalg.norm(cells.share - cells.low()))
+    above = scale * float(np.linalg.norm(cells.high() - cells.share))
+    return max(mean - below, 0.0), min(mean + above, 1.0)
+
+
+def _pairs(part: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the (part, unit) pairs that occur: each row's pair, and each pair's part."""
+    units = int(unit.max()) + 1
+    keys, pair = np.unique(part.astype(np.int64) * units + unit, return_inverse=True)
+    return pair, keys // units
+
+
+def _diagnose(y: np.ndarray, probability: np.ndarray, right: np.ndarray) -> dict[str, float]:
+    positive = y == 1
+    # A row with no answer is ranked on the wrong side of every other.
+    ranked = np.where(np.isnan(probability), np.where(positive, -1.0, 2.0), probability)
+    negatives, positives = np.sort(ranked[~positive]), np.sort(ranked[positive])
+    wins = sum(np.searchsorted(negatives, positives, side).sum() for side in ("left", "right")) / 2
+    return {
+        "sensitivity": _ratio(right[positive].sum(), len(positives)),
+        "specificity": _ratio(right[~positive].sum(), len(negatives)),
+        "auroc": _ratio(wins, len(positives) * len(negatives)),
+    }
+
+
+def _ratio(count: float, total: int) -> float:
+    return float(count / total) if total else math.nan
+
+
+def _codes(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's index into the sorted distinct values, as text. A missing value is empty."""
+    import pandas as pd
+
+    codes, names = pd.factorize(pd.Series(values, dtype="string").fillna(""), sort=True)
+    return codes, np.asarray(names, dtype=object)
+
+
+def _unit_codes(units: ArrayLike) -> np.ndarray:
+    codes, names = _codes(units)
+    return np.where((names == "")[codes], len(names) + np.arange(len(codes)), codes)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "columns"):
+        return [{key: _plain(v) for key, v in row.items()} for row in value.to_dict("records")]
+    if isinstance(value, tuple):
+        return list(value)
+    return None if isinstance(value, float) and math.isnan(value) else value
