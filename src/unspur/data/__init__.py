@@ -1,0 +1,1 @@
+"""Images, tables and predictions: the only code that reads users' files."""

@@ -1,0 +1,67 @@
+"""What a phrase cannot name but a model can still use: exposure, blur, colour cast, file type.
+
+These values are cached with the embeddings. Changing a definition needs a new cache format.
+"""
+
+import numpy as np
+from PIL import Image
+
+from unspur.data.images import FORMATS, Decoded, decode
+from unspur.files import StrPath
+
+__all__ = ["FORMATS", "MEASUREMENTS", "measure", "open_and_measure"]
+
+MEASUREMENTS = (
+    "brightness",  # mean luma, 0 to 1
+    "contrast",  # standard deviation of luma
+    "sharpness",  # RMS Laplacian of luma over contrast, so exposure does not move it
+    "warmth",  # red minus blue, over brightness; negative is a blue cast
+    "tint",  # magenta minus green, over brightness; negative is a green cast
+    "saturation",  # chroma over the brightest channel, 0 to 1
+    "greyscale",  # 1 if the picture has next to no colour, else 0
+    "size",  # side in pixels of a square with the original's area
+    "aspect ratio",  # the original's width over its height
+    "format",  # an index into FORMATS: a category, not a quantity
+)
+
+_SIDE = 128
+_FLOOR = 0.01  # keeps the ratios finite for black or flat pictures
+
+
+def open_and_measure(
+    file: StrPath, *, at_least: int | None = None
+) -> tuple[Image.Image, np.ndarray]:
+    """The picture as `open_image` gives it, and its `MEASUREMENTS` as float32 (m,)."""
+    decoded = decode(file, at_least=at_least and max(at_least, _SIDE))
+    return decoded.image, measure(decoded)
+
+
+def measure(decoded: Decoded) -> np.ndarray:
+    """`MEASUREMENTS` as float32 (m,). Pixels are measured on a copy of fixed size."""
+    small = decoded.image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
+    red, green, blue = (np.asarray(band, np.float32) / 255 for band in small.split())
+    luma = 0.299 * red + 0.587 * green + 0.114 * blue
+    brightness, contrast = luma.mean(), luma.std()
+    laplacian = (
+        luma[:-2, 1:-1] + luma[2:, 1:-1] + luma[1:-1, :-2] + luma[1:-1, 2:] - 4 * luma[1:-1, 1:-1]
+    )
+    value = np.maximum(np.maximum(red, green), blue).mean()
+    chroma = value - np.minimum(np.minimum(red, green), blue).mean()
+    saturation = chroma / (value + _FLOOR)
+    r, g, b = red.mean(), green.mean(), blue.mean()
+    width, height = decoded.size
+    return np.array(
+        [
+            brightness,
+            contrast,
+            np.sqrt(np.square(laplacian).mean()) / (contrast + _FLOOR),
+            (r - b) / (brightness + _FLOOR),
+            ((r + b) / 2 - g) / (brightness + _FLOOR),
+            saturation,
+            saturation < 0.015,
+            np.sqrt(width * height),
+            width / height,
+            FORMATS.index(decoded.format),
+        ],
+        np.float32,
+    )

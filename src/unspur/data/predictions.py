@@ -1,0 +1,253 @@
+"""A model's saved outputs, matched to the data's rows by path and to its classes by name."""
+
+from __future__ import annotations
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from unspur.data.arrays import as_numbers, is_array_file, load_arrays
+from unspur.data.dataset import Data
+from unspur.data.images import UnreadableImage, open_image
+from unspur.data.join import join_paths
+from unspur.data.outputs import as_logits, float_type, from_one_column, parse_numbers, to_logits
+from unspur.data.stored import identities
+from unspur.data.tables import Table, is_hugging_face, open_table
+from unspur.errors import InputError, some
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["as_logits", "read_predictions"]
+
+_PATH_NAME = re.compile(r"(?:(?:image|img|file|rel)[ _]?)?(?:path|name|file|filename)|image|img")
+_OUTPUT = r"(?:p|prob|probs|proba|probability|logit|logits|score|pred|class)"
+_DECORATED = re.compile(rf"{_OUTPUT}[ _.:](.+)|{_OUTPUT} ?\((.+)\)|(.+)[ _.]{_OUTPUT}")
+# Numbers that people save beside the outputs.
+_NOT_A_CLASS = re.compile(
+    r"(?:max[ _]?|top[ _]?)?(?:conf|confidence|prob|probability|score|logit)"
+    r"|loss|entropy|margin|uncertainty|weight|time|latency"
+)
+_OWN_COLUMNS = ("path", "label", "prediction")
+
+
+def read_predictions(source: Any, data: Data, classes: Sequence[str]) -> np.ndarray:
+    """(n, k) logits for the rows of ``data``, in the order of ``classes``.
+
+    ``source`` is a table with ``path`` and a column per class (a file or a DataFrame), or an
+    array that is already in that order. Values are logits or probabilities. An image that cannot
+    be read needs no output, and gets zeros. The result is float64, or float32 if it is huge.
+    """
+    import pandas as pd
+
+    if is_array_file(source):
+        arrays = load_arrays(source)
+        if "path" in arrays:
+            raise InputError(f"{source} names no classes. Save the outputs as CSV or Parquet.")
+        source = arrays["x"]
+    is_table = isinstance(source, str | os.PathLike | pd.DataFrame)
+    if is_table or is_hugging_face(source, "Dataset"):
+        table = open_table(source, ("path", *classes))
+        logits, absent = _from_table(table, data, classes)
+        title = table.title
+    else:
+        logits, absent = _from_array(source, len(data), classes), np.zeros(len(data), bool)
+        title = "The array of predictions"
+
+    broken = ~np.isfinite(logits.sum(axis=1)) & ~absent
+    if _needed(absent, data):
+        raise InputError(
+            f"{title} has no row for {_images(absent, data)}. Add them, with paths relative to the "
+            f"table or to {data.root}; a file name alone is not matched."
+        )
+    if _needed(broken, data):
+        raise InputError(
+            f"{title} has values that are empty, NaN, infinite or not numbers for "
+            f"{_images(broken, data)}. Run the model on them again."
+        )
+    logits[absent | broken] = 0
+    return logits
+
+
+def _needed(rows: np.ndarray, data: Data) -> bool:
+    """Whether any of these rows will be used. The user's model cannot read a broken file either."""
+    if data.embeddings is not None or rows.all():
+        return bool(rows.any())
+    for row in np.flatnonzero(rows):
+        try:
+            open_image(data.files[row], at_least=1)
+        except UnreadableImage:
+            continue
+        return True
+    return False
+
+
+def _images(rows: np.ndarray, data: Data) -> str:
+    paths = [data.paths[row] for row in np.flatnonzero(rows)]
+    return f"{len(paths)} of the {len(data)} images: {some(paths, 3)}"
+
+
+def _from_array(source: Any, count: int, classes: Sequence[str]) -> np.ndarray:
+    values = as_numbers(source, "predictions")
+    if len(classes) == 2 and values.shape in ((count,), (count, 1)):
+        second = values.ravel().astype(np.float64)
+        both = from_one_column(second)
+        return np.stack([np.zeros(count), second], axis=1) if both is None else to_logits(both)
+    if values.shape != (count, len(classes)):
+        raise InputError(
+            f"The predictions have shape {values.shape}, not {(count, len(classes))}. Pass a row "
+            f"per image and a column per class, in the order {some(classes)}."
+        )
+    return as_logits(values)
+
+
+def _from_table(table: Table, data: Data, classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """(n, k) logits, and an (n,) mask of the images that the table does not list."""
+    head = next(table.batches(), None)
+    if head is None:
+        raise InputError(f"{table.title} has no rows. It needs 'path' and a column per class.")
+    head = head.head(200)
+    path_at = _path_column(table, head, classes)
+    columns = _class_columns(table, head, classes, path_at)
+    _check_classes(table, head, data, classes, columns, path_at)
+
+    paths: list[str] = []
+    blocks: list[np.ndarray] = []
+    for batch in table.batches():
+        if path_at is not None:
+            paths.extend(table.text(batch[path_at]))
+        kind = float_type((len(blocks) + 1) * len(batch) * len(classes))
+        blocks.append(parse_numbers(batch[list(columns.values())]).astype(kind, copy=False))
+    values = _stacked(blocks)
+    if len(columns) < len(classes):
+        both = from_one_column(values[:, 0])
+        if both is None:
+            raise _missing_classes(table, classes, columns)
+        values = both if classes[1] in columns else both[:, ::-1]
+
+    if path_at is None:
+        if table.file or len(values) != len(data):
+            raise InputError(
+                f"{table.title} has no 'path' column. Its columns are {some(table.names, 20)}. "
+                "Add one, so that each row can be matched to its image."
+            )
+        return to_logits(values), np.zeros(len(data), bool)
+
+    paths = [path.replace("\0", "") for path in paths]
+    images = identities(data.paths, data.files, data.root)
+    rows, repeats = join_paths(images, data.root, paths, table.folder)
+    same = np.isclose(*values[repeats.T], rtol=1e-3, atol=1e-4, equal_nan=True).all(axis=1)
+    if not same.all():
+        twice = dict.fromkeys(paths[row] for row in repeats[~same, 0])
+        raise InputError(
+            f"{table.title} has rows that disagree for {len(twice)} of the images: "
+            f"{some(twice, 3)}. Keep one row per image."
+        )
+    # The whole table decides between logits and probabilities, so a subset reads the same.
+    return to_logits(values)[rows], rows < 0
+
+
+def _stacked(blocks: list[np.ndarray]) -> np.ndarray:
+    """Concatenate, letting go of each block once it is copied."""
+    end, width = sum(map(len, blocks)), blocks[0].shape[1]
+    values = np.empty((end, width), float_type(end * width))
+    while blocks:
+        block = blocks.pop()
+        values[end - len(block) : end] = block
+        end -= len(block)
+    return values
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _undecorated(name: str) -> str:
+    """``prob_cat``, ``P(cat)`` and ``cat score`` as ``cat``."""
+    match = _DECORATED.fullmatch(_fold(name))
+    return match[match.lastindex or 0] if match else _fold(name)
+
+
+def _is_numeric(head: pd.DataFrame, at: int) -> bool:
+    return bool(np.isfinite(parse_numbers(head[[at]])).any())
+
+
+def _path_column(table: Table, head: pd.DataFrame, classes: Sequence[str]) -> int | None:
+    """``path``, a usual name for it, or a leading column of text. A wrong pick joins nothing."""
+    taken = {_fold(name) for name in classes}
+    names = [_fold(name) for name in table.names]
+    likely = [i for i, name in enumerate(names) if name == "path"]
+    likely += [i for i, name in enumerate(names) if _PATH_NAME.fullmatch(name)]
+    for i in likely:
+        if names[i] not in taken or not _is_numeric(head, i):
+            return i
+    leading = names[0] not in (*taken, *_OWN_COLUMNS) and not _is_numeric(head, 0)
+    return 0 if leading else None
+
+
+def _class_columns(
+    table: Table, head: pd.DataFrame, classes: Sequence[str], path_at: int | None
+) -> dict[str, int]:
+    """The column of each class that has one, in the order of ``classes``."""
+    found: dict[str, int] = {}
+    steps: list[tuple[Callable[[str], str], Callable[[str], str]]]
+    steps = [(str, str), (_fold, _fold), (_undecorated, _fold)]
+    for column_key, class_key in steps:
+        used = {path_at, *found.values()}
+        free = defaultdict(list)
+        for i, name in enumerate(table.names):
+            if i not in used:
+                free[column_key(name)].append(i)
+        for name in classes:
+            candidates = [] if name in found else free.pop(class_key(name), [])
+            if _fold(name) in _OWN_COLUMNS:  # the class comes after our own column of that name
+                candidates = [i for i in candidates if _is_numeric(head, i)][-1:]
+            if len(candidates) > 1:
+                twins = some(table.names[i] for i in candidates)
+                raise InputError(f"{table.title} has columns {twins} for one class. Keep one.")
+            if candidates:
+                found[name] = candidates[0]
+    return {name: found[name] for name in classes if name in found}
+
+
+def _check_classes(
+    table: Table,
+    head: pd.DataFrame,
+    data: Data,
+    classes: Sequence[str],
+    columns: dict[str, int],
+    path_at: int | None,
+) -> None:
+    """Refuse a class with no column, and a column of outputs for a class that we do not have."""
+    if len(columns) < len(classes) and (len(columns), len(classes)) != (1, 2):
+        raise _missing_classes(table, classes, columns)
+    used = {path_at, *columns.values()}
+    known = {_fold(name) for name in data.columns}
+    spare = [
+        i
+        for i, name in enumerate(table.names)
+        if i not in used and _fold(name) not in known and not _NOT_A_CLASS.fullmatch(_fold(name))
+    ]
+    fractions = (parse_numbers(head[spare]) % 1 > 0).any(axis=0)  # ids and labels have none
+    unknown = [table.names[i] for i, fraction in zip(spare, fractions, strict=True) if fraction]
+    if unknown and len(columns) < len(classes):
+        raise _missing_classes(table, classes, columns)
+    sums = parse_numbers(head[list(columns.values())]).sum(axis=1)
+    if unknown and not (np.abs(sums[~np.isnan(sums)] - 1) < 1e-3).all():
+        raise InputError(
+            f"{table.title} has outputs for {len(unknown)} unknown classes: {some(unknown)}. The "
+            f"data's classes are {some(classes)}. Remove those columns or add the classes."
+        )
+
+
+def _missing_classes(table: Table, classes: Sequence[str], columns: dict[str, int]) -> InputError:
+    missing = [name for name in classes if name not in columns]
+    return InputError(
+        f"{table.title} has no column for {len(missing)} of the classes: {some(missing)}. Its "
+        f"columns are {some(table.names, 10)}. Name each column of outputs for its class."
+    )
