@@ -170,7 +170,7 @@ def _ready_made(source: Any, split: Split, labelled: bool) -> Data | None:
         if not os.fspath(source):
             raise InputError("The path of the data is empty. Pass a folder or a table.")
         path = Path(source).expanduser()
-        if not os.path.exists(path):
+        if not os.path.exists(path):  # noqa: PTH110 (Path raises on a long name)
             raise InputError(f"There is no file or folder {source}. Check the path.")
         if path.is_dir():
             return _from_files(path, *list_folder(path, split, labelled=labelled))

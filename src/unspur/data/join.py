@@ -1,5 +1,8 @@
 """Match the rows of a second table to the data's images by the file that each path names."""
 
+# pathlib is several times slower per row.
+# ruff: noqa: PTH
+
 import filecmp
 from collections.abc import Sequence
 from os.path import isfile, islink, realpath

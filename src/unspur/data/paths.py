@@ -1,5 +1,8 @@
 """From paths as tables spell them to files. Strings and per-folder work, for a million rows."""
 
+# pathlib is several times slower per row.
+# ruff: noqa: PTH
+
 import os
 import re
 import unicodedata
@@ -44,7 +47,7 @@ def _as_stored(file: str) -> str:
     composed, decomposed = (unicodedata.normalize(form, file) for form in ("NFC", "NFD"))
     if composed == decomposed:
         return file
-    folder, name = split(file)
+    folder = split(file)[0]
     mixed = (join(folder, split(composed)[1]), join(folder, split(decomposed)[1]))
     return next(filter(exists, (file, composed, decomposed, *mixed)), composed)
 
