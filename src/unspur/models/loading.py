@@ -1,0 +1,182 @@
+"""Open the user's model in any form. No code in a file is run, and nothing is unpickled."""
+
+import copy
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unspur.errors import InputError
+from unspur.models.function import FunctionNetwork
+from unspur.models.model import Model
+from unspur.models.network import Network
+from unspur.models.preprocessing import Transform, from_settings, read_json
+
+_PICKLES = {".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib", ".tar"}
+
+
+def load_model(
+    source: Any,
+    *,
+    classes: Sequence[str],
+    model_classes: Sequence[str] | str | None = None,
+    transform: Any = None,
+    loader: Callable[[str], Any] | None = None,
+    revision: str | None = None,
+) -> Model:
+    """Open a classifier for data with ``classes``.
+
+    Args:
+        source: a transformers or timm folder or hub id, an ONNX file, an ``nn.Module``, or a
+            function from a list of pictures to (n, k) scores.
+        model_classes: the class of each output, where the model does not carry them: a list,
+            names with commas between them, or a file with a name on each line.
+        transform: the preprocessing, where the model does not carry it: a function of one
+            image, or settings as a dict, JSON text or JSON file.
+        loader: opens a file for ``transform``, in place of unspur's own image reader.
+    """
+    settings = None
+    origin: dict[str, Any] = {"source": None, "python_transform": callable(transform)}
+    if transform is not None and not callable(transform):
+        settings = transform if isinstance(transform, dict) else read_json(transform)
+        transform = from_settings(settings)
+    origin |= {"preprocessing": settings, "python_loader": loader is not None}
+    if isinstance(source, str | os.PathLike):
+        path, found = _locate(os.fspath(source), revision)
+        origin |= found
+        network = _from_path(path, transform, settings)
+    else:
+        network = _from_object(source, transform)
+    if isinstance(model_classes, str):
+        model_classes = _listed(model_classes)
+    return Model(
+        network, classes=classes, model_classes=model_classes, loader=loader, origin=origin
+    )
+
+
+def reopen_model(
+    record: dict[str, Any],
+    source: Any = None,
+    *,
+    transform: Any = None,
+    loader: Callable[[str], Any] | None = None,
+) -> Model:
+    """Open the model that ``Model.record`` describes, from ``source`` if it is given.
+
+    Refuses a model whose weights or preprocessing are not those of the record.
+    """
+    if isinstance(source, Model):
+        model = source
+    else:
+        given = {
+            "model": source is not None or record["source"] is not None,
+            "transform": transform is not None or not record["python_transform"],
+            "loader": loader is not None or not record["python_loader"],
+        }
+        if missing := [f"{name}=..." for name, known in given.items() if not known]:
+            raise InputError(
+                "This run was made with Python objects, which it cannot store. Pass them again: "
+                f"unspur.Run(path, {', '.join(missing)})."
+            )
+        if source is None and not record["revision"] and not Path(record["source"]).exists():
+            raise InputError(
+                f"This run's model is no longer at {record['source']}. Put it back, or say "
+                "where it is: unspur.Run(path, model=...)."
+            )
+        model = load_model(
+            record["source"] if source is None else source,
+            classes=record["classes"],
+            model_classes=record["model_classes"],
+            transform=record["preprocessing"] if transform is None else transform,
+            loader=loader,
+            revision=record.get("revision"),
+        )
+    same = model.record["fingerprint"] == record["fingerprint"]
+    if same and "probe" in record:
+        probe = model.record.get("probe", np.nan)
+        same = np.allclose(probe, record["probe"], rtol=1e-2, atol=1e-3)
+    if not same:
+        raise InputError(
+            "The model or its preprocessing has changed since this run was made. Give the "
+            "original, or run `unspur find` on the new one."
+        )
+    return model
+
+
+def _locate(name: str, revision: str | None) -> tuple[Path, dict[str, Any]]:
+    """The model's file or folder, and how to find it again."""
+    path = Path(name).expanduser()
+    if path.exists():
+        path = path.absolute()
+        path = path.parent if path.name in ("config.json", "model.safetensors") else path
+        return path, {"source": str(path), "revision": None}
+    name = re.sub(r"^(hf[-_]hub:|timm:)", "", name)
+    is_id = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)
+    is_local = "/" in name and Path(name).parent.is_dir()
+    is_file = path.suffix.lower() in {*_PICKLES, ".onnx", ".safetensors"}
+    if is_id and "/" not in name and not is_file:
+        import timm
+
+        is_id = timm.is_model(name) and timm.models.get_pretrained_cfg_value(name, "hf_hub_id")
+        name = str(is_id) if is_id else name
+    if not is_id or is_file or (is_local and revision is None):
+        raise InputError(
+            f"There is no model at {name!r}. Give a folder, an .onnx file, or a hub id such as "
+            "owner/name."
+        )
+    from unspur.models.folders import download
+
+    path = download(name, revision)
+    return path, {"source": name, "revision": path.name}
+
+
+def _from_path(path: Path, transform: Transform | None, settings: dict[str, Any] | None) -> Network:
+    if path.is_dir() and not any(path.glob("*.safetensors")):
+        graphs = list(path.glob("*.onnx"))
+        path = graphs[0] if len(graphs) == 1 else path
+    if path.is_dir():
+        from unspur.models.folders import FolderNetwork
+
+        return FolderNetwork(path, transform)
+    if path.suffix.lower() == ".onnx":
+        from unspur.models.graph import GraphNetwork
+
+        return GraphNetwork(path, transform, settings)
+    why = "is a pickle, which can run code" if path.suffix in _PICKLES else "is not a whole model"
+    raise InputError(
+        f"{path.name} {why}. Give a transformers or timm folder or an .onnx file, or load it "
+        "yourself and pass the nn.Module in Python."
+    )
+
+
+def _from_object(source: Any, transform: Transform | None) -> Network:
+    if not callable(source):
+        raise InputError(
+            f"A {type(source).__name__} is not a model. Give a path, a hub id, an nn.Module or "
+            "a function from a list of pictures to scores."
+        )
+    if not any(cls.__module__.startswith("torch.nn") for cls in type(source).__mro__):
+        return FunctionNetwork(source, transform)
+    from unspur.models.module import ModuleNetwork
+    from unspur.models.preprocessing import carried_labels, from_processor
+
+    if transform is None:
+        raise InputError("An nn.Module needs transform=, the preprocessing that you evaluate with.")
+    if hasattr(transform, "image_mean") and hasattr(transform, "to_dict"):
+        transform = from_processor(transform.to_dict())
+    config = {
+        "id2label": getattr(getattr(source, "config", None), "id2label", None),
+        "pretrained_cfg": getattr(source, "pretrained_cfg", None) or {},
+    }
+    return ModuleNetwork(copy.deepcopy(source), transform, labels=carried_labels(config))
+
+
+def _listed(text: str) -> list[str]:
+    if "," not in text and Path(text).is_file():
+        names = Path(text).read_text(encoding="utf-8-sig").splitlines()
+    else:
+        names = text.split(",")
+    return [name.strip() for name in names if name.strip()]
