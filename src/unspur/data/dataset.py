@@ -65,7 +65,7 @@ class Data:
 def read_data(
     source: Any,
     *,
-    split: Split = "train",
+    split: Split | None = "train",
     labelled: bool = True,
     path_column: str | None = None,
     label_column: str | None = None,
@@ -77,14 +77,13 @@ def read_data(
         source: a folder; an image or a list of images; a CSV, TSV or Parquet file; a DataFrame;
             a Hugging Face Dataset or DatasetDict; a torchvision ImageFolder; embeddings as
             ``(x, labels)``, ``x`` alone or an .npz; or a `Data`.
-        split: the part to read, if the source has parts.
+        split: the part to read, if the source has parts; None for all of them.
         labelled: whether labels are needed. If not, none are read.
         path_column, label_column: a table's own names for ``path`` and ``label``.
         embeddings: (n, d) vectors in the order of the rows, or an .npy or .npz file of them.
     """
     if is_hugging_face(source, "DatasetDict"):
-        whole = len(source) == 1 and not labelled
-        source = source[next(iter(source)) if whole else pick_split(source, split, "DatasetDict")]
+        source = _part_of(source, split, labelled)
 
     data = _ready_made(source, split, labelled)
     if data is None:
@@ -130,10 +129,14 @@ def training_classes(data: Data) -> list[str]:
             f"Classes with only one image: {some(lone)}. Add images, correct the label, or leave "
             "the class out."
         )
-    folded = Counter(name.casefold() for name in classes)
-    if alike := [name for name in classes if folded[name.casefold()] > 1]:
-        log.warning("Classes that differ only in case are kept apart: %s.", some(alike))
+    _warn_of_case("Classes", classes)
     return classes
+
+
+def _warn_of_case(what: str, names: Sequence[str]) -> None:
+    folded = Counter(name.casefold() for name in names)
+    if alike := [name for name in names if folded[name.casefold()] > 1]:
+        log.warning("%s that differ only in case are kept apart: %s.", what, some(alike))
 
 
 def _lists_classes(name: str, classes: Counter[str]) -> bool:
@@ -156,7 +159,15 @@ def _no_labels() -> InputError:
     )
 
 
-def _ready_made(source: Any, split: Split, labelled: bool) -> Data | None:
+def _part_of(parts: Any, split: Split | None, labelled: bool) -> Any:
+    from datasets import concatenate_datasets
+
+    if split and (labelled or split in map(split_of, parts)):
+        return parts[pick_split(parts, split, "the DatasetDict")]
+    return concatenate_datasets(list(parts.values()))
+
+
+def _ready_made(source: Any, split: Split | None, labelled: bool) -> Data | None:
     """The sources that are not tables."""
     if isinstance(source, Data):
         return source
@@ -239,7 +250,7 @@ def _is_sequence(value: Any) -> bool:
 
 def _from_table(
     table: Table,
-    split: Split,
+    split: Split | None,
     labelled: bool,
     path_column: str | None,
     label_column: str | None,
@@ -269,13 +280,13 @@ def _from_table(
         return data
 
     places = read.places
-    if (rows := _rows_of_split(data.columns, split, table.title)) is not None:
+    if split and (rows := _rows_of_split(data.columns, split, table.title)) is not None:
         data, places = data.take(rows), places[rows]
     _check_labels(data, table, places)
     return data
 
 
-def _rows_of_split(columns: pd.DataFrame, split: Split, title: str) -> np.ndarray | None:
+def _rows_of_split(columns: pd.DataFrame, split: Split | None, title: str) -> np.ndarray | None:
     """The mask that a ``split`` column gives, if it names more than one of train, val and test."""
     for name in columns:
         if name.lower() == "split":
@@ -287,10 +298,13 @@ def _rows_of_split(columns: pd.DataFrame, split: Split, title: str) -> np.ndarra
 
 def _check_labels(data: Data, table: Table, places: np.ndarray) -> None:
     labels = data.labels or []
-    if empty := [places[row] for row, label in enumerate(labels) if not label]:
+    if empty := [row for row, label in enumerate(labels) if not label]:
         raise InputError(
-            f"{table.title} has no label on {table.where(empty)}. Fill it in or delete the row."
+            f"{table.title} has no label on {table.where(places[empty])} "
+            f"({some((data.paths[row] for row in empty), 2)}). Fill it in or delete the row."
         )
+    if "group" in data.columns:
+        _warn_of_case("Groups", data.columns["group"].unique())
     first: dict[str, int] = {}
     clashes = [
         (earlier, row)

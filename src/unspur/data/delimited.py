@@ -79,7 +79,7 @@ def read_rows(file: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
 
 def _is_filler(row: list[str], header: Header) -> bool:
     cells = _trimmed([cell.lstrip("\ufeff") for cell in row])
-    comment = len(cells) == 1 and cells[0].startswith("# ")
+    comment = len(cells) == 1 and cells[0].startswith(("# ", "```"))
     return not cells or comment or cells == header.names
 
 

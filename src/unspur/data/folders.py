@@ -31,23 +31,30 @@ def is_image(file: str) -> bool:
         return False
 
 
-def list_folder(root: Path, split: Split, *, labelled: bool) -> tuple[list[str], list[str] | None]:
+def list_folder(
+    root: Path, split: Split | None, *, labelled: bool
+) -> tuple[list[str], list[str] | None]:
     """The images' sorted paths relative to ``root``, and the class folder of each."""
-    top = _split_folder(root, split, labelled)
-    paths = list(_images(root / top, top and top + "/"))
+    tops = _split_folders(root)
+    if tops and split and (labelled or split in map(split_of, tops)):
+        tops = [pick_split(tops, split, str(root))]
+    elif not labelled:
+        tops = []
+    where = root / tops[0] if len(tops) == 1 else root
+    paths = [path for top in tops or [""] for path in _images(root / top, top and top + "/")]
     if not paths:
         tables = sorted(file.name for file in root.glob("*") if file.suffix in (".csv", ".parquet"))
         advice = f"Pass one of its tables ({some(tables)})" if tables else "Check the path"
-        raise InputError(f"There are no images in {root / top}. {advice}.")
+        raise InputError(f"There are no images in {where}. {advice}.")
     if not labelled:
         return paths, None
 
-    depth = 1 if top else 0
+    depth = 1 if tops else 0
     loose = [path for path in paths if path.count("/") == depth]
     if len(loose) == len(paths):
         raise InputError(
-            f"{root / top} has images but no class folders. Put each class in a folder of its "
-            "own, or pass a table with 'path' and 'label' columns."
+            f"{where} has images but no class folders. Put each class in a folder of its own, or "
+            "pass a table with 'path' and 'label' columns."
         )
     if loose:
         log.warning("Left out %d images that are in no class folder: %s.", len(loose), some(loose))
@@ -56,20 +63,17 @@ def list_folder(root: Path, split: Split, *, labelled: bool) -> tuple[list[str],
     return paths, labels
 
 
-def _split_folder(root: Path, split: Split, labelled: bool) -> str:
-    """The subfolder that holds ``split``, or "" if the subfolders are not splits."""
+def _split_folders(root: Path) -> list[str]:
+    """The subfolders that are splits. A class can be called ``train`` or ``blood_test`` too."""
     folders = [entry.name for entry in _entries(root) if _is_folder(entry)]
     named = [name for name in folders if split_of(name)]
     kinds = {split_of(name) for name in named}
     if not named or (len(kinds) == 1 and len(named) > 1):  # freight_train beside steam_train
-        return ""
-    if len(kinds) == 1:  # a class of trains, if other folders hold images too
-        others = (name for name in folders if name not in named)
-        if any(next(_images(root / name, ""), None) for name in others):
-            return ""
-    if not labelled and split not in kinds:
-        return ""
-    return pick_split(named, split, str(root))
+        return []
+    if len(kinds) > 1 and any(_is_folder(e) for name in named for e in _entries(root / name)):
+        return named
+    others = (name for name in folders if name not in named)
+    return [] if any(next(_images(root / name, ""), None) for name in others) else named
 
 
 def _images(folder: Path, prefix: str, above: tuple[Path, ...] = ()) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Match the rows of a second table to the data's images by the file that each path names."""
 
 # pathlib is several times slower per row.
-# ruff: noqa: PTH
+# ruff: noqa: PTH113, PTH114
 
 import filecmp
 from collections.abc import Sequence

@@ -86,7 +86,7 @@ def _image_columns(
     at = table.find(path_column or "path")
     if at in embedded:
         return None, at
-    if len(embedded) == 1 and not (path_column and at is None):
+    if len(embedded) == 1 and not path_column:
         return at, embedded[0]
     if at is None and (needed or path_column):
         raise InputError(

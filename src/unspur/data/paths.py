@@ -1,7 +1,7 @@
 """From paths as tables spell them to files. Strings and per-folder work, for a million rows."""
 
 # pathlib is several times slower per row.
-# ruff: noqa: PTH
+# ruff: noqa: PTH110, PTH111, PTH114, PTH117, PTH118, PTH208
 
 import os
 import re

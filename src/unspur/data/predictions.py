@@ -25,13 +25,24 @@ if TYPE_CHECKING:
 
 __all__ = ["as_logits", "read_predictions"]
 
-_PATH_NAME = re.compile(r"(?:(?:image|img|file|rel)[ _]?)?(?:path|name|file|filename)|image|img")
+_PATH_NAMES = (
+    "path",
+    "file",
+    "filename",
+    "file_name",
+    "filepath",
+    "file_path",
+    "image",
+    "image_path",
+)
 _OUTPUT = r"(?:p|prob|probs|proba|probability|logit|logits|score|pred|class)"
 _DECORATED = re.compile(rf"{_OUTPUT}[ _.:](.+)|{_OUTPUT} ?\((.+)\)|(.+)[ _.]{_OUTPUT}")
 # Numbers that people save beside the outputs.
 _NOT_A_CLASS = re.compile(
     r"(?:max[ _]?|top[ _]?)?(?:conf|confidence|prob|probability|score|logit)"
-    r"|loss|entropy|margin|uncertainty|weight|time|latency"
+    r"|loss|entropy|margin|uncertainty|weight|time|latency|fold|epoch"
+    r"|(?:y|true|predicted|pred)?[ _]?(?:label|class|target|prediction|pred|true)?"
+    r"|id|index|idx|unnamed: \d+|correct"
 )
 _OWN_COLUMNS = ("path", "label", "prediction")
 
@@ -52,26 +63,20 @@ def read_predictions(source: Any, data: Data, classes: Sequence[str]) -> np.ndar
         source = arrays["x"]
     is_table = isinstance(source, str | os.PathLike | pd.DataFrame)
     if is_table or is_hugging_face(source, "Dataset"):
-        table = open_table(source, ("path", *classes))
-        logits, absent = _from_table(table, data, classes)
-        title = table.title
+        logits = _from_table(open_table(source, _PATH_NAMES), data, classes)
     else:
-        logits, absent = _from_array(source, len(data), classes), np.zeros(len(data), bool)
-        title = "The array of predictions"
-
-    broken = ~np.isfinite(logits.sum(axis=1)) & ~absent
-    if _needed(absent, data):
-        raise InputError(
-            f"{title} has no row for {_images(absent, data)}. Add them, with paths relative to the "
-            f"table or to {data.root}; a file name alone is not matched."
-        )
-    if _needed(broken, data):
-        raise InputError(
-            f"{title} has values that are empty, NaN, infinite or not numbers for "
-            f"{_images(broken, data)}. Run the model on them again."
-        )
-    logits[absent | broken] = 0
+        logits = _from_array(source, len(data), classes)
+        if _needed(broken := _broken(logits), data):
+            raise InputError(
+                f"The predictions are NaN or infinite for {_images(broken, data)}. Run the model "
+                "on them again."
+            )
+    logits[_broken(logits)] = 0
     return logits
+
+
+def _broken(logits: np.ndarray) -> np.ndarray:
+    return ~np.isfinite(logits.sum(axis=1))
 
 
 def _needed(rows: np.ndarray, data: Data) -> bool:
@@ -106,15 +111,17 @@ def _from_array(source: Any, count: int, classes: Sequence[str]) -> np.ndarray:
     return as_logits(values)
 
 
-def _from_table(table: Table, data: Data, classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """(n, k) logits, and an (n,) mask of the images that the table does not list."""
+def _from_table(table: Table, data: Data, classes: Sequence[str]) -> np.ndarray:
+    """(n, k) logits, not finite only where the image cannot be read."""
     head = next(table.batches(), None)
     if head is None:
         raise InputError(f"{table.title} has no rows. It needs 'path' and a column per class.")
     head = head.head(200)
     path_at = _path_column(table, head, classes)
     columns = _class_columns(table, head, classes, path_at)
-    _check_classes(table, head, data, classes, columns, path_at)
+    one_of_two = (len(columns), len(classes)) == (1, 2)
+    if len(columns) < len(classes) and not one_of_two:
+        raise _missing_classes(table, classes, columns)
 
     paths: list[str] = []
     blocks: list[np.ndarray] = []
@@ -124,32 +131,70 @@ def _from_table(table: Table, data: Data, classes: Sequence[str]) -> tuple[np.nd
         kind = float_type((len(blocks) + 1) * len(batch) * len(classes))
         blocks.append(parse_numbers(batch[list(columns.values())]).astype(kind, copy=False))
     values = _stacked(blocks)
-    if len(columns) < len(classes):
+    unknown = _unknown_classes(table, head, data, list(columns.values()), path_at)
+    if one_of_two:
         both = from_one_column(values[:, 0])
-        if both is None:
+        if both is None or unknown:
             raise _missing_classes(table, classes, columns)
         values = both if classes[1] in columns else both[:, ::-1]
+    elif unknown and not _add_up(values):
+        raise InputError(
+            f"{table.title} has outputs for {len(unknown)} unknown classes: {some(unknown)}. The "
+            f"data's classes are {some(classes)}. Remove those columns or add the classes."
+        )
 
-    if path_at is None:
-        if table.file or len(values) != len(data):
-            raise InputError(
-                f"{table.title} has no 'path' column. Its columns are {some(table.names, 20)}. "
-                "Add one, so that each row can be matched to its image."
-            )
-        return to_logits(values), np.zeros(len(data), bool)
+    if path_at is not None:
+        rows = _rows_of_images(table, data, paths, values)
+    elif not table.file and len(values) == len(data):
+        rows = np.arange(len(data))
+    else:
+        raise InputError(
+            f"{table.title} has no 'path' column. Its columns are {some(table.names, 20)}. Add "
+            "one, so that each row can be matched to its image."
+        )
+    # The whole table decides between logits and probabilities, so a subset reads the same.
+    logits = to_logits(values)[rows]
+    if _needed(broken := _broken(logits) & (rows >= 0), data):
+        raise InputError(
+            f"{table.title} lacks a finite number for {_images(broken, data)}. "
+            f"{_first_bad_cell(table, list(columns.values()), rows[broken][0])}. Correct it, or "
+            "run the model on those images again."
+        )
+    logits[rows < 0] = np.nan
+    return logits
 
+
+def _rows_of_images(table: Table, data: Data, paths: list[str], values: np.ndarray) -> np.ndarray:
+    """(n,) the table's row for each image; -1 only where the image cannot be read."""
     paths = [path.replace("\0", "") for path in paths]
     images = identities(data.paths, data.files, data.root)
     rows, repeats = join_paths(images, data.root, paths, table.folder)
-    same = np.isclose(*values[repeats.T], rtol=1e-3, atol=1e-4, equal_nan=True).all(axis=1)
+    if _needed(rows < 0, data):
+        raise InputError(
+            f"{table.title} has no row for {_images(rows < 0, data)}. It lists paths such as "
+            f"{paths[0]!r}. Give each image a row, with its path relative to the table or to "
+            f"{data.root}; a file name alone is not matched."
+        )
+    one, other = values[repeats.T]
+    same = np.isclose(one, other, rtol=1e-3, atol=1e-4, equal_nan=True).all(axis=1)
     if not same.all():
         twice = dict.fromkeys(paths[row] for row in repeats[~same, 0])
         raise InputError(
             f"{table.title} has rows that disagree for {len(twice)} of the images: "
             f"{some(twice, 3)}. Keep one row per image."
         )
-    # The whole table decides between logits and probabilities, so a subset reads the same.
-    return to_logits(values)[rows], rows < 0
+    return rows
+
+
+def _first_bad_cell(table: Table, columns: list[int], row: int) -> str:
+    for batch in table.batches():
+        if row < len(batch):
+            break
+        row -= len(batch)
+    cells = batch.iloc[[row]]
+    at = columns[np.argmin(parse_numbers(cells[columns])[0] < np.inf)]
+    value = str(cells[at].iloc[0])[:40]
+    return f"On {table.where(cells.index)}, column {table.names[at]!r} holds {value!r}"
 
 
 def _stacked(blocks: list[np.ndarray]) -> np.ndarray:
@@ -178,16 +223,15 @@ def _is_numeric(head: pd.DataFrame, at: int) -> bool:
 
 
 def _path_column(table: Table, head: pd.DataFrame, classes: Sequence[str]) -> int | None:
-    """``path``, a usual name for it, or a leading column of text. A wrong pick joins nothing."""
+    """``path``, a usual name for it, or an index of text. A wrong pick joins nothing."""
     taken = {_fold(name) for name in classes}
     names = [_fold(name) for name in table.names]
-    likely = [i for i, name in enumerate(names) if name == "path"]
-    likely += [i for i, name in enumerate(names) if _PATH_NAME.fullmatch(name)]
-    for i in likely:
+    for i in (i for usual in _PATH_NAMES for i, name in enumerate(names) if name == usual):
         if names[i] not in taken or not _is_numeric(head, i):
             return i
-    leading = names[0] not in (*taken, *_OWN_COLUMNS) and not _is_numeric(head, 0)
-    return 0 if leading else None
+    index = (i for i, name in enumerate(names) if i == 0 or not name)
+    free = (i for i in index if names[i] not in (*taken, *_OWN_COLUMNS))
+    return next((i for i in free if not _is_numeric(head, i)), None)
 
 
 def _class_columns(
@@ -215,34 +259,29 @@ def _class_columns(
     return {name: found[name] for name in classes if name in found}
 
 
-def _check_classes(
-    table: Table,
-    head: pd.DataFrame,
-    data: Data,
-    classes: Sequence[str],
-    columns: dict[str, int],
-    path_at: int | None,
-) -> None:
-    """Refuse a class with no column, and a column of outputs for a class that we do not have."""
-    if len(columns) < len(classes) and (len(columns), len(classes)) != (1, 2):
-        raise _missing_classes(table, classes, columns)
-    used = {path_at, *columns.values()}
+def _unknown_classes(
+    table: Table, head: pd.DataFrame, data: Data, columns: list[int], path_at: int | None
+) -> list[str]:
+    """The other columns that look like outputs. Ids and codes are told apart by being integers."""
+    used = {path_at, *columns}
     known = {_fold(name) for name in data.columns}
-    spare = [
-        i
+    whole_outputs = not (parse_numbers(head[columns]) % 1 > 0).any()
+    return [
+        name
         for i, name in enumerate(table.names)
-        if i not in used and _fold(name) not in known and not _NOT_A_CLASS.fullmatch(_fold(name))
+        if i not in used
+        and _fold(name) not in known
+        and not _NOT_A_CLASS.fullmatch(_fold(name))
+        and _is_numeric(head, i)
+        and (whole_outputs or not all(str(cell).strip().isdigit() for cell in head[i].dropna()))
     ]
-    fractions = (parse_numbers(head[spare]) % 1 > 0).any(axis=0)  # ids and labels have none
-    unknown = [table.names[i] for i, fraction in zip(spare, fractions, strict=True) if fraction]
-    if unknown and len(columns) < len(classes):
-        raise _missing_classes(table, classes, columns)
-    sums = parse_numbers(head[list(columns.values())]).sum(axis=1)
-    if unknown and not (np.abs(sums[~np.isnan(sums)] - 1) < 1e-3).all():
-        raise InputError(
-            f"{table.title} has outputs for {len(unknown)} unknown classes: {some(unknown)}. The "
-            f"data's classes are {some(classes)}. Remove those columns or add the classes."
-        )
+
+
+def _add_up(values: np.ndarray) -> bool:
+    """Whether these are all of the probabilities, which leaves no room for another class."""
+    sums = values.sum(axis=1)
+    sums = sums[~np.isnan(sums)]
+    return any(np.allclose(sums, unit, rtol=0.02) for unit in (1, 100))
 
 
 def _missing_classes(table: Table, classes: Sequence[str], columns: dict[str, int]) -> InputError:

@@ -32,6 +32,6 @@ def pick_split(names: Collection[str], split: Split, title: str) -> str:
         if found:
             break
     raise InputError(
-        f"{title} has no single {split} split among {some(sorted(names))}. Pass the part to use "
-        "on its own."
+        f"There is no single {split} split in {title}, which has {some(sorted(names))}. Pass the "
+        "part to use on its own."
     )

@@ -172,7 +172,8 @@ def _from_parquet(file: Path) -> Table:
         except (pa.ArrowException, OSError) as error:
             raise damaged(error) from None
 
-    return Table(str(file), schema.names, batches, file, class_names=_class_names(schema))
+    names = ["" if name.startswith("__index_level_") else name for name in schema.names]
+    return Table(str(file), names, batches, file, class_names=_class_names(schema))
 
 
 def _from_dataset(dataset: Any) -> Table:
