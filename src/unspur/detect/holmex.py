@@ -1,4 +1,4 @@
-"""Holmex's detection (its Algorithm 1): compare each concept with a linear probe's class weights."""
+"""Holmex's detection (its Algorithm 1): compare concepts with a linear probe's class weights."""
 
 import numpy as np
 

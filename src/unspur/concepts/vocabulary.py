@@ -1,0 +1,93 @@
+"""The default list of visible things, and text vectors for it and for any other phrase."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from safetensors import safe_open
+
+from unspur.errors import InputError
+from unspur.files import StrPath
+
+if TYPE_CHECKING:
+    from unspur.encode.encoder import Encoder
+
+WORD_LIST = Path(__file__).with_name("vocabulary.txt")
+SHIPPED_VECTORS = Path(__file__).with_name("vocabulary.safetensors")
+
+# Holmex subtracts one of these from every phrase. Their vectors ship, but they are not entries.
+BACKGROUND_WORDS = ("other", "a", "that", "else")
+
+
+def phrases() -> list[str]:
+    """The default vocabulary."""
+    return list(_default())
+
+
+def kinds() -> list[str]:
+    """What sort of thing each of ``phrases()`` is.
+
+    Things: ``object``, ``animal``, ``plant``, ``food``, ``body`` (parts and marks on them),
+    ``person``. Their looks: ``attribute`` (of people, with poses), ``color``, ``pattern``,
+    ``material``. Their setting: ``place`` (with backgrounds), ``weather`` (with lighting).
+    The picture itself: ``style`` (medium, viewpoint, instrument), ``artefact`` (with overlays).
+    """
+    return list(_default().values())
+
+
+def read_list(path: StrPath) -> list[str]:
+    """Read a user's vocabulary: a phrase a line, less repeats, ``# comments`` and ``[kinds]``."""
+    try:
+        listed = _parse(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path} ({error.strerror}). Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it so, one phrase a line.") from error
+    if not listed:
+        raise InputError(f"{path} lists no phrases. Write one on each line.")
+    return list(listed)
+
+
+def vectors(encoder: Encoder, phrases: Sequence[str]) -> np.ndarray:
+    """Unit text vectors, (m, d) float32. Only phrases that do not ship reach the text tower."""
+    revision, known = shipped()
+    if encoder.spec.revision != revision:
+        return encoder.texts(list(phrases))
+    if not phrases:
+        return np.empty((0, len(known[BACKGROUND_WORDS[0]])), np.float32)
+    if new := list(dict.fromkeys(phrase for phrase in phrases if phrase.lower() not in known)):
+        known = known | dict(zip(map(str.lower, new), encoder.texts(new), strict=True))
+    return np.stack([known[phrase.lower()] for phrase in phrases])
+
+
+@cache
+def shipped() -> tuple[str, dict[str, np.ndarray]]:
+    """The revision of the encoder whose vectors ship, and its (d,) unit vector for each phrase."""
+    with safe_open(SHIPPED_VECTORS, framework="numpy") as file:
+        about = file.metadata()
+        matrix = file.get_tensor("vectors").astype(np.float32)
+    matrix /= np.linalg.norm(matrix, axis=1, keepdims=True)
+    return about["revision"], dict(zip(json.loads(about["phrases"]), matrix, strict=True))
+
+
+@cache
+def _default() -> dict[str, str]:
+    return _parse(WORD_LIST.read_text(encoding="utf-8"))
+
+
+def _parse(text: str) -> dict[str, str]:
+    """Map each phrase to the ``[kind]`` that it stands under."""
+    listed: dict[str, str] = {}
+    kind = ""
+    for line in text.splitlines():
+        phrase = " ".join(line.split())
+        if phrase.startswith("[") and phrase.endswith("]"):
+            kind = phrase[1:-1]
+        elif phrase and not phrase.startswith("#"):
+            listed.setdefault(phrase, kind)
+    return listed
