@@ -85,7 +85,7 @@ def test_colours_are_those_a_viewer_shows(tmp_path, picture, mode, name):
 
 def test_cmyk_follows_its_profile(tmp_path):
     """Under this profile cyan ink prints mid grey. Without it, the picture would be cyan."""
-    ramp, corners = bytes(range(256)), [255] * 8 + [128] * 8
+    ramp, corners = bytes(range(256)), [255, 0] * 4 + [128, 0] * 4
     table = b"mft1" + bytes(4) + bytes([4, 3, 2, 0])
     table += struct.pack(">9i", *np.eye(3, dtype=int).ravel() * 65536)
     table += ramp * 4 + b"".join(bytes([light, 128, 128]) for light in corners) + ramp * 3

@@ -71,8 +71,8 @@ def read_embeddings(source: Any, paths: Sequence[str], root: Path) -> np.ndarray
             f"The embeddings have shape {x.shape} but the data has {len(paths)} rows. Pass one "
             "vector per row, in the same order."
         )
-    bad = np.flatnonzero(~(np.isfinite(x.min(axis=1)) & np.isfinite(x.max(axis=1))))
-    if len(bad):
+    bad = np.flatnonzero(~(np.isfinite(x.min(axis=1)) & np.isfinite(x.max(axis=1)))).tolist()
+    if bad:
         raise InputError(
             f"{len(bad)} embeddings hold NaN or infinity: {some(paths[i] for i in bad)}. Compute "
             "them again or leave those rows out."
@@ -84,11 +84,11 @@ def _joined(
     arrays: dict[str, np.ndarray], source: Any, paths: Sequence[str], root: Path
 ) -> np.ndarray:
     listed = [str(path) for path in arrays["path"].ravel().tolist()]
-    if len(listed) != len(arrays["x"]):
+    if not listed or len(listed) != len(arrays["x"]):
         raise InputError(f"{source} has {len(listed)} paths for {len(arrays['x'])} rows. Fix it.")
     rows, _ = join_paths(resolve(paths, root), root, listed, Path(source).expanduser().parent)
-    missing = np.flatnonzero(rows < 0)
-    if len(missing):
+    missing = np.flatnonzero(rows < 0).tolist()
+    if missing:
         raise InputError(
             f"{source} lacks {len(missing)} of the images: {some(paths[i] for i in missing)}. Add "
             "them, with paths relative to that file."

@@ -286,7 +286,7 @@ def _from_table(
     return data
 
 
-def _rows_of_split(columns: pd.DataFrame, split: Split | None, title: str) -> np.ndarray | None:
+def _rows_of_split(columns: pd.DataFrame, split: Split, title: str) -> np.ndarray | None:
     """The mask that a ``split`` column gives, if it names more than one of train, val and test."""
     for name in columns:
         if name.lower() == "split":

@@ -4,8 +4,10 @@
 # ruff: noqa: PTH113, PTH114
 
 import filecmp
+import os
 from collections.abc import Sequence
-from os.path import isfile, islink, realpath
+from functools import cache
+from os.path import isdir, isfile, islink, realpath
 from pathlib import Path
 
 import numpy as np
@@ -24,9 +26,7 @@ def join_paths(
         rows: (n,) the table's row for each file, or -1.
         repeats: (r, 2) pairs of a row in ``rows`` and an earlier row for the same file.
     """
-    rows = np.full(len(files), -1)
     repeats: list[tuple[int, int]] = []
-    own = resolve(paths, folder)
 
     def match(listed: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
         index = {file: row for row, file in enumerate(listed)}
@@ -34,25 +34,29 @@ def join_paths(
             repeats.extend((index[f], row) for row, f in enumerate(listed) if index[f] != row)
         return np.fromiter((index.get(file, -1) for file in wanted), int, len(wanted))
 
-    rows[:] = match(own, files)
-    left = np.flatnonzero(rows < 0)
-    if len(left) and folder.resolve() != root.resolve():
-        found = match(resolve(paths, root), [files[i] for i in left])
+    def unmatched() -> list[str]:
+        return [file for file, lacking in zip(files, (rows < 0).tolist(), strict=True) if lacking]
+
+    own = resolve(paths, folder)
+    rows = match(own, files)
+    if (left := unmatched()) and folder.resolve() != root.resolve():
         # train/preds.csv names train/cat/1.jpg, and must not lend its row to test/cat/1.jpg.
-        for at, (i, row) in enumerate(zip(left.tolist(), found.tolist(), strict=True)):
-            if row >= 0 and _another_image(own[row], files[i]):
+        elsewhere = _existing(own)
+        found = match(resolve(paths, root), left)
+        for at in np.flatnonzero((found >= 0) & elsewhere[found]).tolist():
+            if isfile(left[at]) and not filecmp.cmp(own[found[at]], left[at], shallow=False):
                 found[at] = -1
-        rows[left] = found
-        left = np.flatnonzero(rows < 0)
-    if len(left):  # the images themselves may be links, on either side
-        rows[left] = match(_targets(own), _targets([files[i] for i in left]))
+        rows[rows < 0] = found
+    if left := unmatched():  # the images themselves may be links, on either side
+        rows[rows < 0] = match(_targets(own), _targets(left))
 
     pairs = np.array(repeats, int).reshape(-1, 2)
     return rows, pairs[np.isin(pairs[:, 0], rows)]
 
 
-def _another_image(one: str, other: str) -> bool:
-    return isfile(one) and isfile(other) and not filecmp.cmp(one, other, shallow=False)
+def _existing(files: Sequence[str]) -> np.ndarray:
+    has_folder = cache(isdir)
+    return np.array([has_folder(f.rpartition(os.sep)[0]) and isfile(f) for f in files], bool)
 
 
 def _targets(files: Sequence[str]) -> list[str]:

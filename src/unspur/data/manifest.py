@@ -48,7 +48,8 @@ def read_manifest(
     ]
 
     cells: dict[int, list[str]] = {i: [] for i in (path_at, label_at, *others) if i is not None}
-    places, images = [], []
+    places: list[np.ndarray] = []
+    images: list[tuple[str, str]] = []
     for batch in table.batches():
         places.append(batch.index.to_numpy())
         for i, column in cells.items():

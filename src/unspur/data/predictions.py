@@ -265,7 +265,7 @@ def _unknown_classes(
     """The other columns that look like outputs. Ids and codes are told apart by being integers."""
     used = {path_at, *columns}
     known = {_fold(name) for name in data.columns}
-    whole_outputs = not (parse_numbers(head[columns]) % 1 > 0).any()
+    whole_outputs = not (np.abs(np.modf(parse_numbers(head[columns]))[0]) > 0).any()
     return [
         name
         for i, name in enumerate(table.names)

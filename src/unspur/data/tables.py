@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-_CELLS_PER_BATCH = 200_000
+_TEXT_CELLS_PER_BATCH = 200_000
+_TYPED_CELLS_PER_BATCH = 2_000_000  # small as numbers, and each column of a batch has a cost
 _ROWS_PER_BATCH_OF_IMAGES = 64
 _OTHER_FORMATS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".json", ".jsonl", ".pkl", ".pt")
 
@@ -116,8 +117,8 @@ def write_csv(frame: pd.DataFrame, path: StrPath) -> None:
         safe.to_csv(text, index=False, header=header, lineterminator="\n")
 
 
-def _rows_per_batch(columns: int) -> int:
-    return max(16, _CELLS_PER_BATCH // max(columns, 1))
+def _rows_per_batch(columns: int, cells: int = _TYPED_CELLS_PER_BATCH) -> int:
+    return max(16, min(50_000, cells // max(columns, 1)))
 
 
 def _from_text(file: Path, expected: Collection[str]) -> Table:
@@ -131,7 +132,7 @@ def _from_text(file: Path, expected: Collection[str]) -> Table:
         rows = read_rows(file, header)
         while True:
             lines, cells = [], []  # flat, so that the garbage collector has no rows to walk
-            for line, row in islice(rows, _rows_per_batch(width)):
+            for line, row in islice(rows, _rows_per_batch(width, _TEXT_CELLS_PER_BATCH)):
                 lines.append(line)
                 cells.extend(row)
             if not lines:
@@ -167,7 +168,7 @@ def _from_parquet(file: Path) -> Table:
 
     def batches() -> Iterator[pd.DataFrame]:
         try:
-            with pq.ParquetFile(file) as parquet:
+            with pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False) as parquet:
                 yield from _from_arrow(parquet.iter_batches(_arrow_batch_size(schema)))
         except (pa.ArrowException, OSError) as error:
             raise damaged(error) from None
