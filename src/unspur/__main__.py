@@ -1,0 +1,3 @@
+from unspur.cli import main
+
+main()

@@ -1,0 +1,338 @@
+"""The command line. It parses, calls the API and prints; results go to stdout."""
+
+import json
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import unspur
+from unspur.encode.spec import DEFAULT_ENCODER
+from unspur.errors import InputError
+from unspur.progress import log
+
+app = typer.Typer(
+    help="Name the shortcuts an image classifier learned, mark the wrong ones, and repair it.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _option(text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, **more)
+
+
+Data = Annotated[str, typer.Argument(help="A folder of class folders, or a table of path, label.")]
+Run = Annotated[Path, typer.Argument(help="A folder made by find or train.")]
+Out = Annotated[Path, _option("The run folder to make. Its marks are kept.", metavar="RUN")]
+Predictions = Annotated[
+    str | None, _option("Your model's outputs: path, and a column per class.", metavar="FILE")
+]
+Encoder = Annotated[str, _option("A CLIP-like model, by hub name or folder.", metavar="NAME")]
+Exact = Annotated[bool, _option("Encode at full precision.", "--exact")]
+Tiles = Annotated[bool, _option("Also look at 9 parts of each image, for small marks.", "--tiles")]
+Ray = Annotated[str | None, _option("Encode on a Ray cluster, or 'local'.", metavar="ADDRESS")]
+PathColumn = Annotated[str | None, _option("The table's name for 'path'.", metavar="NAME")]
+LabelColumn = Annotated[str | None, _option("The table's name for 'label'.", metavar="NAME")]
+Embeddings = Annotated[
+    str | None, _option("An .npz or .npy of the encoder's vectors for DATA.", metavar="FILE")
+]
+Unit = Annotated[
+    str | None, _option("Rows with one value here (a patient) stay together.", metavar="COLUMN")
+]
+ClassNames = Annotated[
+    list[str] | None,
+    _option("Words for a class, or a table of class, name. Repeatable.", metavar="CLASS=WORDS"),
+]
+Vocabulary = Annotated[
+    Path | None, _option("Phrases to use in place of the default ones, one a line.", metavar="FILE")
+]
+Phrases = Annotated[
+    list[str] | None, _option("A phrase to add. Repeatable.", "--phrase", metavar="PHRASE")
+]
+EmbedImages = Annotated[
+    bool, _option("Put the pictures inside report.html, to share it.", "--embed-images")
+]
+Val = Annotated[
+    str | None, _option("Labelled images that the model was not trained on.", metavar="DATA")
+]
+Seed = Annotated[int, _option("The seed for every random choice.", min=0)]
+Epochs = Annotated[int | None, _option("Bottlenecks: passes over the data.", min=1)]
+
+
+@app.command()
+def find(
+    data: Data,
+    out: Out,
+    predictions: Predictions = None,
+    model: Annotated[
+        str | None,
+        _option("Your model: a transformers or timm folder or hub id, or an .onnx file."),
+    ] = None,
+    model_classes: Annotated[
+        str | None, _option("The class of each model output: 'a,b,c' or a file.", metavar="NAMES")
+    ] = None,
+    preprocess: Annotated[
+        str | None, _option("An ONNX model's preprocessing: JSON, or a file.", metavar="JSON")
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        _option("A metadata column to audit. Repeatable.", "--column", metavar="NAME"),
+    ] = None,
+    unit: Unit = None,
+    phrases: Phrases = None,
+    vocabulary: Vocabulary = None,
+    class_names: ClassNames = None,
+    ranking: Annotated[str, _option("'shortcuts', or 'holmex' for the paper's.")] = "shortcuts",
+    background: Annotated[str, _option("The word subtracted from every phrase.")] = "other",
+    tiles: Tiles = False,
+    read_all: Annotated[bool, _option("Read every image, not just enough.", "--all")] = False,
+    fail_on_shortcut: Annotated[
+        bool,
+        _option(
+            "Exit 1 if a flagged concept is not accepted. Implies --all.", "--fail-on-shortcut"
+        ),
+    ] = False,
+    embed_images: EmbedImages = False,
+    encoder: Encoder = DEFAULT_ENCODER,
+    exact: Exact = False,
+    embeddings: Embeddings = None,
+    path_column: PathColumn = None,
+    label_column: LabelColumn = None,
+    ray: Ray = None,
+) -> None:
+    """Rank what goes with each class. Writes RUN/findings.csv and RUN/report.html."""
+    options = dict(locals())
+    options["transform"] = options.pop("preprocess")
+    options["read_all"] |= options.pop("fail_on_shortcut")
+    run = unspur.find(**options)
+    _show_findings(run)
+    if fail_on_shortcut and len(suspects := run.suspects):
+        print(f"\n{len(suspects)} flagged concepts have not been accepted:")
+        for class_name, concept in suspects[["class", "concept"]].to_numpy():
+            print(f"  {class_name}: {concept}")
+        raise typer.Exit(1)
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Out,
+    kind: Annotated[str, _option("'prototypes' (PIP-Net) or 'concepts' (text concepts).")],
+    backbone: Annotated[
+        str | None, _option("Prototypes: a hub name or folder.", metavar="NAME")
+    ] = None,
+    train_backbone: Annotated[
+        bool | None, _option("Prototypes: train the backbone too. The default on a GPU.")
+    ] = None,
+    epochs: Epochs = None,
+    phrases: Phrases = None,
+    vocabulary: Vocabulary = None,
+    class_names: ClassNames = None,
+    unit: Unit = None,
+    seed: Seed = 0,
+    embed_images: EmbedImages = False,
+    encoder: Encoder = DEFAULT_ENCODER,
+    exact: Exact = False,
+    path_column: PathColumn = None,
+    label_column: LabelColumn = None,
+    ray: Ray = None,
+) -> None:
+    """Train an interpretable classifier, and report the concepts that it uses."""
+    options = dict(locals())
+    _show_findings(unspur.train(**{k: v for k, v in options.items() if v is not None}))
+
+
+@app.command()
+def review(
+    run: Run,
+    browser: Annotated[bool, _option("Open the page in a browser.")] = True,
+    port: Annotated[int | None, _option("Default: any free one.", min=0, max=65535)] = None,
+    val: Val = None,
+    proxy_url: Annotated[
+        str | None, _option("The address at which a notebook proxy shows the page.", metavar="URL")
+    ] = None,
+) -> None:
+    """Serve the review page on this computer, and print its address."""
+    unspur.review(unspur.Run(run), port=port, browser=browser, val=val, proxy_url=proxy_url)
+
+
+@app.command()
+def mark(
+    run: Run,
+    concepts: Annotated[
+        list[str], typer.Argument(help="Phrases, prototype:12, column:site or pixels:brightness.")
+    ],
+    class_name: Annotated[
+        str | None, _option("Only for this class. Default: for all.", "--class", metavar="NAME")
+    ] = None,
+    accept: Annotated[bool, _option("The concept is fine, not a shortcut.", "--accept")] = False,
+    undo: Annotated[bool, _option("Remove the mark.", "--undo")] = False,
+    examples: Annotated[
+        list[str] | None, _option("Images that show the one concept named.", metavar="FILE...")
+    ] = None,
+    reason: Annotated[str | None, _option("Why, for whoever reads the marks next.")] = None,
+) -> None:
+    """Record that concepts must not matter."""
+    if examples:  # only the first file after --examples is parsed as its value
+        concepts, examples = concepts[:1], [*examples, *concepts[1:]]
+    how: dict[str, Any] = {"accept": accept, "undo": undo, "examples": examples, "reason": reason}
+    print("\n".join(unspur.Run(run).mark(*concepts, class_name=class_name, **how)))
+
+
+@app.command()
+def fix(
+    run: Run,
+    method: Annotated[
+        str,
+        _option(
+            "Black boxes: blend, last-layer, transfer, transfer-ensemble, zero-shot. Bottlenecks: "
+            "remove, retrain, protopdebug, augment, reweight, cbdebug.",
+            metavar="NAME",
+        ),
+    ] = "auto",
+    val: Val = None,
+    predictions: Annotated[
+        str | None, _option("Outputs for --val, if not in find's table.", metavar="FILE")
+    ] = None,
+    threshold: Annotated[
+        float | None, _option("Two classes: predict the second from this probability up.")
+    ] = None,
+    prior: Annotated[
+        str | None, _option("How common the classes are: 'balanced' (default) or 'training'.")
+    ] = None,
+    ensemble: Annotated[
+        float | None, _option("transfer-ensemble: your model's weight. Default 0.5.", "--lambda")
+    ] = None,
+    good: Annotated[
+        list[str] | None,
+        _option(
+            "transfer: a concept to use in place of class names. Repeatable.", metavar="PHRASE"
+        ),
+    ] = None,
+    bank: Annotated[
+        Path | None, _option("Text concepts: a folder of images per concept.", metavar="FOLDER")
+    ] = None,
+    epochs: Epochs = None,
+    seed: Seed = 0,
+    ray: Ray = None,
+) -> None:
+    """Fit a repair from the marks, and say what was chosen and why."""
+    options = dict(locals())
+    print(unspur.Run(options.pop("run"), ray=options.pop("ray")).fix(**options))
+
+
+@app.command()
+def predict(
+    run: Run,
+    data: Annotated[str, typer.Argument(help="A folder of images, a table of paths, or an image.")],
+    out: Annotated[Path, _option("The CSV to write.", metavar="FILE")],
+    predictions: Predictions = None,
+    embeddings: Embeddings = None,
+    path_column: PathColumn = None,
+    ray: Ray = None,
+) -> None:
+    """Write a prediction and class probabilities for each image."""
+    reading = {"predictions": predictions, "embeddings": embeddings, "path_column": path_column}
+    table = unspur.Run(run, ray=ray).predict(data, out=out, **reading)
+    print(f"Wrote {len(table):,} rows to {out}.")
+
+
+@app.command()
+def evaluate(
+    run: Run,
+    data: Data,
+    predictions: Predictions = None,
+    as_json: Annotated[bool, _option("Print JSON.", "--json")] = False,
+    embeddings: Embeddings = None,
+    path_column: PathColumn = None,
+    label_column: LabelColumn = None,
+    ray: Ray = None,
+) -> None:
+    """Score the model before and after the fix: overall, by class and by group."""
+    reading = {"embeddings": embeddings, "path_column": path_column, "label_column": label_column}
+    result = unspur.Run(run, ray=ray).evaluate(data, predictions=predictions, **reading)
+    print(json.dumps(result.to_dict(), indent=1) if as_json else result)
+
+
+@app.command()
+def explain(run: Run, image: Path, predictions: Predictions = None) -> None:
+    """Show which concepts lead to one image's prediction."""
+    print(unspur.Run(run).explain(image, predictions=predictions).to_string(index=False))
+
+
+@app.command()
+def export(
+    run: Run,
+    out: Annotated[Path, _option("Where to write. Nothing is overwritten.", metavar="PATH")],
+    weights: Annotated[
+        bool, _option("Write a weight for each training image instead.", "--weights")
+    ] = False,
+) -> None:
+    """Write the repaired model, for use without unspur."""
+    print(f"Wrote {unspur.Run(run).export(out, weights=weights)}.")
+
+
+@app.command()
+def report(run: Run, embed_images: EmbedImages = False) -> None:
+    """Write RUN/report.html again, with the current marks."""
+    print(f"Wrote {unspur.Run(run).report(embed_images=embed_images)}.")
+
+
+@app.command()
+def embed(
+    data: Data,
+    encoder: Encoder = DEFAULT_ENCODER,
+    exact: Exact = False,
+    tiles: Tiles = False,
+    path_column: PathColumn = None,
+    ray: Ray = None,
+) -> None:
+    """Encode images into the cache, so that later commands need not wait."""
+    table = unspur.embed(**locals())
+    skipped = table[table.problem != ""]
+    print(f"{len(table) - len(skipped):,} images are in the cache; {len(skipped):,} were skipped.")
+    for path, problem in skipped.to_numpy():
+        print(f"  {path}: {problem}")
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, _option("Where to put the images and the run.")] = Path("unspur-demo"),
+) -> None:
+    """Run the whole loop on drawn images with a planted shortcut."""
+    print(unspur.demo(out))
+
+
+def _show_findings(run: "unspur.Run", classes: int = 20, rows: int = 5) -> None:
+    findings = run.findings
+    for class_name, found in list(findings.groupby("class", sort=False))[:classes]:
+        print(f"{class_name}")
+        for row in found.head(rows).itertuples():
+            print(f" {'!' if row.flagged else ' '} {row.rank}. {row.concept}: {row.summary}")
+    if len(run.classes) > classes:
+        print(f"... and {len(run.classes) - classes:,} more classes.")
+    print(f"\n! marks a suspected shortcut. See the pictures in {run.path / 'report.html'}.")
+
+
+def main() -> None:
+    """Run a command. Bad input is one line on stderr and exit status 2."""
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app()
+    except InputError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error}. Check the path, its permissions and the free space, then run this again.")
+
+
+def _fail(message: str) -> None:
+    print(f"unspur: {' '.join(message.splitlines())}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,1 @@
+"""Concepts: a name, and a score for each image."""

@@ -1,0 +1,77 @@
+"""Directions among image embeddings that score a concept."""
+
+import numpy as np
+
+_CHUNK = 8192
+_MOST_ROWS = 20_000
+_MOST_CLASS_AXES = 32
+
+
+def unit(x: np.ndarray) -> np.ndarray:
+    """Rows scaled to length 1. A row of zeros stays so."""
+    return x / np.linalg.norm(x, axis=-1, keepdims=True).clip(1e-9)
+
+
+def span(vectors: np.ndarray, most: int | None = None) -> np.ndarray:
+    """An orthonormal basis (r, d) for the rows of ``vectors``, its main axes first."""
+    if not len(vectors):
+        return vectors
+    _, size, axes = np.linalg.svd(vectors, full_matrices=False)
+    return axes[size > max(1e-4 * size[0], 1e-6)][:most]
+
+
+def without(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """``vectors`` (m, d) less their parts along an orthonormal ``basis`` (r, d)."""
+    return vectors - vectors @ basis.T @ basis
+
+
+def from_phrases(
+    text: np.ndarray, background: np.ndarray, classes: np.ndarray | None
+) -> np.ndarray:
+    """Directions (m, d) for phrases: Holmex's ``t - t_other``, less what tells class names apart.
+
+    Without that last step "ocean" scores every waterbird highly, on land as well.
+    """
+    vectors = text - background
+    if classes is None:
+        return vectors
+    return without(vectors, span(classes - classes.mean(axis=0), _MOST_CLASS_AXES))
+
+
+def from_examples(examples: np.ndarray, z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The direction (d,) in which a few ``examples`` (e, d) stand out from the images ``z``."""
+    z = thinned(z)
+    centre = z.mean(axis=0)
+    return unit(_whiten(z - centre, examples.astype(np.float32).mean(axis=0) - centre, 3.0))
+
+
+def from_scores(scores: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """Directions (s, d) that best reproduce ``scores`` (n, s), by ridge regression."""
+    if not scores.shape[1]:
+        return np.zeros((0, z.shape[1]), np.float32)
+    z, scores = thinned(z), thinned(scores)
+    z = z - z.mean(axis=0)
+    return unit(_whiten(z, z.T @ (scores - scores.mean(axis=0)), 3.0).T)
+
+
+def project(z: np.ndarray, directions: np.ndarray, tiles: np.ndarray | None = None) -> np.ndarray:
+    """Scores (n, m). With ``tiles`` (n, t, d), a picture scores as its best part does."""
+    directions = np.asarray(directions, np.float32)
+    found = np.empty((len(z), len(directions)), np.float32)
+    for start in range(0, len(z), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        found[rows] = z[rows].astype(np.float32) @ directions.T
+        for tile in () if tiles is None else tiles[rows].swapaxes(0, 1):
+            np.maximum(found[rows], tile.astype(np.float32) @ directions.T, out=found[rows])
+    return found
+
+
+def thinned(x: np.ndarray, most: int = _MOST_ROWS) -> np.ndarray:
+    """At most ``most`` evenly spaced rows, as float32."""
+    return np.asarray(x[:: -(-len(x) // most)], np.float32)
+
+
+def _whiten(centred: np.ndarray, vectors: np.ndarray, shrink: float) -> np.ndarray:
+    covariance = centred.T @ centred / len(centred)
+    ridge = shrink * max(np.trace(covariance) / len(covariance), 1e-12)
+    return np.linalg.solve(covariance + ridge * np.eye(len(covariance)), vectors)

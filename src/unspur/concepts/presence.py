@@ -1,0 +1,62 @@
+"""Turning scores into yes or no: which images show a concept, and which groups they fall into."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unspur.concepts.marked import Marked
+
+
+def cut(scores: np.ndarray) -> np.ndarray:
+    """For each column of ``scores`` (n, m), the level above which an image shows the concept.
+
+    It is the split into a low and a high cluster that leaves the least variance within them.
+    """
+    ordered = np.sort(scores, axis=0).astype(np.float64)
+    n = len(ordered)
+    below = np.arange(1, n)[:, None]
+    lead = np.cumsum(ordered - ordered.mean(axis=0), axis=0)[:-1]
+    between = lead**2 / (below * (n - below)) * (ordered[1:] > ordered[:-1])
+    at = between.argmax(axis=0)[None]
+    return (np.take_along_axis(ordered, at, 0) + np.take_along_axis(ordered, at + 1, 0))[0] / 2
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Estimated groups: where an image falls on each axis along which the marks vary."""
+
+    axes: np.ndarray  # (a, s) weights on the marked concepts' scores
+    levels: np.ndarray  # (a,)
+    names: list[tuple[str, str]]  # for each axis, what to call its low and its high side
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        """(n,) group names for the marked concepts' ``scores`` (n, s)."""
+        sides, which = np.unique(scores @ self.axes.T > self.levels, axis=0, return_inverse=True)
+        found = [
+            "; ".join(filter(None, (name[int(s)] for name, s in zip(self.names, row, strict=True))))
+            for row in sides
+        ]
+        return np.array([name or "other" for name in found], object)[which]
+
+
+def fit_grouping(marked: Marked) -> Grouping:
+    """Concepts that rise and fall together, like "lake" and not "forest", make one axis."""
+    scores = marked.scores.astype(np.float64)
+    spread = scores.std(axis=0).clip(1e-12)
+    standard = (scores - scores.mean(axis=0)) / spread
+    alike = standard.T @ standard / len(scores)
+    is_value = np.array(["=" in name for name in marked.names]) & np.isin(scores, (0, 1)).all(0)
+    axes, names, left = [], [], list(range(len(marked)))
+    while left:
+        sign = np.zeros(len(marked))
+        sign[left.pop(0)] = 1
+        while not is_value[sign != 0].any():
+            pull = [alike[j] @ sign / np.sqrt(max(sign @ alike @ sign, 1e-12)) for j in left]
+            near = [i for i, j in enumerate(left) if abs(pull[i]) > 0.4 and not is_value[j]]
+            if not near:
+                break
+            sign[left.pop(near[0])] = np.sign(pull[near[0]])
+        high, low = (" or ".join(np.array(marked.names)[sign == side]) for side in (1, -1))
+        axes.append(sign / spread)
+        names.append(("", high) if is_value[sign != 0].any() else (low or f"no {high}", high))
+    return Grouping(np.array(axes), cut(scores @ np.array(axes).T), names)

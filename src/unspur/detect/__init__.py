@@ -1,0 +1,1 @@
+"""Find shortcuts. Arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Repair a classifier. Arrays in, arrays out."""
