@@ -23,7 +23,7 @@ def test_progress_shows_and_cancel_stops_the_work_before_its_end():
             advance(1)
         finished.append(True)
 
-    job = Job(work)
+    job = Job(work, lambda: None)
     job.start()
     halfway.wait()
     job.start()  # a second click, or a second tab
@@ -44,7 +44,7 @@ def test_bad_input_is_shown_and_a_crash_is_only_logged(caplog):
     def work():
         raise errors.pop(0)
 
-    job = Job(work)
+    job = Job(work, lambda: None)
     job.start()
     assert ending(job) == Status("failed", "Mark something first.")
     job.start()

@@ -23,9 +23,11 @@ class _Cancelled(BaseException):
 
 
 class Job:
-    def __init__(self, work: Callable[[], object]) -> None:
+    """``work`` can be cancelled. ``then`` follows it, when it is too late for that."""
+
+    def __init__(self, work: Callable[[], object], then: Callable[[], object]) -> None:
         self.status = Status("idle")
-        self._work = work
+        self._work, self._then = work, then
         self._lock = threading.Lock()
         self._cancel = threading.Event()
 
@@ -48,12 +50,18 @@ class Job:
         with self._lock:
             if self._cancel.is_set():
                 raise _Cancelled
-            self.status = Status("running", what, done, total)
+            self._show(what, done, total)
+
+    def _show(self, what: str, done: int, total: int) -> None:
+        self.status = Status("running", what, done, total)
 
     def _run(self) -> None:
         try:
             with progress.listen(self._heard):
                 self._work()
+            self._show("Comparing before and after", 0, 0)
+            with progress.listen(self._show):
+                self._then()
             ending = Status("done")
         except _Cancelled:
             ending = Status("cancelled", "Cancelled. The model is as it was.")

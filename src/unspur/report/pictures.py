@@ -5,6 +5,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image, ImageDraw
 
+from unspur.data.images import thumbnail
 from unspur.report.views import Box
 
 _YELLOW = (255, 214, 10)
@@ -13,6 +14,12 @@ _HEAT_STOPS = (0.0, 0.35, 0.7, 1.0)
 _HEAT_RGBA = np.array(
     [(10, 14, 40, 185), (40, 20, 80, 120), (255, 120, 30, 70), (255, 226, 60, 105)]
 )
+
+
+def drawn(file: str, size: int, box: Box | None = None) -> bytes:
+    """A JPEG of the whole image with no metadata, at most ``size`` pixels a side."""
+    jpeg = thumbnail(file, size)
+    return jpeg if box is None else with_box(jpeg, box)
 
 
 def with_box(jpeg: bytes, box: Box) -> bytes:

@@ -18,11 +18,13 @@ class Picture:
 
 @dataclass(frozen=True)
 class Strip:
-    """A few pictures out of ``count``, under a title."""
+    """A few pictures out of ``count``. ``shows`` says that they have the concept in them."""
 
     title: str
-    count: int
+    count: int | None
     pictures: list[Picture]
+    shows: bool = False
+    estimated: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,8 @@ class Mark:
     class_name: str | None
     verdict: str
     reason: str = ""
+    reaches: list[str] = field(default_factory=list)
+    """Other concepts that the mark decides: a column's values, or a phrase's prototypes."""
 
 
 @dataclass(frozen=True)
@@ -147,6 +151,7 @@ class Outcome:
     headline: list[Score]
     groups: list[Score]
     changed: list[Strip]
+    changed_in: str
     shifts: list[Shift]
     commands: list[tuple[str, str]]
 

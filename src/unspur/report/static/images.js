@@ -1,27 +1,36 @@
 // Images: where a concept is, why one got its prediction, and picking examples.
 import { $, $$, ask, element, keep, recall, say } from "./talk.js";
 
-function swap(image, address) {
-  image.classList.add("loading");
-  image.onload = () => image.classList.remove("loading");
-  image.onerror = () => {
-    image.onerror = null;
-    image.src = image.dataset.plain;
-    say("That could not be drawn. The terminal running the review says why.", { failed: true });
-  };
-  image.src = address;
+/** Show the picture at an address, or with none the plain one. */
+async function swap(image, address) {
+  image.loading = "eager";
+  image.src = address ?? image.dataset.plain;
+  image.classList.toggle("loading", Boolean(address));
+  if (!address) return;
+  const drawn = await new Promise((resolve) => {
+    image.onload = () => resolve(true);
+    image.onerror = () => resolve(false);
+  });
+  image.classList.remove("loading");
+  if (drawn) return;
+  image.src = image.dataset.plain;
+  say("That could not be drawn. The terminal running the review says why.", { failed: true });
 }
 
 const toggle = (button) => (button.ariaPressed = button.ariaPressed !== "true");
 
-export function where(card) {
+export async function where(card) {
   const button = $("[data-action=where]", card);
   if (!button) return;
   const on = toggle(button);
-  for (const image of $$("img[data-heat]", card)) {
-    swap(image, on ? image.dataset.heat : image.dataset.plain);
+  const images = $$("img[data-heat]", card);
+  if (!on) return images.forEach((image) => swap(image));
+  say(`Lit areas look most like “${card.dataset.title}”. The map is a rough guide.`);
+  images.forEach((image) => image.classList.add("loading"));
+  // One at a time: a browser has few connections, and a mark should not wait for one.
+  for (const image of images) {
+    if (button.ariaPressed === "true") await swap(image, image.dataset.heat);
   }
-  if (on) say(`Lit areas look most like “${card.dataset.title}”. The map is a rough guide.`);
 }
 
 export async function why(button) {
@@ -42,7 +51,7 @@ export function locate(button) {
   const on = toggle(button);
   for (const other of $$("[data-action=locate]")) other.ariaPressed = on && other === button;
   const image = $(".stage img");
-  swap(image, on ? button.dataset.src : image.dataset.plain);
+  swap(image, on ? button.dataset.src : null);
 }
 
 export function pick(button) {

@@ -8,12 +8,17 @@ let queue = Promise.resolve();
 // One request at a time, so that each step sees the result of the one before it.
 const inTurn = (step) => (queue = queue.then(step).catch(complain));
 
-const markAt = (concept, className) =>
-  state.marks.find((mark) => mark.concept === concept && mark.class_name === className);
-const markOn = ({ dataset }) =>
-  markAt(dataset.concept, dataset.class ?? null) ?? markAt(dataset.concept, null);
+// A class's own mark comes before one for every class.
+function markFor(card, isAbout) {
+  const marks = state.marks.filter((mark) => isAbout(mark, card.dataset.concept));
+  const inScope = (name) => marks.find((mark) => mark.class_name === name);
+  return inScope(card.dataset.class) ?? inScope(null);
+}
+
+const markOn = (card) =>
+  markFor(card, (mark, concept) => mark.concept.toLowerCase() === concept.toLowerCase());
+const markReaching = (card) => markFor(card, (mark, concept) => mark.reaches.includes(concept));
 const scope = (mark) => (mark.class_name === null ? "every class" : `“${mark.class_name}”`);
-const without = (mark) => ({ ...mark, verdict: null });
 
 function drafted(card, verdict) {
   const everywhere = $("[name=everywhere]", card)?.checked ?? true;
@@ -27,27 +32,25 @@ function drafted(card, verdict) {
   };
 }
 
-async function save(changes) {
-  const saved = await (await ask("marks", { changes })).json();
-  state = saved;
+async function save(address, body) {
+  state = await (await ask(address, body)).json();
   paint();
-  return saved;
 }
 
-async function change(changes) {
-  const saved = await save(changes);
-  keep("undo", [...recall("undo"), saved.undo].slice(-100));
-  const last = changes.at(-1);
-  const what = { shortcut: "is marked as a shortcut", fine: "is marked as fine" }[last.verdict];
-  const text = `“${last.title}” ${what ?? "is no longer marked"} for ${scope(last)}.`;
-  say([text, ...saved.notes].join(" "), { undo: true });
+async function change({ put, drop }) {
+  await save("marks", { put, drop });
+  keep("undo", [...recall("undo"), state.step]);
+  const what = { shortcut: "is marked as a shortcut", fine: "is marked as fine" }[put?.verdict];
+  const mark = put ?? drop;
+  const text = `“${mark.title}” ${what ?? "is no longer marked"} for ${scope(mark)}.`;
+  say([text, ...state.notes].join(" "), { undo: true });
 }
 
 /** Give a card a verdict, or take it back if the card has it already. */
 export const decide = (card, verdict) =>
   inTurn(() => {
     const mark = markOn(card);
-    return change([mark?.verdict === verdict ? without(mark) : drafted(card, verdict)]);
+    return change(mark?.verdict === verdict ? { drop: mark } : { put: drafted(card, verdict) });
   });
 
 /** Save a marked card's new reason or scope. */
@@ -56,15 +59,15 @@ export const amend = (card) =>
     const mark = markOn(card);
     if (!mark) return;
     const next = drafted(card, mark.verdict);
-    if (next.class_name !== mark.class_name) return change([next, without(mark), next]);
-    if (next.reason !== mark.reason) return change([next]);
+    if (next.class_name !== mark.class_name) return change({ put: next, drop: mark });
+    if (next.reason !== mark.reason) return change({ put: next });
   });
 
 export const undo = () =>
   inTurn(async () => {
     const steps = recall("undo");
     if (!steps.length) return say("There is nothing to undo.");
-    await save(steps.pop());
+    await save("marks/undo", { step: steps.pop() });
     keep("undo", steps);
     say("Undone.", { undo: steps.length > 0 });
   });
@@ -76,15 +79,18 @@ const painted = new WeakMap();
 
 function paintCard(card) {
   const mark = markOn(card);
+  const deciding = mark ?? markReaching(card);
   // Leave a card alone unless its mark changed: someone may be typing in it.
-  const signature = JSON.stringify(mark);
+  const signature = JSON.stringify(deciding ?? null);
   if (painted.get(card) === signature) return;
   painted.set(card, signature);
-  if (mark) card.dataset.verdict = mark.verdict;
+  if (deciding) card.dataset.verdict = deciding.verdict;
   else delete card.dataset.verdict;
-  const verdict = { shortcut: "Shortcut", fine: "Fine" }[mark?.verdict];
-  const badge = mark && `✓ ${verdict} for ${mark.class_name === null ? "every" : "this"} class`;
-  $(".verdict", card).textContent = badge ?? "";
+  const verdict = { shortcut: "Shortcut", fine: "Fine" }[deciding?.verdict];
+  const how = mark
+    ? `for ${mark.class_name === null ? "every" : "this"} class`
+    : `through “${deciding?.title}”`;
+  $(".verdict", card).textContent = deciding ? `✓ ${verdict} ${how}` : "";
   for (const button of $$(".verdicts button", card)) {
     button.ariaPressed = button.dataset.action === mark?.verdict;
   }
@@ -99,9 +105,10 @@ function chip(mark) {
     type: "button",
     ariaLabel: `Remove the mark: ${mark.title}, ${text}`,
     textContent: "×",
-    onclick: () => inTurn(() => change([without(mark)])),
+    onclick: () => inTurn(() => change({ drop: mark })),
   });
-  const parts = [element("b", {}, mark.title), element("span", {}, text), remove];
+  const href = `search?${new URLSearchParams({ q: mark.concept })}`;
+  const parts = [element("a", { href }, mark.title), element("span", {}, text), remove];
   const item = element("li", { title: mark.reason }, ...parts);
   item.dataset.verdict = mark.verdict;
   return item;

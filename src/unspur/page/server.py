@@ -1,0 +1,147 @@
+"""Serve the review page on this machine alone."""
+
+import asyncio
+import os
+import socket
+import threading
+import webbrowser
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import uvicorn
+
+from unspur.errors import InputError
+from unspur.files import StrPath
+from unspur.page.app import build_app
+from unspur.page.guard import Keys
+from unspur.run.core import Run
+from unspur.run.review import Review
+
+_HOST = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Page:
+    """A review page that is being served. ``url`` holds the token."""
+
+    url: str
+    _server: uvicorn.Server = field(repr=False)
+    _thread: threading.Thread = field(repr=False)
+
+    def stop(self) -> None:
+        self._server.should_exit = True
+        self._thread.join()
+
+    def __enter__(self) -> "Page":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
+
+
+def serve(
+    run: Run | StrPath,
+    *,
+    port: int | None = None,
+    browser: bool = True,
+    proxy_url: str | None = None,
+    val: Any = None,
+    predictions: Any = None,
+) -> Page:
+    """Print the page's address, and serve it until interrupted.
+
+    In a notebook this returns at once, and the page is served until `Page.stop`.
+
+    Args:
+        port: by default, any free one.
+        proxy_url: the page's address behind a notebook proxy; ``{port}`` is filled in.
+        val: labelled images to measure before and after on, with the model's ``predictions`` for
+            them. The fix does not learn from them.
+    """
+    page = start(
+        run, port=port, browser=browser, proxy_url=proxy_url, val=val, predictions=predictions
+    )
+    print(page.url, flush=True)
+    if not _in_notebook():
+        try:
+            while page._thread.is_alive():
+                page._thread.join(0.5)
+        except KeyboardInterrupt:
+            page.stop()
+    return page
+
+
+def start(
+    run: Run | StrPath,
+    *,
+    port: int | None = None,
+    browser: bool = False,
+    proxy_url: str | None = None,
+    val: Any = None,
+    predictions: Any = None,
+) -> Page:
+    """Serve the page from a background thread, and return once it answers."""
+    if proxy_url is not None:
+        parts = urlsplit(proxy_url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.query:
+            raise InputError(
+                "Give --proxy-url as the page's whole address, such as "
+                "https://hub.example.org/user/me/proxy/{port}/."
+            )
+    listener = _listen(port)
+    try:
+        run = run if isinstance(run, Run) else Run(run)
+        review = Review(run, val=val, predictions=predictions)
+        review.cards(None, 0)  # a damaged run is refused here, and the first screen is quick
+    except BaseException:
+        listener.close()
+        raise
+    port = listener.getsockname()[1]
+    proxy_url = proxy_url and proxy_url.replace("{port}", str(port)).rstrip("/") + "/"
+    address, keys = proxy_url or f"http://{_HOST}:{port}/", Keys()
+    config = uvicorn.Config(
+        build_app(review, keys, proxy_url=proxy_url),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,  # it would hold the token
+        server_header=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=2,
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    while not server.started:
+        thread.join(0.005)
+        if not thread.is_alive():
+            raise RuntimeError("The review page's server did not start.")
+    if browser:
+        opening = f"{address}?token={keys.launch}"
+        threading.Thread(target=webbrowser.open, args=(opening,), daemon=True).start()
+    else:
+        keys.launch = None
+    return Page(f"{address}?token={keys.token}", server, thread)
+
+
+def _listen(port: int | None) -> socket.socket:
+    try:
+        listener = socket.create_server((_HOST, port or 0))
+    except (OSError, OverflowError) as error:
+        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+        raise InputError(
+            f"Cannot use port {port} ({reason}). Choose another with --port, or leave it out."
+        ) from error
+    # Inherited by each connection. Without it, small replies wait 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _in_notebook() -> bool:
+    """A notebook's cells run inside an event loop, which waiting would hold up."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
