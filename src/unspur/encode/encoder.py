@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 
 from unspur.data.measure import MEASUREMENTS
-from unspur.encode import hardware, hub
+from unspur.encode import hardware, hub, int8
 from unspur.encode.cache import ArrayCache, content_keys
 from unspur.encode.pixels import TILES, Preprocessing
-from unspur.encode.spec import DEFAULT_ENCODER, PREPROCESSING, EncoderSpec
+from unspur.encode.spec import DEFAULT_ENCODER, DEFAULT_REVISION, PREPROCESSING, EncoderSpec
 from unspur.encode.stream import Job, Result, batch_size, batches, encode_files
 from unspur.errors import InputError
 from unspur.files import StrPath
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from unspur.encode.towers import ImageTower, TextTower
 
-_NUMERICS = ("fp32", "bf16", "fp16")
+_NUMERICS = ("fp32", "bf16", "fp16", *int8.KEEP)
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,26 @@ class Encoder:
 
     @classmethod
     def choose(cls, name: StrPath = DEFAULT_ENCODER, *, exact: bool = False) -> "Encoder":
-        """The fastest sound path on this machine, or full precision if ``exact``."""
+        """The fastest sound path on this machine, or full precision if ``exact``.
+
+        The first call on a CPU fetches the model, converts it and checks the conversion.
+        """
         name, revision = hub.identify(str(name))
-        numeric = "fp16" if hardware.has_gpu() else "bf16" if hardware.has_bf16() else "fp32"
-        return cls(EncoderSpec(name, revision, PREPROCESSING, "fp32" if exact else numeric))
+
+        def on(numeric: str) -> "Encoder":
+            return cls(EncoderSpec(name, revision, PREPROCESSING, numeric))
+
+        if exact:
+            return on("fp32")
+        if hardware.has_gpu():
+            return on("fp16")
+        default = revision == DEFAULT_REVISION
+        fast = on("int8-merged" if default else "int8")
+        if hardware.is_x86() and (default or int8.suits(fast.folder)):
+            if fast._int8_tower.sound:
+                return fast
+            log.info("%s strays from full precision in 8 bits, so it stays in floats.", name)
+        return on("bf16" if hardware.has_bf16() else "fp32")
 
     def images(
         self, files: Sequence[StrPath], *, tiles: bool = False, ray: str | None = None
@@ -134,7 +150,7 @@ class Encoder:
         return np.stack([found[phrase] for phrase in phrases])
 
     def image_module(self) -> "tuple[nn.Module, Callable[[Image.Image], Tensor]]":
-        """A full-precision torch module from pixels to unit vectors, and what prepares its input."""
+        """A float32 torch module from pixels to unit vectors, and what prepares its input."""
         from unspur.encode.towers import ImageModule
 
         module = ImageModule(self.folder)
@@ -155,7 +171,13 @@ class Encoder:
         return Preprocessing.read(self.folder)
 
     @cached_property
-    def _image_tower(self) -> "ImageTower":
+    def _int8_tower(self) -> int8.Int8Tower:
+        return int8.Int8Tower(self.spec, lambda: self.folder)
+
+    @cached_property
+    def _image_tower(self) -> "ImageTower | int8.Int8Tower":
+        if self.spec.numeric in int8.KEEP:
+            return self._int8_tower
         from unspur.encode.towers import ImageTower
 
         return ImageTower(self.folder, self.spec.numeric)

@@ -1,6 +1,7 @@
 """The one place that picks a device and a precision. Asking about the CPU imports no torch."""
 
 import os
+import platform
 import shutil
 from functools import cache
 from pathlib import Path
@@ -26,6 +27,11 @@ def cpu_flags() -> frozenset[str]:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     return frozenset(next((line for line in lines if line.startswith("flags")), "").split())
+
+
+def is_x86() -> bool:
+    """Whether this is the family of CPUs on which 8-bit products are known to pay."""
+    return platform.machine().lower() in ("x86_64", "amd64")
 
 
 def has_bf16() -> bool:

@@ -31,7 +31,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Result:
-    """``vectors`` is ``(whole + tiles * t, d)``, the whole picture's first; or there is a failure."""
+    """``vectors`` is ``(whole + tiles * t, d)``, the whole's first, unless it failed."""
 
     job: Job
     vectors: np.ndarray | None = None

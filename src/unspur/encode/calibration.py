@@ -1,0 +1,75 @@
+"""What the int8 conversion needs to know about a model, from pictures that are nobody's data.
+
+The default encoder's figures are shipped; ``python -m unspur.encode.calibration`` remakes them.
+"""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
+from safetensors.numpy import load_file, save_file
+
+from unspur.data.images import open_image
+from unspur.encode.hub import model_folder
+from unspur.encode.pixels import Preprocessing
+from unspur.encode.spec import DEFAULT_ENCODER, DEFAULT_REVISION
+
+SHIPPED = Path(__file__).with_name("calibration.safetensors")
+_WATCHED = ("q_proj", "out_proj", "fc1")
+
+
+def sample(preprocessing: Preprocessing) -> np.ndarray:
+    """``(8, side, side, 3)`` uint8: scikit-learn's two photographs, parts of them, and drawings."""
+    package = find_spec("sklearn")  # found, not imported, which would take a second
+    assert package and package.origin
+    photos = Path(package.origin).parent / "datasets" / "images"
+    temple, flower = open_image(photos / "china.jpg"), open_image(photos / "flower.jpg")
+    shapes = Image.new("RGB", (256, 256), "white")
+    draw = ImageDraw.Draw(shapes)
+    draw.ellipse((20, 30, 140, 150), fill="gold", outline="black", width=4)
+    draw.polygon([(120, 230), (180, 90), (240, 230)], fill="teal", outline="black", width=4)
+    draw.rectangle((20, 180, 90, 235), fill="crimson")
+    pictures = [
+        temple,
+        flower,
+        shapes,
+        temple.crop((60, 60, 300, 300)),
+        temple.crop((380, 200, 640, 427)),
+        flower.crop((0, 130, 260, 427)),
+        ImageOps.grayscale(flower.crop((170, 80, 450, 380))),
+        ImageOps.invert(ImageOps.grayscale(temple)),
+    ]
+    return np.stack([preprocessing.whole(picture) for picture in pictures])
+
+
+def calibration(folder: Path, revision: str) -> dict[str, np.ndarray]:
+    """The shipped :func:`calibrate` of the default encoder, or a fresh one of another."""
+    return load_file(SHIPPED) if revision == DEFAULT_REVISION else calibrate(folder)
+
+
+def calibrate(folder: Path) -> dict[str, np.ndarray]:
+    """Run the sample at full precision, through transformers.
+
+    Returns its ``"vectors"``, and under a linear layer's name the ``(2, inputs)`` mean and
+    deviation of what enters it. Rounding to float16 hides the differences between machines.
+    """
+    import torch
+
+    from unspur.encode.towers import ImageModule
+
+    module = ImageModule(folder)
+    found = {}
+    for name, layer in module.model.vision_model.named_modules():
+        if name.startswith("encoder.") and name.endswith(_WATCHED):
+
+            def watch(_: object, inputs: tuple[torch.Tensor], name: str = name) -> None:
+                found[name] = torch.stack([inputs[0].mean((0, 1)), inputs[0].std((0, 1))])
+
+            layer.register_forward_pre_hook(watch)
+    found["vectors"] = module(module.normalise(torch.tensor(sample(module.preprocessing))))
+    return {name: values.half().numpy() for name, values in found.items()}
+
+
+if __name__ == "__main__":
+    save_file(calibrate(model_folder(DEFAULT_ENCODER, DEFAULT_REVISION)), SHIPPED)
