@@ -17,7 +17,7 @@ from unspur.encode.spec import DEFAULT_ENCODER, DEFAULT_REVISION, PREPROCESSING,
 from unspur.encode.stream import Job, Result, batch_size, batches, encode_files
 from unspur.errors import InputError
 from unspur.files import StrPath
-from unspur.progress import bar
+from unspur.progress import bar, log
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
