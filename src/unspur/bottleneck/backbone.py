@@ -1,0 +1,169 @@
+"""The network under the prototypes, and its patch features for files, through the cache."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional
+
+from unspur.data.images import UnreadableImage, open_image
+from unspur.encode import hardware, hub
+from unspur.encode.cache import ArrayCache, content_keys
+from unspur.encode.pixels import Preprocessing
+from unspur.encode.stream import batch_size, batches
+from unspur.errors import InputError
+from unspur.progress import bar
+
+FROZEN_BACKBONE = "facebook/dinov2-small"
+TRAINED_BACKBONE = "timm/convnext_tiny.fb_in1k"
+
+_LARGEST_SIDE = 224
+# A frozen backbone's grid is pooled, to keep its cache small. The paper's grid is 13 by 13.
+_FROZEN_GRID, _TRAINED_GRID = 8, 13
+
+
+class Backbone(nn.Module):
+    """Pixels (n, side, side, 3), 0 to 255, to a grid of unit vectors (n, grid, grid, c).
+
+    ``folder`` holds a timm model or a transformers vision model, in safetensors.
+    """
+
+    def __init__(self, folder: Path, *, trainable: bool = False) -> None:
+        super().__init__()
+        import transformers
+
+        transformers.logging.disable_progress_bar()
+        verbosity = transformers.logging.get_verbosity()
+        transformers.logging.set_verbosity_error()  # It would list the classifier that we drop.
+        try:
+            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            if saved := getattr(config, "model_args", None):
+                saved.pop("num_classes", None)  # timm saves it, and transformers passes its own.
+            self.model = transformers.AutoModel.from_pretrained(
+                folder,
+                config=config,
+                use_safetensors=True,
+                trust_remote_code=False,
+                dtype=torch.float32,
+            )
+            self.model = getattr(self.model, "vision_model", self.model)
+            self.side, mean, std = self._settings(folder)
+            self.register_buffer("mean", torch.tensor(mean) * 255, persistent=False)
+            self.register_buffer("std", torch.tensor(std) * 255, persistent=False)
+            if trainable:
+                self._refine_grid()
+            with torch.no_grad():
+                sample = self.eval()._map(torch.zeros(1, self.side, self.side, 3))
+        except (OSError, ValueError, TypeError, RuntimeError, AttributeError) as error:
+            raise InputError(
+                f"Cannot use {folder} as a backbone ({str(error).strip().splitlines()[0]}). "
+                f"Choose a ConvNeXt or a vision transformer, such as {FROZEN_BACKBONE}."
+            ) from error
+        finally:
+            transformers.logging.set_verbosity(verbosity)
+        self.channels = sample.shape[1]
+        self.grid = min(sample.shape[2], _TRAINED_GRID if trainable else _FROZEN_GRID)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return on_grid(self._map(pixels), self.grid)
+
+    def _map(self, pixels: Tensor) -> Tensor:
+        x = ((pixels - self.mean) / self.std).movedim(-1, 1)
+        hidden = self.model(pixel_values=x.to(self.model.dtype)).last_hidden_state.float()
+        if hidden.ndim == 4:
+            return hidden
+        side = int(hidden.shape[1] ** 0.5)  # Class and register tokens come first.
+        return hidden[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+
+    def _settings(self, folder: Path) -> tuple[int, Sequence[float], Sequence[float]]:
+        if saved := getattr(self.model.config, "pretrained_cfg", None):
+            side = saved["input_size"][-1]
+            side = side if saved.get("fixed_input_size") else min(side, _LARGEST_SIDE)
+            return side, saved["mean"], saved["std"]
+        settings = Preprocessing.read(folder)
+        return settings.side, settings.mean, settings.std
+
+    def _refine_grid(self) -> None:
+        """As PIP-Net does, stop ConvNeXt's last stage from halving the grid."""
+        halving = [
+            layer
+            for layer in self.model.modules()
+            if isinstance(layer, nn.Conv2d) and layer.kernel_size == layer.stride == (2, 2)
+        ]
+        if halving:
+            halving[-1].stride = (1, 1)
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Pictures as a model's inputs, opened when asked for: (n, side, side, 3) uint8."""
+
+    picture: Callable[[int], Image.Image]
+    count: int
+    side: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return np.stack([square(self.picture(row), self.side) for row in rows])
+
+
+def on_grid(maps: Tensor, grid: int) -> Tensor:
+    """Feature maps (n, c, h, w) as unit vectors (n, grid, grid, c)."""
+    return functional.normalize(functional.adaptive_avg_pool2d(maps, grid).movedim(1, -1), dim=-1)
+
+
+def square(picture: Image.Image, side: int) -> np.ndarray:
+    """All of the picture, squeezed to (side, side, 3), so that a cell is a box in fractions."""
+    return np.asarray(picture.resize((side, side), Image.Resampling.BICUBIC))
+
+
+@dataclass(frozen=True)
+class FrozenBackbone:
+    """A backbone at one revision. It is loaded only when the cache falls short."""
+
+    name: str
+    revision: str
+
+    def files(self, files: Sequence[str]) -> tuple[np.ndarray, dict[int, str]]:
+        """Features (n, grid, grid, c) float16, and why each row left at zero could not be read."""
+        how = f"{hardware.fast_dtype()} {_FROZEN_GRID} {_LARGEST_SIDE}"
+        cache = ArrayCache(f"patches {how} {self.revision}")
+        keys = content_keys(files)
+        found = cache.get(filter(None, keys))
+        missing = [row for row, key in enumerate(keys) if key not in found]
+        failures = {}
+        with bar("Reading patches", len(missing)) as advance:
+            for rows in batches(missing, batch_size()):
+                pictures = {}
+                for row in rows:
+                    try:
+                        pictures[keys[row]] = open_image(files[row], at_least=self.module.side)
+                    except UnreadableImage as error:
+                        failures[row] = error.reason
+                if pictures:
+                    features = self.pictures(list(pictures.values()))
+                    cache.put(pictures.keys(), features)
+                    found.update(zip(pictures, features, strict=True))
+                advance(len(rows))
+        like = next(iter(found.values())) if found else self.pictures([Image.new("RGB", (1, 1))])[0]
+        blank = np.zeros_like(like)
+        return np.stack([found.get(key, blank) for key in keys]), failures
+
+    @torch.inference_mode()
+    def pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        """Features (n, grid, grid, c) float16 of a batch of pictures in memory."""
+        pixels = np.stack([square(picture, self.module.side) for picture in pictures])
+        return self.module(torch.tensor(pixels, device=hardware.device())).half().cpu().numpy()
+
+    @cached_property
+    def module(self) -> Backbone:
+        module = Backbone(hub.model_folder(self.name, self.revision)).to(hardware.device())
+        module.model.to(hardware.fast_dtype())
+        return module

@@ -1,0 +1,154 @@
+"""Removal and retraining (CBDebug), written once for any ``Bottleneck``."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unspur.bottleneck.augment import Pasted, Pastes, plan_pastes
+from unspur.bottleneck.model import Bottleneck, Inputs, Reading, read
+from unspur.bottleneck.training import balanced, fit
+from unspur.errors import InputError, some
+from unspur.repair.offset import shortcut_offset
+from unspur.repair.weights import Weighting, permutation_weights
+
+METHODS = ("auto", "remove", "retrain", "protopdebug", "augment", "reweight", "cbdebug")
+
+_FORGETTING = 100.0
+_FORGOTTEN_PER_STEP = 16
+
+
+@dataclass(frozen=True)
+class Debugged:
+    """A new model, and the permutation weights if the method used them."""
+
+    model: Bottleneck
+    weighting: Weighting | None = None
+
+
+def debug(
+    model: Bottleneck,
+    inputs: Inputs,
+    y: np.ndarray,
+    marked: np.ndarray,
+    *,
+    method: str = "auto",
+    scores: np.ndarray | None = None,
+    bank: Inputs | None = None,
+    paste: Callable[[Pastes], Inputs] | None = None,
+    first: Literal["augment", "reweight"] = "augment",
+    epochs: int | None = None,
+    seed: int = 0,
+    checkpoint: Path | None = None,
+) -> Debugged:
+    """Remove the ``marked`` concepts from a copy of ``model``, then retrain it by ``method``.
+
+    ``y`` (n,) holds integer labels. ``marked`` is (k, m), true where a concept must not count for
+    a class, or (m,) for all classes. ``scores`` (n, s) are other measures of the shortcut, such as
+    a metadata column; weights and offsets undo them too.
+
+    Concepts are pasted from their best examples in ``bank``, which defaults to ``inputs``. The
+    model's own ``paste`` does it, unless ``paste`` is given to build the augmented inputs.
+    ``cbdebug`` augments ``first``, as the paper does. If it reweights first, it then augments
+    mostly the inputs whose weights are low.
+    """
+    if method not in METHODS:
+        raise InputError(f"There is no method {method!r}. Choose from {some(METHODS, 7)}.")
+    if method == "protopdebug" and type(model).activations_at is Bottleneck.activations_at:
+        raise InputError("protopdebug needs a model with prototypes. Use cbdebug or auto.")
+    if first not in ("augment", "reweight"):
+        raise InputError("cbdebug does 'augment' or 'reweight' first. Choose one of them.")
+    k = len(model.head.weight)
+    marked = np.broadcast_to(np.asarray(marked, bool), model.head.weight.shape).copy()
+    fixed = copy.deepcopy(model)
+    fixed.head.remove(marked)
+    if method == "remove":
+        return Debugged(fixed)
+
+    reading = read(model, inputs)
+    bank, shown = (inputs, reading) if bank is None else (bank, read(model, bank))
+    strength = _strength(model, reading, y, marked)
+    others = np.empty((len(y), 0)) if scores is None else scores.reshape(len(y), -1)
+
+    def label(reading: Reading) -> np.ndarray:
+        return np.hstack([_evidence(reading, y, marked.any(0)), others])
+
+    weighting, offset, penalty = None, None, None
+    if method == "reweight" or (method == "cbdebug" and first == "reweight"):
+        weighting = permutation_weights(label(reading), y, seed=seed)
+    if method in ("augment", "cbdebug"):
+        chance = 1.0 if weighting is None else _chance(weighting.weights)
+        pastes = plan_pastes(y, strength, shown, count=model.pastes(), chance=chance, seed=seed)
+        inputs = paste(pastes) if paste else Pasted(model, inputs, bank, pastes)
+    if method == "cbdebug" and weighting is None:
+        weighting = permutation_weights(label(read(model, inputs)), y, seed=seed)
+    if method == "protopdebug":
+        penalty = _forgetting(fixed, bank, shown, marked.any(0))
+    weights = balanced(y, weighting.weights if weighting else None)
+    if method == "auto" and (v := label(reading)).size:
+        offset = shortcut_offset(v, y, k) - np.log(np.bincount(y, minlength=k) / len(y))
+    fit(
+        fixed,
+        inputs,
+        y,
+        weights=weights,
+        offset=offset,
+        penalty=penalty,
+        epochs=epochs,
+        seed=seed,
+        checkpoint=checkpoint,
+    )
+    return Debugged(fixed, weighting)
+
+
+def _class_means(reading: Reading, y: np.ndarray) -> np.ndarray:
+    return np.stack([reading.activations[y == label].mean(0) for label in range(y.max() + 1)])
+
+
+def _strength(model: Bottleneck, reading: Reading, y: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """How much each marked concept speaks for each class, (k, m): its weight in the head.
+
+    Where the head uses none of them (any more), it is how much more often the class shows it.
+    """
+    strength = model.head.weight.detach().cpu().numpy() * marked
+    if strength.any():
+        return strength
+    means = _class_means(reading, y)
+    return (means - means.mean(0)).clip(0) * marked
+
+
+def _evidence(reading: Reading, y: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """The paper's V: the marked concepts' activations, summed by the class that shows them most.
+
+    One phrase can mark a hundred prototypes. Apart, they would single out each image, and nothing
+    could be weighted against them.
+    """
+    owner = _class_means(reading, y)[:, marked].argmax(0)
+    return reading.activations[:, marked] @ (owner[:, None] == np.unique(owner))
+
+
+def _chance(weights: np.ndarray) -> np.ndarray:
+    return np.square((weights.max() - weights) / max(np.ptp(weights), 1e-9))
+
+
+def _forgetting(
+    model: Bottleneck, bank: Inputs, shown: Reading, marked: np.ndarray
+) -> Callable[[], Tensor] | None:
+    """ProtoPDebug's penalty: how strongly the kept concepts fire on the marked ones' examples."""
+    best = shown.best()[marked]
+    rows, concepts = best.ravel(), np.repeat(np.flatnonzero(marked), best.shape[1])
+    fired = np.flatnonzero(shown.activations[rows, concepts] > 0)
+    kept = torch.as_tensor(~marked, device=model.head.weight.device)
+
+    def penalty() -> Tensor:
+        drawn = fired[torch.randint(len(fired), (_FORGOTTEN_PER_STEP,)).numpy()]
+        places = torch.as_tensor(shown.places[rows[drawn], concepts[drawn]], device=kept.device)
+        activations = model.activations_at(model.batch(bank, rows[drawn]), places.long())
+        return _FORGETTING * (activations * kept).amax(1).mean()
+
+    return penalty if len(fired) else None

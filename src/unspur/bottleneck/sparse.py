@@ -1,0 +1,66 @@
+"""The exact sparse head over concepts that do not learn."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+_ADDED_PER_CLASS = 25
+_MOST_ROUNDS = 12
+
+
+def sparse_head(
+    activations: np.ndarray,
+    y: np.ndarray,
+    removed: np.ndarray,
+    *,
+    weights: np.ndarray,
+    offset: np.ndarray | None = None,
+    l1: float,
+    l2: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Non-negative elastic-net softmax regression: weight (k, m) and bias (k,).
+
+    ``activations`` is (n, m), ``removed`` (k, m) pins weights at zero, and ``offset`` (n, k) is
+    added to the logits. The penalties are fractions of the steepest gradient at zero, so they mean
+    the same however much the offset leaves to learn.
+
+    Few of thousands of concepts end up used, so the problem is solved on a working set, which
+    grows by the concepts whose gradient outweighs the penalty.
+    """
+    k = len(removed)
+    truth, share = np.eye(k)[y], (weights / weights.sum())[:, None]
+    base = np.zeros_like(truth) if offset is None else offset
+
+    def fit_and_slope(logits: np.ndarray) -> tuple[float, np.ndarray]:
+        log_p = log_softmax(logits + base, axis=1)
+        return -float((share * truth * log_p).sum()), share * (np.exp(log_p) - truth)
+
+    def objective(flat: np.ndarray, x: np.ndarray) -> tuple[float, np.ndarray]:
+        w, b = flat[k:].reshape(k, -1), flat[:k]
+        loss, slope = fit_and_slope(x @ w.T + b)
+        gradient = np.r_[slope.sum(0), (slope.T @ x + l1 + l2 * w).ravel()]
+        return loss + l1 * w.sum() + l2 / 2 * np.square(w).sum(), gradient
+
+    weight, bias = np.zeros(removed.shape), np.zeros(k)
+    steepest = np.abs(fit_and_slope(np.zeros_like(truth))[1].T @ activations).max()
+    l1, l2 = l1 * steepest, l2 * steepest
+    for _ in range(_MOST_ROUNDS):
+        working = weight.any(0)
+        _, slope = fit_and_slope(activations[:, working] @ weight[:, working].T + bias)
+        gain = -(slope.T.astype(activations.dtype) @ activations) - l1
+        gain[removed | working] = -np.inf
+        if working.any() and gain.max() < 0.02 * l1:
+            break
+        working[np.argsort(-gain, axis=1)[:, :_ADDED_PER_CLASS]] = True
+        bounds = [(None, None)] * k + [(0, 0 if cut else None) for cut in removed[:, working].flat]
+        solved = minimize(
+            objective,
+            np.r_[bias, weight[:, working].ravel()],
+            args=(activations[:, working].astype(np.float64),),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            options={"maxiter": 200, "ftol": 1e-7},
+        ).x
+        bias, weight[:, working] = solved[:k], solved[k:].reshape(k, -1)
+    return weight, bias

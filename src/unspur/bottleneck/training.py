@@ -1,0 +1,153 @@
+"""The one optimisation loop, for training and retraining, with checkpoints."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from torch.nn import functional
+
+from unspur.bottleneck.model import Bottleneck, Inputs, read
+from unspur.bottleneck.sparse import sparse_head
+from unspur.errors import InputError
+from unspur.files import atomic
+from unspur.progress import bar, log
+
+Loss = Callable[[np.ndarray, int], Tensor]
+"""From the rows of a batch and the epoch to the loss."""
+
+SECONDS_BETWEEN_CHECKPOINTS = 20.0
+RETRAINING_EPOCHS = 5
+_L1, _L2 = 0.03, 0.03
+
+
+def count_epochs(model: Bottleneck, rows: int, asked: int | None, usual: int) -> int:
+    """What was ``asked`` for, or the ``usual`` number, raised if that is too few steps."""
+    if asked is not None and asked < 1:
+        raise InputError("Train for at least 1 epoch.")
+    return asked or max(usual, math.ceil(model.least_steps / math.ceil(rows / model.batch_size)))
+
+
+def balanced(y: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Rescale ``weights`` (n,) so that every class weighs the same and the mean is 1."""
+    weights = np.ones(len(y)) if weights is None else weights
+    weights = weights / np.bincount(y, weights)[y]
+    return weights / weights.mean()
+
+
+def class_loss(
+    logits: Tensor, y: np.ndarray, weights: np.ndarray, offset: np.ndarray | None = None
+) -> Tensor:
+    """Weighted cross-entropy of ``logits`` (views * n, k) plus ``offset`` (n, k)."""
+    logits = logits.unflatten(0, (-1, len(y)))
+    if offset is not None:
+        logits = logits + logits.new_tensor(offset)
+    labels = torch.as_tensor(y, dtype=torch.long, device=logits.device).expand(len(logits), -1)
+    losses = functional.cross_entropy(logits.transpose(1, 2), labels, reduction="none")
+    return (losses * losses.new_tensor(weights)).mean()
+
+
+def fit(
+    model: Bottleneck,
+    inputs: Inputs,
+    y: np.ndarray,
+    *,
+    weights: np.ndarray,
+    offset: np.ndarray | None = None,
+    penalty: Callable[[], Tensor] | None = None,
+    epochs: int | None = None,
+    seed: int = 0,
+    checkpoint: Path | None = None,
+) -> None:
+    """Fit ``model`` in place to the weighted loss, with ``offset`` (n, k) added to its logits.
+
+    A model with nothing to learn but a plain linear head is solved exactly.
+    """
+    if not model.learns_concepts() and type(model).logits is Bottleneck.logits:
+        activations, removed = read(model, inputs).activations, model.head.removed.cpu().numpy()
+        weight, bias = sparse_head(
+            activations, y, removed, weights=weights, offset=offset, l1=_L1, l2=_L2
+        )
+        solved = {"weight": torch.tensor(weight), "bias": torch.tensor(bias)}
+        model.head.load_state_dict(solved, strict=False)
+        return
+
+    def loss(rows: np.ndarray, epoch: int) -> Tensor:
+        activations, own = model.own_loss(model.batch(inputs, rows))
+        shift = None if offset is None else offset[rows]
+        total = own + class_loss(model.logits(activations), y[rows], weights[rows], shift)
+        return total if penalty is None else total + penalty()
+
+    epochs = count_epochs(model, len(y), epochs, RETRAINING_EPOCHS)
+    descend(model, loss, len(y), epochs=epochs, seed=seed, checkpoint=checkpoint, what="Retraining")
+
+
+def descend(
+    model: Bottleneck,
+    loss: Loss,
+    rows: int,
+    *,
+    epochs: int,
+    seed: int,
+    checkpoint: Path | None = None,
+    what: str = "Training",
+) -> None:
+    """Minimise ``loss`` over ``model`` in place, with AdamW and a cosine schedule.
+
+    If ``checkpoint`` exists the work goes on from there, and ends with the weights that an
+    unbroken run would have had. The caller names it for the data and options, and deletes it.
+    """
+    optimiser = torch.optim.AdamW(model.parameter_groups(), weight_decay=0.0)
+    rates = [group["lr"] for group in optimiser.param_groups]
+    batches = math.ceil(rows / model.batch_size)
+    done = _resume(model, optimiser, checkpoint) if checkpoint and checkpoint.exists() else 0
+    saved = time.monotonic()
+    model.train()
+    with bar(what, (epochs - done) * batches) as advance, torch.random.fork_rng():
+        for epoch in range(done, epochs):
+            rng = np.random.default_rng([seed, epoch])
+            torch.manual_seed(int(rng.integers(2**62)))
+            for step, batch in enumerate(np.array_split(rng.permutation(rows), batches)):
+                decay = (1 + math.cos(math.pi * (epoch + step / batches) / epochs)) / 2
+                for group, rate in zip(optimiser.param_groups, rates, strict=True):
+                    group["lr"] = rate * decay
+                optimiser.zero_grad()
+                loss(batch, epoch).backward()
+                optimiser.step()
+                if model.head.weight.grad is not None:
+                    model.head.project(model.shrink * decay)
+                advance(1)
+            if checkpoint and time.monotonic() - saved >= SECONDS_BETWEEN_CHECKPOINTS:
+                _save(model, optimiser, epoch + 1, checkpoint)
+                saved = time.monotonic()
+    model.eval()
+
+
+def _save(model: Bottleneck, optimiser: torch.optim.Optimizer, done: int, file: Path) -> None:
+    tensors = {f"model/{name}": value for name, value in model.state_dict().items()}
+    for index, state in optimiser.state_dict()["state"].items():
+        tensors |= {f"optimiser/{index}/{name}": value for name, value in state.items()}
+    tensors["done"] = torch.tensor(done)
+    with atomic(file) as draft:
+        save_file({name: value.contiguous() for name, value in tensors.items()}, draft)
+
+
+def _resume(model: Bottleneck, optimiser: torch.optim.Optimizer, file: Path) -> int:
+    tensors = load_file(file)
+    done = int(tensors.pop("done"))
+    weights: dict[str, Tensor] = {}
+    state: dict[int, dict[str, Tensor]] = {}
+    for key, value in tensors.items():
+        match key.split("/"):
+            case ["model", name]:
+                weights[name] = value
+            case ["optimiser", index, name]:
+                state.setdefault(int(index), {})[name] = value
+    model.load_state_dict(weights)
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+    log.info("Resuming after epoch %d.", done)
+    return done
