@@ -22,6 +22,7 @@ from unspur.progress import bar, log
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from unspur.encode.text import DefaultTextTower
     from unspur.encode.towers import ImageTower, TextTower
 
 _NUMERICS = ("fp32", "bf16", "fp16", *int8.KEEP)
@@ -149,6 +150,10 @@ class Encoder:
                     advance(len(batch))
         return np.stack([found[phrase] for phrase in phrases])
 
+    def warm_text(self) -> None:
+        """Load the text tower now, so that the first new phrase does not wait for it."""
+        self._text_tower.vectors(["a photo"])
+
     def image_module(self) -> "tuple[nn.Module, Callable[[Image.Image], Tensor]]":
         """A float32 torch module from pixels to unit vectors, and what prepares its input."""
         from unspur.encode.towers import ImageModule
@@ -183,7 +188,11 @@ class Encoder:
         return ImageTower(self.folder, self.spec.numeric)
 
     @cached_property
-    def _text_tower(self) -> "TextTower":
+    def _text_tower(self) -> "TextTower | DefaultTextTower":
+        if self.spec.revision == DEFAULT_REVISION and not hardware.has_gpu():
+            from unspur.encode.text import DefaultTextTower
+
+            return DefaultTextTower(self.folder)
         from unspur.encode.towers import TextTower
 
         return TextTower(self.folder)
@@ -206,8 +215,14 @@ class Encoder:
     def _encode(self, jobs: list[Job], ray: str | None) -> Iterator[list[Result]]:
         if not jobs:
             return
+        if ray:
+            from unspur.encode.cluster import encode_on_ray
+
+            work = encode_on_ray(jobs, self.spec, ray, type(self))
+        else:
+            work = encode_files(jobs, self.preprocessing, self.embed_pixels)
         with bar("Encoding images", len(jobs)) as advance:
-            for results in encode_files(jobs, self.preprocessing, self.embed_pixels):
+            for results in work:
                 yield results
                 advance(len(results))
 

@@ -38,9 +38,14 @@ def model_folder(name: str, revision: str) -> Path:
     return folder
 
 
+def model_files(folder: Path) -> list[Path]:
+    """The files that make up the encoder in ``folder``."""
+    return sorted({file for pattern in _PATTERNS for file in folder.glob(pattern)})
+
+
 def _folder_revision(folder: Path) -> str:
     _require_weights(folder, str(folder))
-    files = sorted({file for pattern in _PATTERNS for file in folder.glob(pattern)})
+    files = model_files(folder)
     listing = list(zip((file.name for file in files), content_keys(files), strict=True))
     return hashlib.sha256(repr(listing).encode()).hexdigest()[:40]
 

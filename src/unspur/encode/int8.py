@@ -1,10 +1,10 @@
 """The fast CPU path: convert once, check against full precision, keep the result in the cache."""
 
-import io
 import json
 import os
 import platform
 import threading
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -21,6 +21,7 @@ from unspur.encode.calibration import calibration, sample
 from unspur.encode.pixels import Preprocessing
 from unspur.encode.spec import EncoderSpec
 from unspur.errors import InputError
+from unspur.files import atomic
 from unspur.progress import log
 
 # Tokens left after a layer's attention, of 196. Measured for the default encoder alone.
@@ -53,8 +54,9 @@ class Int8Tower:
         # A compiled model, and how well it did, hold for one runtime on one kind of CPU.
         machine = [version("openvino"), platform.machine(), *sorted(hardware.cpu_flags())]
         machine.append(os.environ.get("ONEDNN_MAX_CPU_ISA", ""))
-        self._cache = ArrayCache(f"compiled {spec.numeric} {spec.revision} {machine}")
+        self._cache = ArrayCache(f"converted {spec.numeric} {spec.revision} {machine}")
         self._lock = threading.Lock()
+        self._mapped: list[np.ndarray] = []  # OpenVINO reads weights from these in place
 
     @cached_property
     def sound(self) -> bool:
@@ -111,8 +113,13 @@ class Int8Tower:
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,
         }
-        if (saved := self._cache.get([name]).get(name)) is not None:
-            return ov.AsyncInferQueue(ov.Core().import_model(io.BytesIO(saved), "CPU", settings))
+        file = self._cache.file.with_suffix(f".{name}.blob")
+        with suppress(OSError, ValueError):  # missing or empty
+            saved = np.memmap(file, mode="c")
+            if zlib.crc32(saved.data) == self._cache.get([name]).get(name):
+                self._mapped.append(saved)
+                blob = ov.Tensor(saved, shared_memory=True)
+                return ov.AsyncInferQueue(ov.Core().import_model(blob, "CPU", settings))
         try:
             graph = vision_graph(self._folder(), self._calibration, **options)
         except SafetensorError as error:
@@ -120,8 +127,10 @@ class Int8Tower:
                 f"Cannot load the encoder in {self._folder()}; fetch it again. {error}"
             ) from error
         compiled = ov.Core().compile_model(graph, "CPU", settings)
-        with suppress(InputError):  # too large to keep: it is only a shortcut
-            self._cache.put([name], [np.frombuffer(compiled.export_model().getbuffer(), np.uint8)])
+        exported = compiled.export_model().getbuffer()
+        with suppress(OSError, InputError), atomic(file) as draft:  # only a shortcut
+            draft.write_bytes(exported)
+            self._cache.put([name], [np.array(zlib.crc32(exported))])
         return ov.AsyncInferQueue(compiled)
 
     def _run(self, queue: Any, pixels: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TypeVar
 
@@ -34,8 +34,8 @@ class Result:
     """``vectors`` is ``(whole + tiles * t, d)``, the whole's first, unless it failed."""
 
     job: Job
-    vectors: np.ndarray | None = None
-    measurements: np.ndarray | None = None
+    vectors: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    measurements: np.ndarray = field(default_factory=lambda: np.zeros(0))
     failure: str = ""
 
 
