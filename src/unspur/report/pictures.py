@@ -9,11 +9,12 @@ from unspur.data.images import thumbnail
 from unspur.report.views import Box
 
 _YELLOW = (255, 214, 10)
-_HEAT_STOPS = (0.0, 0.35, 0.7, 1.0)
+_HEAT_STOPS = (0.0, 0.35, 0.65, 1.0)
 # Brightness rises with the heat, so the map reads without colour vision.
 _HEAT_RGBA = np.array(
-    [(10, 14, 40, 185), (40, 20, 80, 120), (255, 120, 30, 70), (255, 226, 60, 105)]
+    [(12, 16, 36, 190), (12, 16, 36, 150), (255, 150, 20, 25), (255, 200, 20, 80)]
 )
+_HEAT_BLUR = 1.0  # in cells; single patches are too noisy to read
 
 
 def drawn(file: str, size: int, box: Box | None = None) -> bytes:
@@ -34,8 +35,13 @@ def with_box(jpeg: bytes, box: Box) -> bytes:
     return _jpeg(image)
 
 
-def with_heat(jpeg: bytes, heat: np.ndarray) -> bytes:
-    """Dim the image where ``heat`` (rows, columns; 0 to 1) is low, and light it where high."""
+def with_heat(jpeg: bytes, scores: np.ndarray) -> bytes:
+    """Light the image where ``scores`` (rows, columns) are high for this image; dim the rest."""
+    from scipy.ndimage import gaussian_filter
+
+    heat = gaussian_filter(scores.astype(np.float32), _HEAT_BLUR)
+    low, high = np.quantile(heat, (0.1, 0.97))
+    heat = (heat - low) / max(high - low, 1e-9)
     image = Image.open(BytesIO(jpeg)).convert("RGBA")
     smooth = Image.fromarray(heat.astype(np.float32)).resize(image.size, Image.Resampling.BICUBIC)
     channels = [np.interp(np.asarray(smooth), _HEAT_STOPS, stops) for stops in _HEAT_RGBA.T]

@@ -51,9 +51,8 @@ class Card:
     here: float
     elsewhere: float
     lean: Lean
+    others: str = "other classes"
     also: str = ""
-    chance: str = ""
-    weights: list[tuple[str, float]] = field(default_factory=list)
     evidence: Strip | None = None
     counterexamples: list[Strip] = field(default_factory=list)
     heat: bool = False
@@ -91,6 +90,16 @@ class Mark:
 
 
 @dataclass(frozen=True)
+class Used:
+    """A concept that a bottleneck uses. ``change`` is ``"removed"``, ``"new"`` or empty."""
+
+    concept: str
+    title: str
+    picture: Picture | None
+    change: str = ""
+
+
+@dataclass(frozen=True)
 class Lookup:
     """One concept across the classes. ``links`` has every class, most strongly linked first."""
 
@@ -102,6 +111,7 @@ class Lookup:
     heat: bool
     examples: list[Picture] = field(default_factory=list)
     note: str = ""
+    reached: list[Used] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -119,16 +129,6 @@ class Score:
     count: int
     before: Interval
     after: Interval
-
-
-@dataclass(frozen=True)
-class Used:
-    """A concept that a bottleneck uses. ``change`` is ``"removed"``, ``"new"`` or empty."""
-
-    concept: str
-    title: str
-    picture: Picture | None
-    change: str = ""
 
 
 @dataclass(frozen=True)

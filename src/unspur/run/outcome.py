@@ -17,8 +17,8 @@ from unspur.report.views import Interval, Outcome, Picture, Score, Strip
 from unspur.run import evaluation, scoring
 
 if TYPE_CHECKING:
-    from unspur.run.cards import Deck
     from unspur.run.core import Run
+    from unspur.run.deck import Deck
     from unspur.run.kind import Fix
     from unspur.run.rows import Rows
 

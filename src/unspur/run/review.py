@@ -17,7 +17,7 @@ from unspur.report import views
 from unspur.report.pictures import drawn, with_heat
 from unspur.run import marking, scoring
 from unspur.run import marks as marks_file
-from unspur.run.cards import Deck
+from unspur.run.deck import Deck
 from unspur.run.marks import Mark
 from unspur.run.outcome import outcome
 
@@ -101,7 +101,7 @@ class Review:
             table = self.run.search(concept, examples=files)
             table = table.sort_values("strength", ascending=False, kind="stable").assign(rank=0)
             concept = table.concept.iloc[0]  # of a column's values, the one most tied to a class
-            table = table[table.concept == concept]
+            table = deck.as_listed(table[table.concept == concept])
             scores = scoring.scores(self.run, [concept], deck.rows, examples)[:, 0]
             cards = deck.cards(_most_linked(table), examples)
             note = self._doubt(concept) if not files else ""
@@ -118,6 +118,7 @@ class Review:
             heat=deck.has_heat(concept),
             examples=deck.pictures(picked, len(picked), captions=True),
             note=note,
+            reached=[] if files else deck.showing(concept),
         )
 
     def warm(self) -> None:
@@ -143,8 +144,7 @@ class Review:
         with self._encoding:
             direction = scoring.directions(self.run, [check_phrase(heat)], self._examples)[0]
             grid = self._patches(file) @ direction
-        low, high = np.quantile(grid, (0.25, 0.97))
-        return with_heat(jpeg, np.clip((grid - low) / max(high - low, 1e-9), 0, 1))
+        return with_heat(jpeg, grid)
 
     def why(self, picture_id: int) -> views.Why:
         """One image's predictions, and the concepts behind the latest."""
@@ -158,13 +158,15 @@ class Review:
         if table is None:
             return views.Why(picture, answers, "", [], "")
         strongest = table.sort_values("contribution", key=abs, ascending=False)[:_REASONS]
+        sizes = strongest.contribution.abs()
+        strongest = strongest[sizes > sizes.max() / 20]
         reasons = [self._reason(deck, record) for record in strongest.to_dict("records")]
-        heading = f"For and against “{table.attrs.get('prediction', answers[-1].chances[0][0])}”"
-        note = "These are the largest terms of the model's own sum."
+        heading = f"Why it says “{table.attrs['prediction']}”"
+        note = "The model adds up what it sees. These are the largest parts of its sum."
         if not run.is_bottleneck:
             note = "An estimate: the model is a black box, so this is how its answers move with "
             note += "these concepts across your images."
-        return views.Why(picture, answers, heading, [r for r in reasons if r.amount], note)
+        return views.Why(picture, answers, heading, reasons, note)
 
     def is_training(self, picture_id: int) -> bool:
         return self.deck.row_of(picture_id) is not None
@@ -269,6 +271,8 @@ class Review:
     def _reason(self, deck: Deck, record: Any) -> views.Reason:
         concept = record["concept"]
         reason = views.Reason(concept, deck.title(concept), record["contribution"])
+        if self.run.kind == "prototypes":
+            return replace(reason, box=record["box"])
         if not self.run.is_bottleneck and record["score"] < 0:
             return replace(reason, title=f"no {reason.title}")
         return replace(reason, heat=deck.has_heat(concept))

@@ -4,9 +4,22 @@ import { $, $$, ask, complain, element, keep, recall, say } from "./talk.js";
 
 let state = JSON.parse($("#state").textContent);
 let queue = Promise.resolve();
+let waiting = 0;
+let painted = new WeakMap();
 
-// One request at a time, so that each step sees the result of the one before it.
-const inTurn = (step) => (queue = queue.then(step).catch(complain));
+// One request at a time, so that each step sees the result of the one before it. Painting waits
+// for the last, or it would overwrite a tick or a reason that a later step has yet to read.
+function inTurn(step) {
+  waiting += 1;
+  queue = queue
+    .then(step)
+    .catch((error) => {
+      painted = new WeakMap();
+      complain(error);
+    })
+    .then(() => --waiting || paint());
+  return queue;
+}
 
 // A class's own mark comes before one for every class.
 function markFor(card, isAbout) {
@@ -34,7 +47,6 @@ function drafted(card, verdict) {
 
 async function save(address, body) {
   state = await (await ask(address, body)).json();
-  paint();
 }
 
 async function change({ put, drop }) {
@@ -74,8 +86,6 @@ export const undo = () =>
 
 /** Resolves once every change so far is saved. */
 export const settled = () => queue;
-
-const painted = new WeakMap();
 
 function paintCard(card) {
   const mark = markOn(card);
@@ -117,8 +127,7 @@ function chip(mark) {
 function paint() {
   $$(".card").forEach(paintCard);
   const shortcuts = state.marks.filter((mark) => mark.verdict === "shortcut").length;
-  const title = `Shortcuts marked: ${shortcuts}`;
-  Object.assign($("#tally"), { textContent: shortcuts, hidden: !shortcuts, title });
+  Object.assign($("#tally"), { textContent: `${shortcuts} marked`, hidden: !shortcuts });
   const list = $("#marks");
   if (!list) return;
   const signature = JSON.stringify(state.marks);
@@ -134,9 +143,7 @@ function refresh() {
   if (document.hidden) return;
   inTurn(async () => {
     const response = await ask("marks").catch(() => null);
-    if (!response) return;
-    state = await response.json();
-    paint();
+    if (response) state = await response.json();
   });
 }
 

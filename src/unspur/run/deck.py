@@ -1,0 +1,318 @@
+"""A run's findings as cards with pictures, for the review page and the static reports."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from unspur.concepts.directions import project
+from unspur.errors import InputError
+from unspur.report import views
+from unspur.report.render import counted
+from unspur.report.views import Card, Lean, Picture, Strip
+from unspur.run import bottlenecks, scoring
+from unspur.run import marks as marks_file
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from unspur.run.bottlenecks_concepts import Concepts
+    from unspur.run.core import Run
+
+_SHOWN, _EXCEPTIONS, _PATCHES = 5, 4, 10
+_OTHER_ROWS = 5000  # pictures from the other classes are chosen among about this many
+_ROLES = {
+    "suspect": "Possible shortcut",
+    "class": "Describes the class",
+    "weak": "Weak link",
+    "chance": "Could be chance",
+}
+_LEANINGS = ("Hardly", "A little", "Yes", "Yes, heavily")
+_RELIANCE_STEPS = (0.03, 0.10, 0.25)
+_SHARE_STEPS = (0.01, 0.03, 0.10)  # of a bottleneck's evidence, which many concepts divide
+_LEADING, _SHIFTED_CLASSES = 6, 12
+
+
+class Deck:
+    """Cards and pictures for the run's training rows as they are now.
+
+    A picture's id is its row in the whole training data, so it outlives a fix that reads more rows.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.rows, self.classes = run, run.training, run.classes
+        self.ids: np.ndarray = run.part("rows")["used"]
+        self.counts: list[int] = run.part("summary")["counts"]
+        self.findings = run.findings
+        self.has_images = any(self.rows.files)
+        self._own = bottlenecks.shown(run) if run.is_bottleneck else None
+        self._reach = cache(self._find_reach)
+        self._index = {name: index for index, name in enumerate(self.classes)}
+        self._by_content = np.argsort(self.rows.keys, kind="stable")
+
+    def outline(self) -> views.Outline:
+        suspects = self.findings["class"][self.findings.flagged].value_counts().to_dict()
+        entries = [
+            views.ClassEntry(index, name, self.counts[index], suspects.get(name, 0))
+            for name, index in self._index.items()
+        ]
+        about = f"{counted(sum(self.counts), 'image')}, {counted(len(entries), 'class')}"
+        return views.Outline(self.run.path.name, about, entries, self.has_images)
+
+    def highlights(self) -> pd.DataFrame:
+        """What to look at first: the flagged findings, or each class's best if there are none."""
+        table = self.findings
+        table = table[table.flagged] if table.flagged.any() else table[table["rank"] <= 3]
+        return table.iloc[np.lexsort((-table.strength.abs(), table["rank"]))]
+
+    def shuffled(self, class_index: int | None = None) -> np.ndarray:
+        """Rows of one class or all, in an order that follows from their content alone."""
+        rows = self._by_content
+        return rows if class_index is None else rows[self.rows.y[rows] == class_index]
+
+    def title(self, concept: str) -> str:
+        sort, name = scoring.sort_of(concept), concept.partition(":")[2]
+        if sort == "prototype" and self._own and concept in self._own.ids:
+            return _title(self._own, self._own.index(concept))
+        return concept if sort in ("phrase", "prototype") else name.replace("=", " ", 1)
+
+    def has_heat(self, concept: str) -> bool:
+        return self.has_images and scoring.sort_of(concept) == "phrase"
+
+    def pictures(
+        self,
+        rows: Iterable[int],
+        count: int,
+        concept: str = "",
+        *,
+        captions: bool = False,
+        own: Concepts | None = None,
+    ) -> list[Picture]:
+        """The first ``count`` different images of ``rows``, boxed where a prototype fired."""
+        chosen: dict[bytes, int] = {}
+        for row in rows if self.has_images else ():
+            if len(chosen) == count:
+                break
+            if self.rows.files[row]:
+                chosen.setdefault(self.rows.keys[row], row)
+        own = (own or self._own) if scoring.sort_of(concept) == "prototype" else None
+
+        def picture(row: int) -> Picture:
+            label, box = self.classes[self.rows.y[row]], own.box(concept, row) if own else None
+            return Picture(int(self.ids[row]), label, box, label if captions else "")
+
+        return [picture(row) for row in chosen.values()]
+
+    def row_of(self, picture_id: int) -> int | None:
+        row = int(np.searchsorted(self.ids, picture_id))
+        return row if row < len(self.ids) and self.ids[row] == picture_id else None
+
+    def cards(self, table: pd.DataFrame, examples: scoring.Examples | None = None) -> list[Card]:
+        """A card with pictures for each row of a findings table."""
+        records = table.to_dict("records")
+        if not self.has_images:
+            return [self.card(record) for record in records]
+        cards: dict[int, Card] = {}
+        for at, inside, outside in self._scored(records, examples):
+            cards[at] = self.card(records[at], self._strips(records[at], inside, outside))
+        return [cards[at] for at in range(len(records))]
+
+    def card(self, record: Any, strips: Sequence[Strip] = ()) -> Card:
+        return Card(
+            concept=record["concept"],
+            title=self.title(record["concept"]),
+            class_name=record["class"],
+            rank=int(record["rank"]),
+            role=_ROLES.get(record["role"], ""),
+            flagged=bool(record["flagged"]),
+            absent=record["strength"] < 0,
+            summary=record["summary"],
+            here=record["share_in_class"],
+            elsewhere=record["share_elsewhere"],
+            lean=self._lean(record),
+            others=self._others(record["class"]),
+            also=record["also"],
+            evidence=strips[0] if strips else None,
+            counterexamples=list(strips[1:]),
+            heat=self.has_heat(record["concept"]),
+        )
+
+    def marks(self) -> list[views.Mark]:
+        return [
+            views.Mark(
+                mark.concept,
+                self.title(mark.concept),
+                mark.class_name,
+                "fine" if mark.accepted else "shortcut",
+                mark.reason,
+                self._reach(mark),
+            )
+            for mark in marks_file.read(self.run.path)
+        ]
+
+    def shifts(self) -> list[views.Shift]:
+        """For a fixed bottleneck, each class's leading concepts before and after (Figure 3)."""
+        if self._own is None or "trained" not in self._own.state:
+            return []
+        old, new = bottlenecks.concepts(self.run, None), self._own
+        moved = np.abs(new.reliance - old.reliance).sum(axis=1)
+        shifts = []
+        for c in np.sort(np.argsort(-moved, kind="stable")[:_SHIFTED_CLASSES]):
+            was, now = old.leading(c)[:_LEADING], new.leading(c)[:_LEADING]
+            before = self._used(old, was, ["removed" * int(new.removed[c, i]) for i in was], c)
+            after = self._used(new, now, ["new" * (i not in was) for i in now], c)
+            shifts.append(views.Shift(self.classes[c], before, after))
+        return shifts
+
+    def showing(self, concept: str) -> list[views.Used]:
+        """The concepts in a bottleneck's use that a mark on this phrase would reach."""
+        if self._own is None or scoring.sort_of(concept) != "phrase":
+            return []
+        own, reached = self._own, set(self._reach(marks_file.Mark(concept)))
+        order = np.argsort(-own.reliance.max(axis=0), kind="stable")
+        found = [i for i in order if own.ids[i] in reached][: 2 * _LEADING]
+        return self._used(own, found, [""] * len(found))
+
+    def as_listed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """One concept's rows, with those that are findings as their cards have them."""
+        listed = self.findings[self.findings.concept == table.concept.iloc[0]]
+        by_class = {record["class"]: record for record in listed.to_dict("records")}
+        return type(table)(
+            by_class.get(record["class"], record) | {"rank": 0, "strength": record["strength"]}
+            for record in table.to_dict("records")
+        )
+
+    def _used(
+        self, own: Concepts, indices: Any, changes: list[str], class_index: int | None = None
+    ) -> list[views.Used]:
+        """Each concept with the image, of one class or any, that shows it best."""
+        ids, rows = [own.ids[index] for index in indices], self.shuffled(class_index)[:_OTHER_ROWS]
+        if own.are_prototypes:
+            scores = own.state["activations"][np.ix_(rows, indices)]
+        else:
+            scores = self.run.scores(ids, self.rows.take(rows))
+        used, taken = [], set()
+        for concept, index, change, column in zip(ids, indices, changes, scores.T, strict=True):
+            best = rows[_first(-column)].tolist()
+            row = next((row for row in best if row not in taken), best[0])
+            taken.add(row)
+            picture = next(iter(self.pictures([row], 1, concept, own=own)), None)
+            used.append(views.Used(concept, _title(own, index), picture, change))
+        return used
+
+    def _others(self, name: str) -> str:
+        return self.classes[1 - self._index[name]] if len(self.classes) == 2 else "other classes"
+
+    def _find_reach(self, mark: marks_file.Mark) -> list[str]:
+        if scoring.sort_of(mark.concept) == "column":
+            return [concept for concept in self.findings.concept.unique() if mark.names(concept)]
+        if self._own is None or mark.accepted:
+            return []
+        try:
+            reached = bottlenecks.concepts(self.run, None).reach(mark)
+        except InputError:  # a mark from an earlier model must stay visible, so it can be removed
+            return []
+        return [self._own.ids[i] for i in np.flatnonzero(reached & self._own.used.any(axis=0))]
+
+    def _lean(self, record: Any) -> Lean:
+        if self._own and record["concept"] in self._own.ids:
+            c, at = self._index[record["class"]], self._own.index(record["concept"])
+            weights = self._own.weight[:, at]
+            voters = [i for i in np.argsort(-weights)[:3] if self._own.used[i, at]]
+            listed = ", ".join(f"{self.classes[i]} {weights[i]:.2f}" for i in voters)
+            detail = f"Weight: {listed}" if voters else "It has no weight."
+            if not self._own.used[c, at]:
+                return Lean("No", 0, detail)
+            level = bisect(_SHARE_STEPS, self._own.reliance[c, at])
+            return Lean(_LEANINGS[level], level, detail)
+        if math.isnan(reliance := record["reliance"]):
+            if self.run.kind == "probe":
+                return Lean("No model was given", detail="This is about the images alone.")
+            return Lean("Not known")
+        level = bisect(_RELIANCE_STEPS, reliance)
+        return Lean(_LEANINGS[level], level)
+
+    def _scored(
+        self, records: list[Any], examples: scoring.Examples | None
+    ) -> Iterator[tuple[int, _Ranked, _Ranked]]:
+        """Each record's number, with the rows of its class and of the rest, strongest first.
+
+        A concept is scored on its own class and on a sample, never on every row of a large run.
+        """
+        concepts = list(dict.fromkeys(record["concept"] for record in records))
+        phrases = [concept for concept in concepts if scoring.sort_of(concept) == "phrase"]
+        vectors = dict(zip(phrases, scoring.directions(self.run, phrases, examples), strict=True))
+        rest = [concept for concept in concepts if concept not in vectors]
+        known = dict(zip(rest, self.run.scores(rest).T, strict=True))
+
+        def score(names: list[str], rows: np.ndarray) -> dict[str, np.ndarray]:
+            found = {name: known[name][rows] for name in names if name in known}
+            if worded := [name for name in names if name in vectors]:
+                tiles = None if self.rows.tiles is None else self.rows.tiles[rows]
+                values = project(self.rows.embeddings[rows], [vectors[w] for w in worded], tiles)
+                found.update(zip(worded, values.T, strict=True))
+            return found
+
+        by_class: dict[int, list[int]] = {}
+        for at, record in enumerate(records):
+            by_class.setdefault(self._index[record["class"]], []).append(at)
+        sample = self._by_content[:_OTHER_ROWS]
+        on_sample = score(concepts, sample)
+        for index, numbers in by_class.items():
+            own, other = self.shuffled(index), self.rows.y[sample] != index
+            on_own = score([records[at]["concept"] for at in numbers], own)
+            for at in numbers:
+                concept, level = records[at]["concept"], records[at]["level"]
+                outside = _split(sample[other], on_sample[concept][other], level)
+                yield at, _split(own, on_own[concept], level), outside
+
+    def _strips(self, record: Any, inside: _Ranked, outside: _Ranked) -> list[Strip]:
+        """The images that show a finding, then the two sorts of counterexample."""
+        name, concept = record["class"], record["concept"]
+        own = self.counts[self._index[name]]
+        sides = [
+            (name, own, record["share_in_class"], inside),
+            (self._others(name), sum(self.counts) - own, record["share_elsewhere"], outside),
+        ]
+        usual, unusual = sides if record["strength"] >= 0 else sides[::-1]
+
+        def strip(side: Any, shows: bool, count: int, prefix: str = "") -> Strip:
+            who, total, share, (having, lacking) = side
+            rows, share = (having, share) if shows else (lacking, 1 - share)
+            named = who != name and len(self.classes) > 2
+            pictures = self.pictures(rows, count, concept if shows else "", captions=named)
+            title = f"{prefix}{who} {'with' if shows else 'without'} it"
+            return Strip(title, round(share * total), pictures, shows, bool(record["estimated"]))
+
+        return [
+            strip(usual, True, _PATCHES if scoring.sort_of(concept) == "prototype" else _SHOWN),
+            strip(usual, False, _EXCEPTIONS, "Exceptions: "),
+            strip(unusual, True, _EXCEPTIONS, "Exceptions: "),
+        ]
+
+
+_Ranked = tuple[np.ndarray, np.ndarray]
+"""The rows that show a concept and the rows that do not, the clearest cases first."""
+
+
+def _title(own: Concepts, index: int) -> str:
+    return f"{own.names[index]} #{index}" if own.are_prototypes else own.names[index]
+
+
+def _split(rows: np.ndarray, scores: np.ndarray, level: float) -> _Ranked:
+    shows = scores > level
+    having, lacking = scores[shows], scores[~shows]
+    return rows[shows][_first(-having)], rows[~shows][_first(lacking)]
+
+
+def _first(values: np.ndarray, most: int = 4 * _PATCHES) -> np.ndarray:
+    """The places of the lowest values, lowest first."""
+    kept = np.arange(len(values))
+    if len(values) > most:
+        kept = np.flatnonzero(values <= np.partition(values, most)[most])
+    return kept[np.argsort(values[kept], kind="stable")][:most]

@@ -1,0 +1,71 @@
+import re
+
+import numpy as np
+import pytest
+
+from unspur.report import thumbnails
+from unspur.run.deck import Deck
+
+
+def sources(html):
+    return re.findall(r'<img src="([^"]*)"', html)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_card_shows_the_strongest_images_and_true_counterexamples(run, sign):
+    deck = Deck(run)
+    table = run.findings.assign(strength=lambda t: sign * t.strength.abs())
+    for card, level in zip(deck.cards(table), table.level, strict=True):
+        scores = run.scores([card.concept])[:, 0]
+        # Where a class stands out by lacking a concept, it is the others that show it.
+        usual = (run.training.y == run.classes.index(card.class_name)) != card.absent
+        shows = scores > level
+        strips = [card.evidence, *card.counterexamples]
+        for strip, rows in zip(
+            strips, [usual & shows, usual & ~shows, ~usual & shows], strict=True
+        ):
+            assert strip.count == rows.sum()
+            assert bool(strip.pictures) == rows.any()
+            assert rows[[picture.id for picture in strip.pictures]].all()
+        best = np.sort(scores[usual & shows])[::-1][:5]
+        np.testing.assert_allclose(scores[[p.id for p in card.evidence.pictures]], best)
+
+
+def test_the_report_reuses_its_thumbnails_or_holds_them_itself(run, monkeypatch):
+    linked = sources((run.path / "report.html").read_text())
+    assert linked and all((run.path / source).is_file() for source in linked)
+    monkeypatch.setattr(thumbnails, "drawn", None)
+    whole = run.report(embed_images=True).read_text()
+    assert len(sources(whole)) == len(linked)
+    assert all(source.startswith("data:image/jpeg") for source in sources(whole))
+    assert not re.search("lovelace|<script|<link|https?:", re.sub(r"base64,[^\"]*", "", whole))
+
+
+@pytest.mark.parametrize("limit, value", [("MOST_PICTURES", 6), ("MOST_BYTES", 7000)])
+def test_thumbnails_are_bounded_and_the_first_cards_get_them(run, monkeypatch, limit, value):
+    monkeypatch.setattr(thumbnails, limit, value)
+    html = run.report().read_text()
+    assert 0 < len(list((run.path / "thumbnails").iterdir())) <= 6
+    assert all((run.path / source).is_file() for source in sources(html))
+    assert sources(html.split("<article")[1])
+
+
+@pytest.mark.parametrize("run", ["prototypes"], indirect=True)
+def test_prototypes_show_ten_boxed_patches_and_the_report_shows_a_round(run):
+    card = Deck(run).cards(run.findings[:1])[0]
+    assert len(card.evidence.pictures) == 10
+    assert all(picture.box for picture in card.evidence.pictures)
+    assert run.findings["name"][0] in card.title
+    assert f"{run.findings.weight[0]:.2f}" in card.lean.detail
+    run.mark(card.concept)
+    run.fix("remove")
+    shift = Deck(run).shifts()[0]
+    assert (shift.before[0].concept, shift.before[0].change) == (card.concept, "removed")
+    assert card.concept not in [used.concept for used in shift.after]
+    assert "What the model looks at" in (run.path / "report.html").read_text()
+
+
+def test_a_notebook_gets_a_table_with_thumbnails_and_names_as_text(run):
+    html = run._repr_html_()
+    assert "<table" in html and "data:image/jpeg" in html
+    assert "&lt;img src=x" in html and "<img src=x" not in html
