@@ -5,7 +5,6 @@ Only JSON and safetensors files are read, and architectures come from the instal
 
 import json
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,13 @@ from torch import nn
 from unspur.errors import InputError, some
 from unspur.models.module import ModuleNetwork
 from unspur.models.network import Layer, first_line
-from unspur.models.preprocessing import carried_labels, from_processor, from_timm, read_json
+from unspur.models.preprocessing import (
+    Transform,
+    carried_labels,
+    from_processor,
+    from_timm,
+    read_json,
+)
 
 _INDEX = "model.safetensors.index.json"
 _SETTINGS = ("config.json", "preprocessor_config.json", "processor_config.json", _INDEX)
@@ -28,7 +33,7 @@ _WRAPPED = "timm_model."  # the prefix of a timm model that transformers trained
 class FolderNetwork(ModuleNetwork):
     """A saved model, which is written back with every other tensor and setting untouched."""
 
-    def __init__(self, folder: Path, transform: Callable[[Any], Any] | None):
+    def __init__(self, folder: Path, transform: Transform | None, given: dict[str, Any] | None):
         if not (folder / "config.json").is_file():
             raise InputError(
                 f"{folder} has no config.json. Give a folder written by save_pretrained or by "
@@ -53,11 +58,15 @@ class FolderNetwork(ModuleNetwork):
                 f"The model in {folder} has no weights for {some(sorted(missing), 3)}. "
                 "Give a trained image classifier, not a backbone."
             )
+        self.settings = given
         if transform is None and self.format == "timm":
-            transform = from_timm(getattr(module, "pretrained_cfg", {}))
+            self.settings = config.get("pretrained_cfg", config)
+            transform = from_timm(self.settings)
         settings = {k: v for k, v in config.items() if k not in _HEAD_SETTINGS}
+        if given:
+            settings["given"] = given
         if transform is None:
-            settings["processor"] = _processor_settings(folder)
+            self.settings = settings["processor"] = _processor_settings(folder)
             transform = from_processor(settings["processor"], grey=config.get("num_channels") == 1)
         super().__init__(
             module,

@@ -67,8 +67,8 @@ class GraphNetwork:
         config = file.with_name("config.json")
         beside = read_json(config) if config.is_file() else {}
         self.labels = _labels(metadata) or carried_labels(beside)
-        self._settings = settings if transform else _preprocessing(file, metadata, beside)
-        self._transform = transform or from_settings(self._settings or {})
+        self.settings = settings if transform else _preprocessing(file, metadata, beside)
+        self._transform = transform or from_settings(self.settings or {})
         self.layer = self._read_layer()
 
     def prepare(self, image: Any) -> np.ndarray:
@@ -93,7 +93,13 @@ class GraphNetwork:
             self._head = self.layer = None  # applied at each place, so not a classifier's head
 
     def run(self, batch: Sequence[Any], *, fast: bool) -> np.ndarray:
-        output = self._head.features if self._head else self.model.graph.output[0].name
+        return self._fetch(self._head.features, batch) if self._head else self.scores(batch)
+
+    def scores(self, batch: Sequence[Any]) -> np.ndarray:
+        """(n, k), the graph's own first output."""
+        return self._fetch(self.model.graph.output[0].name, batch)
+
+    def _fetch(self, output: str, batch: Sequence[Any]) -> np.ndarray:
         fixed = self._input.shape[0]
         step = fixed if isinstance(fixed, int) and fixed > 0 else len(batch)
         padded = np.stack([*batch, *[batch[0]] * (-len(batch) % step)])
@@ -104,7 +110,7 @@ class GraphNetwork:
         return np.concatenate(parts).reshape(len(padded), -1)[: len(batch)].astype(np.float32)
 
     def identity(self) -> str:
-        return digest(self.model.SerializeToString(), json.dumps(self._settings, sort_keys=True))
+        return digest(self.model.SerializeToString(), json.dumps(self.settings, sort_keys=True))
 
     def namespace(self, *, fast: bool) -> str | None:
         return self.identity()
@@ -121,7 +127,7 @@ class GraphNetwork:
                 values = array.reshape(tuple(tensor.dims)).astype(dtype)
                 tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
         metadata = {entry.key: entry.value for entry in model.metadata_props}
-        for key, value in {"classes": self.labels, "preprocessing": self._settings}.items():
+        for key, value in {"classes": self.labels, "preprocessing": self.settings}.items():
             if value:
                 metadata[key] = json.dumps(value)
         helper.set_model_props(model, metadata)

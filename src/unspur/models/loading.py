@@ -140,7 +140,7 @@ def _from_path(path: Path, transform: Transform | None, settings: dict[str, Any]
     if path.is_dir():
         from unspur.models.folders import FolderNetwork
 
-        return FolderNetwork(path, transform)
+        return FolderNetwork(path, transform, settings)
     if path.suffix.lower() == ".onnx":
         from unspur.models.graph import GraphNetwork
 

@@ -45,7 +45,7 @@ class Model:
         self._inspected = False
         self._preprocessing = ""
         self.outputs = _output_classes(network.labels, model_classes, self.classes)
-        self._columns = [self.outputs.index(name) for name in self.classes]
+        self.columns = [self.outputs.index(name) for name in self.classes]
         network.labels = self.outputs
         if loader is None:  # with a loader, only the user's own files are known to fit
             prepared = [network.prepare(picture) for picture in probes()]
@@ -82,7 +82,7 @@ class Model:
     def native(self, layer: Layer) -> Layer:
         """A layer with one row per class of the data, in the model's own order and form."""
         assert self.network.layer is not None
-        rows = np.argsort(self._columns)
+        rows = np.argsort(self.columns)
         weight, bias = layer.weight[rows], None if layer.bias is None else layer.bias[rows]
         if len(self.network.layer.weight) == 1:
             return Layer(np.diff(weight, axis=0), None if bias is None else np.diff(bias))
@@ -212,7 +212,7 @@ class Model:
                 "classes. Give a model trained on these classes, or leave out --model to audit "
                 "the data alone."
             )
-        return values[:, self._columns].astype(np.float64)
+        return values[:, self.columns].astype(np.float64)
 
 
 def _content(prepared: Any) -> str:

@@ -22,6 +22,7 @@ class ModuleNetwork:
     """Runs ``module``, which it takes over. ``transform`` gives a tensor or keyword tensors."""
 
     format = "module"
+    settings: dict[str, Any] | None = None  # the preprocessing, where it can be written down
 
     def __init__(
         self,
@@ -75,13 +76,17 @@ class ModuleNetwork:
     def run(self, batch: Sequence[Any], *, fast: bool) -> np.ndarray:
         return self._run(batch, self._fast_dtype if fast else torch.float32)
 
+    def scores(self, batch: Sequence[Any]) -> np.ndarray:
+        """(n, k), the module's own outputs."""
+        return _array(self._forward(batch, torch.float32))
+
     def identity(self) -> str:
         return digest(self._preprocessing, self._hash(without=None))
 
     def namespace(self, *, fast: bool) -> str | None:
         """Leaves the final layer out, so models that differ only there share their features.
 
-        The features of one example stand in for the forward pass, which no weight describes.
+        For a module from Python, one example's features stand in for its forward pass.
         """
         dtype = self._fast_dtype if fast else torch.float32
         return digest(self._preprocessing, self._body, str(dtype))
@@ -152,13 +157,7 @@ class ModuleNetwork:
                 output = self.module(**inputs)
             else:
                 output = self.module(self._stack(batch))
-        if isinstance(output, Mapping):
-            output = output.get("logits")
-        elif isinstance(output, tuple | list):
-            output = output[0]
-        if not isinstance(output, torch.Tensor):
-            raise InputError("The model must return a tensor of scores, or `logits` by name.")
-        return output.float().reshape(len(batch), -1)
+        return scores_of(output).float().reshape(len(batch), -1)
 
     def _stack(self, batch: Sequence[Any]) -> torch.Tensor:
         if len({tuple(one.shape) for one in batch}) > 1:
@@ -167,6 +166,17 @@ class ModuleNetwork:
         if self.format == "timm":  # faster, but a hand-written forward may `view` its input
             return pixels.contiguous(memory_format=torch.channels_last)
         return pixels
+
+
+def scores_of(output: Any) -> torch.Tensor:
+    """The scores in what a module returned."""
+    if isinstance(output, Mapping):
+        output = output.get("logits")
+    elif isinstance(output, tuple | list):
+        output = output[0]
+    if not isinstance(output, torch.Tensor):
+        raise InputError("The model must return a tensor of scores, or `logits` by name.")
+    return output
 
 
 def _is_linear(part: nn.Module) -> bool:

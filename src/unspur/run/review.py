@@ -124,7 +124,7 @@ class Review:
     def warm(self) -> None:
         """Load the text tower, which a phrase outside the vocabulary will need."""
         with self._encoding:
-            self.run.encoder._text_tower.vectors(["a picture"])
+            self.run.encoder.warm_text()
 
     def image(
         self,

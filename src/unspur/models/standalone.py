@@ -1,0 +1,194 @@
+"""Repairs as PyTorch modules and ONNX graphs that run without unspur."""
+
+import contextlib
+import copy
+import io
+import json
+import logging
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from unspur.data.outputs import from_one_column, probability_unit
+from unspur.errors import InputError
+from unspur.models.graph import open_session
+from unspur.models.module import scores_of
+from unspur.models.network import first_line
+
+_OPSET = 18
+
+
+class WithEncoder(nn.Module):
+    """``keep * own(second) + encoder(pixels) @ weight.T + bias``, as logits.
+
+    ``own`` gives the logits of the user's model from the second input. It is None where the
+    repair has no use for them.
+    """
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        weight: np.ndarray,
+        bias: np.ndarray,
+        keep: float,
+        own: nn.Module | None,
+    ):
+        super().__init__()
+        self.encoder, self.keep, self.own = encoder, keep, own
+        self.weight = nn.Parameter(torch.tensor(weight, dtype=torch.float32))
+        self.bias = nn.Parameter(torch.tensor(bias, dtype=torch.float32))
+
+    def forward(self, pixels: Tensor, second: Tensor | None = None) -> Tensor:
+        logits = nn.functional.linear(self.encoder(pixels), self.weight, self.bias)
+        if self.own is None:
+            return logits
+        if second is None:
+            raise TypeError("This repair adds to your model: pass its input or logits second.")
+        return logits + self.keep * self.own(second)
+
+
+class Scores(nn.Module):
+    """A classifier as a plain function from one tensor, passed as ``keyword``, to its scores."""
+
+    def __init__(self, module: nn.Module, keyword: str | None):
+        super().__init__()
+        self.module, self.keyword = module, keyword
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        output = self.module(**{self.keyword: pixels}) if self.keyword else self.module(pixels)
+        return scores_of(output).reshape(pixels.shape[0], -1)
+
+
+class AsLogits(nn.Module):
+    """A model's scores as logits in the data's order. ``sample`` (n, k) shows what they are."""
+
+    def __init__(self, sample: np.ndarray, columns: list[int]):
+        super().__init__()
+        self.single, self.columns = sample.shape[1] == 1, columns
+        self.probabilities = (
+            from_one_column(sample[:, 0]) if self.single else probability_unit(sample)
+        ) is not None
+
+    def forward(self, scores: Tensor) -> Tensor:
+        if self.single:
+            scores = torch.cat([1 - scores if self.probabilities else 0 * scores, scores], dim=1)
+        if self.probabilities:
+            scores = scores.clamp(min=1e-37).log()
+        return scores[:, self.columns]
+
+
+class Decided(nn.Module):
+    """Logits moved by ``shift`` (k,), so that the largest is the prediction at a threshold."""
+
+    def __init__(self, module: nn.Module, shift: np.ndarray):
+        super().__init__()
+        self.module = module
+        self.shift = nn.Parameter(torch.tensor(shift, dtype=torch.float32), requires_grad=False)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.module(*inputs) + self.shift
+
+
+def with_inputs(
+    module: nn.Module, prepare: Callable[[Any], Any], pictures: list[Any]
+) -> tuple[nn.Module, Tensor] | None:
+    """The user's module as a function of one tensor, and that tensor for ``pictures``."""
+    prepared = [prepare(picture) for picture in pictures]
+    keyword = None
+    if isinstance(prepared[0], Mapping):
+        if len(prepared[0]) > 1:
+            return None
+        (keyword,) = prepared[0]
+        prepared = [one[keyword] for one in prepared]
+    batch = torch.stack([torch.as_tensor(one) for one in prepared])
+    return Scores(copy.deepcopy(module).cpu(), keyword), batch
+
+
+def to_graph(module: nn.Module, examples: dict[str, Tensor]) -> onnx.ModelProto:
+    """One graph from the named inputs to ``logits``, checked on ``examples``, for any batch size."""
+    inputs = tuple(examples.values())
+    shapes = torch.export.ShapesCollection()
+    for tensor in inputs:
+        shapes[tensor] = {0: torch.export.Dim.DYNAMIC}
+    chatter = logging.getLogger("torch.onnx")
+    level = chatter.level
+    chatter.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            program = torch.onnx.export(
+                module.eval(),
+                inputs,
+                input_names=list(examples),
+                output_names=["logits"],
+                dynamic_shapes=shapes.dynamic_shapes(module, inputs),
+                opset_version=_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise InputError(
+            f"PyTorch cannot write this model as ONNX ({first_line(error)}). In Python, "
+            "run.module() gives it as an nn.Module."
+        ) from error
+    finally:
+        chatter.setLevel(level)
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of this machine
+    for value in [*model.graph.input, *model.graph.output]:
+        value.type.tensor_type.shape.dim[0].dim_param = "n"
+    del model.graph.value_info[:]
+    with torch.no_grad():
+        expected = module(*inputs).numpy()
+    found = open_session(model).run(None, {k: v.numpy() for k, v in examples.items()})[0]
+    if not np.allclose(found, expected, rtol=1e-3, atol=1e-3, equal_nan=True):
+        raise InputError(
+            "The ONNX graph disagrees with the model, so it was not written. In Python, "
+            "run.module() gives the model as an nn.Module."
+        )
+    return model
+
+
+def fed_by(graph: onnx.ModelProto, name: str, own: onnx.ModelProto) -> onnx.ModelProto:
+    """``graph``, with its input ``name`` computed by ``own`` from an input ``model_pixels``."""
+    from onnx import compose, version_converter
+
+    def version(model: onnx.ModelProto) -> int:
+        return next(entry.version for entry in model.opset_import if entry.domain == "")
+
+    newest = max(version(graph), version(own))
+    try:
+        graph, own = (
+            model if version(model) == newest else version_converter.convert_version(model, newest)
+            for model in (graph, own)
+        )
+        own = compose.add_prefix(own, "model/")
+        graph.ir_version = own.ir_version = max(graph.ir_version, own.ir_version)
+        del own.metadata_props[:]
+        merged = compose.merge_models(own, graph, [(own.graph.output[0].name, name)])
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(
+            f"Your graph cannot be joined to the repair ({first_line(error)}). Export it again "
+            f"with opset {_OPSET}, or use `--method last-layer`."
+        ) from error
+    constants = {tensor.name for tensor in own.graph.initializer}
+    image = next(value.name for value in own.graph.input if value.name not in constants)
+    for node in merged.graph.node:
+        node.input[:] = ["model_pixels" if read == image else read for read in node.input]
+    inputs = {value.name: copy.deepcopy(value) for value in merged.graph.input}
+    inputs[image].name = "model_pixels"
+    del merged.graph.input[:], merged.graph.output[:-1]
+    merged.graph.input.extend([inputs["pixels"], inputs[image]])
+    return merged
+
+
+def describe(graph: onnx.ModelProto, **about: Any) -> None:
+    """Store JSON values in the graph's metadata."""
+    known = {key: json.dumps(value) for key, value in about.items() if value is not None}
+    onnx.helper.set_model_props(graph, known)
