@@ -5,7 +5,7 @@ Marking and the page read what training stored. Torch is imported only to train 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from unspur.run.marks import Mark
 
 if TYPE_CHECKING:
     import pandas as pd
+    from PIL import Image
+    from torch import Tensor, nn
 
     from unspur.run.core import Run
     from unspur.run.rows import Rows
@@ -113,6 +115,13 @@ def explain(run: Run, row: Rows, fix: Fix | None) -> pd.DataFrame:
     bias = float(own.state["model/head.bias"][chosen])
     table.attrs = {"prediction": [*run.classes, ""][chosen], "bias": bias}
     return table
+
+
+def module(run: Run, fix: Fix | None) -> tuple[nn.Module, Callable[[Image.Image], Tensor]]:
+    """The whole model in single precision, from pixels to logits, and what prepares a picture."""
+    from unspur.run import bottlenecks_models
+
+    return bottlenecks_models.module(concepts(run, fix))
 
 
 def concepts(run: Run, fix: Fix | None) -> Concepts:
