@@ -10,8 +10,10 @@ from pydicom import pixels
 from unspur.data.depth import full_scale, to_bytes
 
 
-def read_dicom(stream: BinaryIO, check_size: Callable[[int, int], None]) -> np.ndarray:
-    """The first frame as uint8, (height, width) or (height, width, 3).
+def read_dicom(
+    stream: BinaryIO, check_size: Callable[[int, int], None]
+) -> tuple[np.ndarray, float | None]:
+    """The first frame as uint8, (height, width) or (height, width, 3), and any guess at white.
 
     ``check_size(width, height)`` is called before any pixel is decoded.
     """
@@ -27,15 +29,19 @@ def read_dicom(stream: BinaryIO, check_size: Callable[[int, int], None]) -> np.n
 
     if header.PhotometricInterpretation == "PALETTE COLOR":
         colours = pixels.apply_color_lut(stored, header)[..., :3]
-        return to_bytes(colours, 0, full_scale(colours))
-    if stored.ndim == 3:
-        return to_bytes(stored, 0, _white(stored, header))
-    grey = _grey(stored, header)
-    return 255 - grey if header.PhotometricInterpretation == "MONOCHROME1" else grey
+        return to_bytes(colours, 0, full_scale(colours)), None
+    shown, guess = _windowed(stored, header) if stored.ndim == 2 else None, None
+    if shown is None:
+        # Trust BitsStored unless it merely repeats the size of a 16-bit container.
+        bits, signed = header.get("BitsStored", 16), header.get("PixelRepresentation", 0)
+        guess = full_scale(stored) if bits >= 16 else None
+        white = guess or 2.0 ** (bits - signed) - 1
+        shown = to_bytes(stored, -white if signed else 0, white)
+    return 255 - shown if header.PhotometricInterpretation == "MONOCHROME1" else shown, guess
 
 
-def _grey(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
-    """Apply the file's own look-up table or window; without one, show the whole stored range."""
+def _windowed(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray | None:
+    """Grey through the file's own look-up table or window, if it has one."""
     if header.get("VOILUTSequence"):
         values = np.rint(pixels.apply_modality_lut(stored, header)).astype(np.int32)
         bits = header.VOILUTSequence[0].LUTDescriptor[2]
@@ -44,13 +50,4 @@ def _grey(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
         black, white = pixels.apply_windowing(np.array([-np.inf, np.inf]), header)
         values = pixels.apply_modality_lut(stored, header)
         return to_bytes(pixels.apply_windowing(values, header), black, white)
-    white = _white(stored, header)
-    return to_bytes(stored, -white if header.get("PixelRepresentation") else 0, white)
-
-
-def _white(stored: np.ndarray, header: pydicom.Dataset) -> float:
-    """Trust ``BitsStored`` unless it merely repeats the size of a 16-bit container."""
-    bits = header.get("BitsStored", 16)
-    if bits >= 16:
-        return full_scale(stored)
-    return 2.0 ** (bits - header.get("PixelRepresentation", 0)) - 1
+    return None

@@ -46,6 +46,8 @@ class Decoded:
     image: Image.Image
     size: tuple[int, int]
     format: str
+    guessed_white: float | None = None
+    """For a file deeper than 8 bits that does not state its range: the value taken for white."""
 
 
 def open_image(file: StrPath, *, at_least: int | None = None) -> Image.Image:
@@ -99,8 +101,9 @@ def _decode(stream: BinaryIO, at_least: int | None) -> Decoded:
         _require("pydicom", extra="dicom")
         from unspur.data.dicom import read_dicom
 
-        picture = Image.fromarray(read_dicom(stream, _check_size)).convert("RGB")
-        return Decoded(picture, picture.size, "DICOM")
+        shown, white = read_dicom(stream, _check_size)
+        picture = Image.fromarray(shown).convert("RGB")
+        return Decoded(picture, picture.size, "DICOM", white)
 
     formats = _PILLOW_FORMATS
     if head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS and b"avif" not in head[:40]:
@@ -112,12 +115,13 @@ def _decode(stream: BinaryIO, at_least: int | None) -> Decoded:
     _check_size(width, height)
     if at_least:
         opened.draft(None, (at_least, at_least))
-    image = _load(opened, stream)
+    image, white = _load(opened, stream)
     if _orientation(opened) in (5, 6, 7, 8):
         width, height = height, width
     image = _upright(_as_rgb(image), _orientation(opened))
     image.info = {}
-    return Decoded(image, (width, height), "JPEG" if opened.format == "MPO" else str(opened.format))
+    kind = "JPEG" if opened.format == "MPO" else str(opened.format)
+    return Decoded(image, (width, height), kind, white)
 
 
 def _check_size(width: int, height: int) -> None:
@@ -157,22 +161,25 @@ def _upright(image: Image.Image, orientation: Any) -> Image.Image:
     return image
 
 
-def _load(opened: ImageFile.ImageFile, stream: BinaryIO) -> Image.Image:
-    """Decode the first frame, with at most 8 bits a sample."""
+def _load(opened: ImageFile.ImageFile, stream: BinaryIO) -> tuple[Image.Image, float | None]:
+    """The first frame with at most 8 bits a sample, and the guess at white if one was needed."""
     deep_colour = opened.mode == "RGB" and any(";16" in _raw_mode(tile) for tile in opened.tile)
     opened.load()
     if opened.mode in ("I", "F") or opened.mode.startswith("I;16"):
         samples = np.nan_to_num(np.asarray(opened), posinf=0, neginf=0)
-        grey = to_bytes(samples, 0, full_scale(samples))
+        if opened.format == "PPM" and opened.mode != "F":  # Pillow applies the stated maximum
+            return Image.fromarray(to_bytes(samples, 0, 2**16 - 1)), None
+        grey = to_bytes(samples, 0, white := full_scale(samples))
         white_is_zero = opened.format == "TIFF" and (
             opened.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
         )
-        return Image.fromarray(255 - grey if white_is_zero else grey)
+        return Image.fromarray(255 - grey if white_is_zero else grey), white
     if deep_colour and (high := np.asarray(opened)).max() < 16:
         # Pillow keeps the high byte of 16-bit colour, which is near black when 12 bits are used.
         samples = high.astype(np.uint16) << 8 | _low_bytes(stream)
-        return Image.fromarray(to_bytes(samples, 0, full_scale(samples)))
-    return opened
+        white = full_scale(samples)
+        return Image.fromarray(to_bytes(samples, 0, white)), white
+    return opened, 2.0**16 - 1 if deep_colour else None
 
 
 def _raw_mode(tile: Any) -> str:
