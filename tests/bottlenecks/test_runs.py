@@ -10,7 +10,7 @@ from PIL import Image
 
 import unspur
 from unspur.bottleneck.backbone import Backbone
-from unspur.run import bottlenecks, bottlenecks_models
+from unspur.run import bottlenecks
 from unspur.run.marks import Mark
 
 WORDS = ["grass", "sky", "ruler", "stripes", "sand", "wall", "snow", "logo", "wood", "fog"]
@@ -86,7 +86,7 @@ def test_augmenting_pixels_from_a_bank(run, table, tmp_path):
 
 @both
 def test_the_whole_model_as_a_module_agrees(run, table):
-    module, preprocess = bottlenecks_models.module(bottlenecks.concepts(run, None))
+    module, preprocess = bottlenecks.module(run, None)
     pixels = torch.stack([preprocess(Image.open(table.with_name(f"{i}.png"))) for i in range(8)])
     assert (
         np.abs(module(pixels).softmax(1).detach().numpy() - chances(run, table)[:8]).mean() < 0.02

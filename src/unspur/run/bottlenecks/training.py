@@ -18,10 +18,10 @@ from unspur.encode import hardware, hub
 from unspur.errors import InputError
 from unspur.files import StrPath
 from unspur.progress import log
-from unspur.run import bottlenecks_models as models
 from unspur.run import marking, scoring, training
 from unspur.run import marks as marks_file
-from unspur.run.bottlenecks_findings import findings
+from unspur.run.bottlenecks import models
+from unspur.run.bottlenecks.findings import findings
 from unspur.run.core import Run
 from unspur.run.folder import Folder, write_json
 

@@ -7,7 +7,7 @@ from unspur.bottleneck.prototypes import PRESENT
 from unspur.concepts import vocabulary
 from unspur.concepts.presence import cut
 from unspur.detect.findings import COLUMNS
-from unspur.run.bottlenecks_concepts import Concepts
+from unspur.run.bottlenecks.stored import Concepts
 
 _SETTINGS = ("place", "weather", "style", "artefact")
 _LEAST_RELIANCE = 0.01

@@ -30,7 +30,7 @@ from unspur.encode.stream import batch_size, batches
 from unspur.errors import InputError, some
 from unspur.files import cache_dir
 from unspur.progress import bar
-from unspur.run.bottlenecks_concepts import Concepts
+from unspur.run.bottlenecks.stored import Concepts
 from unspur.run.folder import Part
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ import numpy as np
 from unspur.errors import InputError
 from unspur.files import StrPath
 from unspur.run import scoring
-from unspur.run.bottlenecks_concepts import Concepts, cell_box
+from unspur.run.bottlenecks.stored import Concepts, cell_box
 from unspur.run.kind import Fix, Request
 from unspur.run.marks import Mark
 
@@ -56,9 +56,10 @@ def train(
         raise InputError(f"There is no kind {kind!r}. Choose 'prototypes' or 'concepts'.")
     if kind == "concepts" and (backbone or train_backbone or epochs):
         raise InputError("Text concepts have no backbone and no epochs. Leave those options out.")
-    from unspur.run import bottlenecks_training, cards
+    from unspur.run import cards
+    from unspur.run.bottlenecks import training
 
-    run = bottlenecks_training.train(
+    run = training.train(
         data,
         out,
         kind=kind,
@@ -66,7 +67,7 @@ def train(
         train_backbone=train_backbone,
         epochs=epochs,
         seed=seed,
-        words=bottlenecks_training.words(vocabulary, phrases),
+        words=training.words(vocabulary, phrases),
         **options,
     )
     run.write_findings()
@@ -75,15 +76,15 @@ def train(
 
 
 def fit(run: Run, request: Request) -> Fix:
-    from unspur.run import bottlenecks_fixing
+    from unspur.run.bottlenecks import fixing
 
-    return bottlenecks_fixing.fit(run, request)
+    return fixing.fit(run, request)
 
 
 def logits(run: Run, rows: Rows, fix: Fix | None) -> np.ndarray:
-    from unspur.run import bottlenecks_models
+    from unspur.run.bottlenecks import models
 
-    return bottlenecks_models.read_rows(concepts(run, fix), rows).logits
+    return models.read_rows(concepts(run, fix), rows).logits
 
 
 def explain(run: Run, row: Rows, fix: Fix | None) -> pd.DataFrame:
@@ -94,10 +95,10 @@ def explain(run: Run, row: Rows, fix: Fix | None) -> pd.DataFrame:
     import pandas as pd
 
     from unspur.metrics import decide
-    from unspur.run import bottlenecks_models
+    from unspur.run.bottlenecks import models
 
     own = concepts(run, fix)
-    reading = bottlenecks_models.read_rows(own, row)
+    reading = models.read_rows(own, row)
     chances = np.exp(reading.logits - reading.logits.max())
     chosen = decide(chances / chances.sum(), fix.threshold if fix else None)[0]
     contribution = own.weight[chosen] * reading.activations[0] * (chosen >= 0)
@@ -119,9 +120,9 @@ def explain(run: Run, row: Rows, fix: Fix | None) -> pd.DataFrame:
 
 def module(run: Run, fix: Fix | None) -> tuple[nn.Module, Callable[[Image.Image], Tensor]]:
     """The whole model in single precision, from pixels to logits, and what prepares a picture."""
-    from unspur.run import bottlenecks_models
+    from unspur.run.bottlenecks import models
 
-    return bottlenecks_models.module(concepts(run, fix))
+    return models.module(concepts(run, fix))
 
 
 def concepts(run: Run, fix: Fix | None) -> Concepts:
@@ -142,9 +143,9 @@ def activations(run: Run, names: Sequence[str], rows: Rows) -> np.ndarray:
     columns = [own.index(name) for name in names]
     if rows is run.training:
         return own.state["activations"][:, columns]
-    from unspur.run import bottlenecks_models
+    from unspur.run.bottlenecks import models
 
-    return bottlenecks_models.read_rows(own, rows).activations[:, columns]
+    return models.read_rows(own, rows).activations[:, columns]
 
 
 def describe_mark(run: Run, mark: Mark) -> list[str]:

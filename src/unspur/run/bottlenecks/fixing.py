@@ -18,11 +18,11 @@ from unspur.encode.stream import batch_size, batches
 from unspur.errors import InputError, some
 from unspur.progress import bar
 from unspur.repair.paste import mixup, paste
-from unspur.run import bottlenecks_models as models
 from unspur.run import marks as marks_file
 from unspur.run import scoring
-from unspur.run.bottlenecks_concepts import Concepts, cell_box
-from unspur.run.bottlenecks_findings import findings
+from unspur.run.bottlenecks import models
+from unspur.run.bottlenecks.findings import findings
+from unspur.run.bottlenecks.stored import Concepts, cell_box
 from unspur.run.kind import Fix, Request
 from unspur.run.marks import Mark
 
