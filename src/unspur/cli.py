@@ -60,8 +60,28 @@ EmbedImages = Annotated[
 Val = Annotated[
     str | None, _option("Labelled images that the model was not trained on.", metavar="DATA")
 ]
+ValPredictions = Annotated[
+    str | None, _option("Outputs for --val, if not in find's table.", metavar="FILE")
+]
 Seed = Annotated[int, _option("The seed for every random choice.", min=0)]
 Epochs = Annotated[int | None, _option("Bottlenecks: passes over the data.", min=1)]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"unspur {version('unspur')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, _option("Print the version.", "--version", callback=_show_version)
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -153,12 +173,13 @@ def review(
     browser: Annotated[bool, _option("Open the page in a browser.")] = True,
     port: Annotated[int | None, _option("Default: any free one.", min=0, max=65535)] = None,
     val: Val = None,
+    predictions: ValPredictions = None,
     proxy_url: Annotated[
         str | None, _option("The address at which a notebook proxy shows the page.", metavar="URL")
     ] = None,
 ) -> None:
     """Serve the review page on this computer, and print its address."""
-    unspur.review(unspur.Run(run), port=port, browser=browser, val=val, proxy_url=proxy_url)
+    unspur.review(**locals())
 
 
 @app.command()
@@ -196,9 +217,7 @@ def fix(
         ),
     ] = "auto",
     val: Val = None,
-    predictions: Annotated[
-        str | None, _option("Outputs for --val, if not in find's table.", metavar="FILE")
-    ] = None,
+    predictions: ValPredictions = None,
     threshold: Annotated[
         float | None, _option("Two classes: predict the second from this probability up.")
     ] = None,
@@ -215,7 +234,15 @@ def fix(
         ),
     ] = None,
     bank: Annotated[
-        Path | None, _option("Text concepts: a folder of images per concept.", metavar="FOLDER")
+        Path | None,
+        _option("augment, cbdebug: images that show the marked concepts.", metavar="FOLDER"),
+    ] = None,
+    pixels: Annotated[
+        bool | None,
+        _option("augment, cbdebug: paste on the images themselves, which is slower.", "--pixels"),
+    ] = None,
+    first: Annotated[
+        str | None, _option("cbdebug: 'augment' or 'reweight' comes first.", metavar="STEP")
     ] = None,
     epochs: Epochs = None,
     seed: Seed = 0,
@@ -260,9 +287,16 @@ def evaluate(
 
 
 @app.command()
-def explain(run: Run, image: Path, predictions: Predictions = None) -> None:
+def explain(
+    run: Run,
+    image: Annotated[Path, typer.Argument(help="One image file.")],
+    predictions: Predictions = None,
+) -> None:
     """Show which concepts lead to one image's prediction."""
-    print(unspur.Run(run).explain(image, predictions=predictions).to_string(index=False))
+    terms = unspur.Run(run).explain(image, predictions=predictions)
+    print(f"Prediction: {terms.attrs['prediction'] or 'none (the model abstains)'}")
+    if len(terms):
+        print(terms.to_string(index=False, float_format="{:.3f}".format))
 
 
 @app.command()
@@ -279,7 +313,7 @@ def export(
 
 @app.command()
 def report(run: Run, embed_images: EmbedImages = False) -> None:
-    """Write RUN/report.html again, with the current marks."""
+    """Write RUN/report.html and findings.csv again, with the current marks."""
     print(f"Wrote {unspur.Run(run).report(embed_images=embed_images)}.")
 
 

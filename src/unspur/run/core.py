@@ -126,21 +126,21 @@ class Run:
             options: the method's own, such as ``ensemble`` (Holmex's lambda) or ``good``.
         """
         from unspur.metrics import decide
-        from unspur.run import cards, training
+        from unspur.run import training
 
-        decide(np.zeros((0, len(self.classes))), threshold)
+        decide(np.zeros((0, len(self.classes))), threshold)  # refuses a bad one before any work
+        if val is None and predictions is not None:
+            raise InputError("Here --predictions are the outputs for --val. Give both, or neither.")
         with self.folder.working():
             if training.changed(self):
                 raise InputError(f"The training data has changed. {training.again(self)}")
-            marks = marks_file.in_force(marks_file.read(self.path))
+            marks = self.marks_in_force()
             held_out = None if val is None else self._held_out(val, predictions)
             options = {name: value for name, value in options.items() if value is not None}
             fix = self._kind.fit(self, Request(method, marks, held_out, seed, options))
             fix = replace(fix, marks=marks, threshold=threshold, stamp=self._stamp())
             self.folder.commit(fix=fix.to_part(), **fix.parts)
-            if "findings" in fix.parts:
-                self.write_findings()
-            cards.write_report(self)
+            self.report()
         return fix
 
     def predict(
@@ -157,7 +157,8 @@ class Run:
         from unspur.metrics import decide
 
         if out is not None:
-            self._check_output(Path(out), data, predictions)
+            out = Path(out).expanduser()
+            self._check_output(out, data, predictions)
         fix = self.current_fix()
         rows = self.rows(data, predictions=predictions, labelled=False, **reading)
         probabilities = self.probabilities(rows, fix)
@@ -205,9 +206,10 @@ class Run:
         return exporting.module(self)
 
     def report(self, *, embed_images: bool = False) -> Path:
-        """Write ``report.html`` again. ``embed_images`` makes it one file that holds the pictures."""
+        """Write ``findings.csv`` and ``report.html`` again, with any pictures inside if asked."""
         from unspur.run import cards
 
+        self.write_findings()
         cards.write_report(self, embed_images=embed_images)
         return self.path / "report.html"
 
@@ -274,12 +276,16 @@ class Run:
         part = self.folder.part("fix")
         return None if part is None else Fix.from_part(part)
 
+    def marks_in_force(self) -> list[marks_file.Mark]:
+        """The marks that a fix made now would follow."""
+        return marks_file.in_force(marks_file.read(self.path), overlapping=self.is_bottleneck)
+
     def outdated(self) -> str | None:
         """What has changed since the stored fix, if anything."""
         fix = self.last_fix
         if fix and fix.stamp != self._stamp():
             return "The data, the model or the encoder"
-        if fix and fix.marks != marks_file.in_force(marks_file.read(self.path)):
+        if fix and fix.marks != self.marks_in_force():
             return "The marks"
         return None
 

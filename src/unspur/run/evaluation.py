@@ -14,7 +14,6 @@ from unspur.concepts.presence import fit_grouping
 from unspur.errors import InputError
 from unspur.metrics import Scores, score
 from unspur.progress import log
-from unspur.run import marks as marks_file
 from unspur.run import scoring
 from unspur.run.folder import write_json
 
@@ -121,7 +120,7 @@ def evaluate(run: Run, rows: Rows) -> Evaluation:
 
 def estimated_groups(run: Run, rows: Rows) -> np.ndarray | None:
     """(n,) names of the groups that the marked concepts put the rows in; None with no marks."""
-    marked = scoring.marked(run, marks_file.in_force(marks_file.read(run.path)))
+    marked = scoring.marked(run, run.marks_in_force())
     if not len(marked):
         return None
     return fit_grouping(marked)(scoring.scores(run, marked.names, rows))

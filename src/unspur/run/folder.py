@@ -11,7 +11,7 @@ import json
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +27,14 @@ from unspur.progress import log
 FORMAT = 1
 MANIFEST = "run.json"
 MARKS = "marks.json"
+MARKS_LOCK = ".marks.lock"
 
 Part = dict[str, Any]
 """Named values: arrays, DataFrames, and anything that JSON can hold."""
 
 _LOCK = ".work.lock"
+# What a folder may hold and still become a run: marks from version control, and litter.
+_HARMLESS = {MARKS, MARKS_LOCK, "examples", ".DS_Store", ".gitignore", ".gitkeep"}
 
 
 class Folder:
@@ -68,7 +71,12 @@ class Folder:
             return None
         if self._loaded.get(name, ("", {}))[0] != version:
             self._loaded.pop(name, None)
-            self._loaded[name] = version, self._read(self.path / "parts" / version)
+            try:
+                self._loaded[name] = version, self._read(self.path / "parts" / version)
+            except InputError:
+                if self.version(name) == version:
+                    raise
+                return self.part(name)  # another command replaced it while it was being read
         return self._loaded[name][1]
 
     def commit(self, **parts: Mapping[str, Any] | None) -> None:
@@ -82,7 +90,7 @@ class Folder:
                     self._write(self.path / "parts" / versions[name], values)
                     self._loaded[name] = versions[name], dict(values)
             if self._staged is None:
-                self._publish(self.settings | {"parts": versions})
+                write_json(self.path / MANIFEST, self.settings | {"parts": versions})
             else:
                 self._staged = self._staged | {"parts": versions}
 
@@ -93,14 +101,14 @@ class Folder:
         Marks stay. So does a fix, which knows whether it still fits the data.
         """
         self._check_ours()
-        kept = self.settings["parts"] if (self.path / MANIFEST).exists() else {}
         self.path.mkdir(parents=True, exist_ok=True)
         with self.working():
+            kept = self._published()
             parts = {"fix": kept["fix"]} if "fix" in kept else {}
             self._staged = {"format": FORMAT, **settings, "parts": parts}
             try:
                 yield
-                self._publish(self._staged)
+                write_json(self.path / MANIFEST, self._staged)
             finally:
                 self._staged = None
 
@@ -115,13 +123,15 @@ class Folder:
         try:
             yield
         finally:
+            if self._lock.lock_counter == 1:
+                self._sweep()
             self._lock.release()
 
     def _check_ours(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give --out a new folder.")
-        found = {entry.name for entry in self.path.glob("*")} - {".DS_Store"}
-        if found - {MARKS, "examples"} and not found & {MANIFEST, _LOCK}:
+        found = {entry.name for entry in self.path.glob("*")}
+        if not self._published() and found - _HARMLESS and _LOCK not in found:
             raise InputError(f"{self.path} holds files and is not a run. Give --out a new folder.")
 
     def _parse(self, text: bytes) -> dict[str, Any]:
@@ -139,11 +149,17 @@ class Folder:
             )
         return settings
 
-    def _publish(self, settings: dict[str, Any]) -> None:
-        write_json(self.path / MANIFEST, settings)
-        for part in (self.path / "parts").glob("*"):
-            if part.name not in settings["parts"].values():
-                shutil.rmtree(part, ignore_errors=True)
+    def _published(self) -> dict[str, str]:
+        """The version of each part; none before the first commit."""
+        return self.settings["parts"] if (self.path / MANIFEST).exists() else {}
+
+    def _sweep(self) -> None:
+        """Delete parts that were replaced, or that failed or killed work left behind."""
+        with suppress(InputError, OSError):
+            current = self._published().values()
+            for part in (self.path / "parts").glob("*"):
+                if part.name not in current:
+                    shutil.rmtree(part, ignore_errors=True)
 
     def _write(self, folder: Path, values: Mapping[str, Any]) -> None:
         arrays = {name: v for name, v in values.items() if isinstance(v, np.ndarray)}
@@ -167,7 +183,7 @@ class Folder:
                 import pandas as pd
 
                 values[name] = pd.read_parquet(folder / f"{name}.parquet")
-        except (OSError, ValueError, SafetensorError) as error:
+        except (OSError, ValueError, KeyError, SafetensorError) as error:
             again = "fix" if folder.name.startswith("fix") else "find` or `unspur train"
             raise InputError(
                 f"{folder} is missing or damaged. Run `unspur {again}` again; the marks are kept."

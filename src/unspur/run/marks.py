@@ -10,7 +10,9 @@ from typing import Any
 from filelock import FileLock
 
 from unspur.errors import InputError
-from unspur.run.folder import MARKS, write_json
+from unspur.run.folder import MARKS, MARKS_LOCK, write_json
+
+_FIELDS = {"concept", "class", "verdict", "reason", "examples"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Mark:
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> "Mark":
+        if stray := entry.keys() - _FIELDS:  # a misspelt "class" would widen the mark unnoticed
+            raise KeyError(min(stray))
         class_name = entry.get("class")
         return cls(
             entry["concept"].strip(),
@@ -66,22 +70,29 @@ def read(run: Path) -> list[Mark]:
 @contextmanager
 def editing(run: Path) -> Iterator[list[Mark]]:
     """Yield the marks to change in place. Two writers never lose each other's changes."""
-    with FileLock(run / ".marks.lock"):
+    with FileLock(run / MARKS_LOCK):
         marks = read(run)
         yield marks
         write_json(run / MARKS, [mark.to_json() for mark in marks])
 
 
 def verdict(marks: Sequence[Mark], concept: str, class_name: str) -> Mark | None:
-    """The mark that decides a concept for a class: the class's own, else one for all classes."""
+    """The narrowest mark that applies: one class before all, then one value before its column."""
     found = [mark for mark in marks if mark.covers(concept, class_name)]
-    return max(found, key=lambda mark: mark.class_name is not None, default=None)
+    return max(found, key=lambda m: (m.class_name is not None, len(m.concept)), default=None)
 
 
-def in_force(marks: Sequence[Mark]) -> list[Mark]:
-    """The marks that shape a repair, in a fixed order: shortcuts, and the exceptions to them."""
-    for_all = [mark for mark in marks if not mark.accepted and mark.class_name is None]
-    return sorted(
-        (m for m in marks if not m.accepted or any(wide.names(m.concept) for wide in for_all)),
-        key=lambda mark: (mark.concept, mark.class_name or ""),
-    )
+def in_force(marks: Sequence[Mark], *, overlapping: bool = False) -> list[Mark]:
+    """The marks that shape a repair, in a fixed order: shortcuts, and the exceptions to them.
+
+    ``overlapping`` says that marks with different names may reach the same thing, as they do in a
+    bottleneck. Then anything accepted may be an exception.
+    """
+    shortcuts = [mark for mark in marks if not mark.accepted]
+
+    def is_exception(fine: Mark, to: Mark) -> bool:
+        same_class = to.class_name in (None, fine.class_name)
+        return overlapping or (same_class and (to.names(fine.concept) or fine.names(to.concept)))
+
+    fine = [m for m in marks if m.accepted and any(is_exception(m, to) for to in shortcuts)]
+    return sorted(shortcuts + fine, key=lambda mark: (mark.concept, mark.class_name or ""))
