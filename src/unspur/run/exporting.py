@@ -13,7 +13,6 @@ from unspur.errors import InputError
 from unspur.files import StrPath, atomic
 from unspur.models.network import Layer, probes
 from unspur.run import evaluation, lastlayer, modelcard, scoring, training
-from unspur.run import marks as marks_file
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -184,9 +183,9 @@ def _with_encoder(run: Run, fix: Fix, as_module: bool) -> _Whole:
 
 
 def _bottleneck(run: Run, fix: Fix) -> _Whole:
-    from unspur.run import bottlenecks, bottlenecks_models
+    from unspur.run import bottlenecks
 
-    model, preprocess = bottlenecks_models.module(bottlenecks.concepts(run, fix))
+    model, preprocess = bottlenecks.module(run, fix)
     if run.kind != "prototypes":
         return _taking_pixels(run, model, preprocess, _encoder_settings(run))
     side = len(preprocess(probes()[0]))
@@ -258,7 +257,7 @@ def _export_weights(run: Run, out: Path) -> Path:
 
     if training.changed(run):
         raise InputError(f"The training data has changed. {training.again(run)}")
-    marks = marks_file.in_force(marks_file.read(run.path))
+    marks = run.marks_in_force()
     if not marks:
         raise InputError(f"Weights need marks. Run `unspur mark {run.path} CONCEPT` first.")
     training.complete(run)

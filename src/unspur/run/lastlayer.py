@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from unspur.concepts.moments import even_sample
 from unspur.encode.cache import ArrayCache
 from unspur.errors import InputError, some
 from unspur.models.network import Layer, digest
@@ -57,7 +58,7 @@ def fit(run: Run, request: Request) -> Fix:
     training.complete(run)
     rows, val = run.training, request.val
     marked = scoring.marked(run, request.marks)
-    used = _sample(rows, _MOST_ROWS if len(rows) > _MOST_ROWS else None)
+    used = even_sample(rows.y, rows.keys, _MOST_ROWS)
     x, y, v = _features(run, rows.take(used)), rows.y[used], marked.scores[used]
     weights, reasons = np.ones(len(y)), [f"Refitted the last layer on {len(y):,} images."]
     if val is not None:
@@ -122,17 +123,6 @@ def _log_shares(y: np.ndarray, k: int) -> np.ndarray:
     return np.tile(np.log(np.bincount(y, minlength=k).clip(1e-3) / len(y)), (len(y), 1))
 
 
-def _sample(rows: Rows, most: int | None, among: np.ndarray | None = None) -> np.ndarray:
-    """Row numbers, as even among classes as can be, that depend on content and not on order."""
-    order = np.argsort(rows.keys, kind="stable")
-    order = order if among is None else order[among[rows.y[order]]]
-    turn = np.empty(len(order), int)
-    for c in np.unique(rows.y):
-        mine = rows.y[order] == c
-        turn[mine] = np.arange(mine.sum())
-    return order[np.argsort(turn, kind="stable")][:most]
-
-
 def _gaps(marked: Marked, y: np.ndarray) -> np.ndarray:
     """(s, k): how much more a class shows a concept than the rest do, in standard deviations."""
     k, scores = marked.scope.shape[1], marked.scores.astype(np.float64)
@@ -157,7 +147,8 @@ def _make(run: Run, marked: Marked, tied: np.ndarray, rng: np.random.Generator) 
     made = _Made()
     if not (seen.any() or measured) or _picture(run, run.training.files[0]) is None:
         return made
-    chosen = _sample(run.training, _MOST_EDITED, ~spared if (~spared).sum() > 1 else None)
+    among = np.flatnonzero(~spared[run.training.y] | ((~spared).sum() < 2))
+    chosen = among[even_sample(run.training.y[among], run.training.keys[among], _MOST_EDITED)]
     rows = run.training.take(chosen)
     made.y, before = rows.y, _features(run, rows)
     if seen.any():
