@@ -38,7 +38,7 @@ def from_phrases(
     return without(vectors, span(classes - classes.mean(axis=0), _MOST_CLASS_AXES))
 
 
-def from_examples(examples: np.ndarray, z: np.ndarray, y: np.ndarray) -> np.ndarray:
+def from_examples(examples: np.ndarray, z: np.ndarray) -> np.ndarray:
     """The direction (d,) in which a few ``examples`` (e, d) stand out from the images ``z``."""
     z = thinned(z)
     centre = z.mean(axis=0)

@@ -21,3 +21,8 @@ class Marked:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def worded(self) -> np.ndarray:
+        """(s,) bool: which concepts are phrases."""
+        return np.asarray(self.text.any(axis=1))

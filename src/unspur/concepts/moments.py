@@ -18,9 +18,7 @@ class Moments:
 
     @property
     def gaps(self) -> np.ndarray:
-        """(k, d) each class's mean less the mean of the others."""
-        k = len(self.means)
-        return (self.means - self.centre) * k / (k - 1)
+        return class_gaps(self.means)
 
     def spread(self, directions: np.ndarray) -> np.ndarray:
         """(m,) the deviation inside a class of the scores along ``directions`` (m, d)."""
@@ -39,6 +37,11 @@ def class_means(x: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
 
     share = (1 / np.bincount(y, minlength=k)[y]).astype(x.dtype)
     return csr_array((share, (y, np.arange(len(y)))), shape=(k, len(y))) @ x
+
+
+def class_gaps(means: np.ndarray) -> np.ndarray:
+    """(k, m) each class's mean less the mean of the other classes' means."""
+    return (means - means.mean(axis=0)) * len(means) / (len(means) - 1)
 
 
 def moments(z: np.ndarray, y: np.ndarray, k: int) -> Moments:

@@ -47,12 +47,13 @@ class Eraser:
         return ((slopes - shared[:, None]) * self.barred).T @ self.directions
 
 
-def barred_classes(marked: Marked, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+def barred_classes(marked: Marked, y: np.ndarray) -> np.ndarray:
     """(s, k) bool: all classes but those that a mark leaves out and that show the concept.
 
     If "cat" is marked for beds, a cat must not count against couches either. It still counts
     for the class of cats.
     """
+    scores = marked.scores
     means = class_means(scores, y, marked.scope.shape[1]).T
     shows = means > (means.min(axis=1, keepdims=True) + means.max(axis=1, keepdims=True)) / 2
     counts = np.bincount(y, minlength=means.shape[1])

@@ -1,8 +1,11 @@
 """Linear repairs, and the softmax regression that fits them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+from unspur.concepts.moments import balanced as balanced
 
 
 @dataclass(frozen=True)
@@ -13,24 +16,38 @@ class LinearRepair:
     """(k, d)"""
     bias: np.ndarray
     """(k,)"""
-    keep: float = 0.0
+    keep: float | np.ndarray = 0.0
+    """The black box's weight: one for all classes, or (k,)."""
 
     def __call__(self, z: np.ndarray, logits: np.ndarray | None = None) -> np.ndarray:
         """Repaired logits (n, k) from embeddings (n, d) and the black box's logits (n, k)."""
         edit = np.asarray(z, np.float32) @ self.weight.T + self.bias
-        return edit if logits is None or not self.keep else self.keep * logits + edit
+        return edit if logits is None or not np.any(self.keep) else self.kept(logits) + edit
+
+    def kept(self, logits: np.ndarray) -> np.ndarray:
+        """The black box's share (n, k). Adding a number to a whole row changes no probability."""
+        keep = np.broadcast_to(self.keep, self.bias.shape)
+        return keep * logits - (keep - keep.mean()) * (logits @ keep / keep.sum())[:, None]
+
+
+def weighted_sum(repairs: Sequence[LinearRepair], scales: Sequence[float]) -> LinearRepair:
+    """The repair whose logits are that sum of theirs. At most one may use the black box."""
+    parts = [(s * r.weight, s * r.bias, s * r.keep) for r, s in zip(repairs, scales, strict=True)]
+    return LinearRepair(
+        *(np.sum(np.broadcast_arrays(*part), 0) for part in zip(*parts, strict=True))
+    )
+
+
+def mean_margin(logits: np.ndarray) -> float:
+    """How far the top logit leads the next, on average."""
+    top = np.partition(logits, -2, axis=1)[:, -2:]
+    return float((top[:, 1] - top[:, 0]).mean())
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
     """Log-probabilities along the last axis. A row with a NaN stays NaN."""
     shifted = logits - logits.max(axis=-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
-
-
-def balanced(y: np.ndarray, k: int) -> np.ndarray:
-    """Row weights (n,) with mean 1 that give every class the same total."""
-    counts = np.bincount(y, minlength=k)
-    return len(y) / (np.count_nonzero(counts) * counts[y])
 
 
 def fit_softmax(
@@ -90,3 +107,29 @@ def fit_softmax(
     best = minimize(loss, np.zeros(k * (d + 1)), jac=True, method="L-BFGS-B", options=limits).x
     weight = start + (best[k:].reshape(k, d) * scale) @ axes.T
     return weight, best[:k] * fit_bias - weight @ centre
+
+
+def fit_scales(
+    terms: np.ndarray,
+    y: np.ndarray,
+    *,
+    start: Sequence[float],
+    l2: float = 0.0,
+    offset: np.ndarray | float = 0.0,
+    weights: np.ndarray | None = None,
+) -> np.ndarray:
+    """The (t,) scales, none negative, under which a sum of logits ``terms`` (t, n, k) fits best."""
+    from scipy.optimize import minimize
+
+    share = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
+    rows = np.arange(len(y))
+
+    def loss(scales: np.ndarray) -> tuple[float, np.ndarray]:
+        log_p = log_softmax(np.tensordot(scales.astype(terms.dtype), terms, 1) + offset)
+        residual = np.exp(log_p)
+        residual[rows, y] -= 1
+        slope = np.einsum("tnk,nk->tn", terms, residual) @ share
+        away = scales - start
+        return l2 * away @ away / 2 - share @ log_p[rows, y], slope + l2 * away
+
+    return minimize(loss, start, jac=True, bounds=[(0, None)] * len(terms), tol=1e-7).x

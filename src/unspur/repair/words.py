@@ -4,10 +4,13 @@ An encoder's text vectors were not trained on the user's images, so they cannot 
 shortcut. The labels only choose among them, which works even with no counterexamples.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
 from unspur.concepts.directions import unit
-from unspur.concepts.moments import Moments
+from unspur.repair.lesson import Lesson
 
 _WORDS = 30
 _DECAY = 8.0  # in ranks
@@ -16,23 +19,24 @@ _NAME_PULL, _NAME_SHARE = 1.5, 0.2
 _SUBJECT_PULL, _KIN_PULL, _MARK_PUSH = 0.5, 0.7, 0.3
 
 
-def choose_words(
-    stats: Moments,
-    words: np.ndarray,
-    freed: np.ndarray,
-    marked: np.ndarray,
-    barred: np.ndarray,
-    names: np.ndarray | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Class weights (k, d), and the best words (k, w) behind them.
+@dataclass(frozen=True)
+class Language:
+    """The words that a classifier may be made of."""
 
-    Args:
-        words: (m, d) unit text vectors.
-        freed: (m, d) directions that score those words apart from the marked concepts.
-        marked: (s, d) text vectors of the marked phrases.
-        barred: (s, k) bool, where a class may not use words close to a marked phrase.
-        names: (k, d) text vectors of the class names, if they are words.
-    """
+    phrases: Sequence[str]
+    words: np.ndarray
+    """(m, d) their unit text vectors."""
+    names: np.ndarray | None = None
+    """(k, d) text vectors of the class names, if they are words."""
+
+
+def choose_words(
+    lesson: Lesson, language: Language, *, by_name: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Class weights (k, d), and the best words (k, w) behind them."""
+    stats, words, names = lesson.stats, language.words, language.names if by_name else None
+    freed = lesson.eraser.free(words - lesson.background).astype(np.float32)
+    marked, barred = (x[lesson.marked.worded] for x in (lesson.marked.text, lesson.barred))
     k, middle = len(stats.means), words.mean(axis=0)
     meanings = unit(words - middle)
     fit = _standard(stats.gaps @ freed.T / stats.spread(freed))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,9 +13,13 @@ from unspur.concepts import vocabulary
 from unspur.concepts.directions import unit
 from unspur.data.names import check_phrase
 from unspur.errors import InputError, some
+from unspur.repair import account
 from unspur.repair.auto import fit_auto, fit_probe
+from unspur.repair.erase import barred_classes
+from unspur.repair.lesson import Lesson
 from unspur.repair.linear import LinearRepair
 from unspur.repair.transfer import fit_transfer
+from unspur.repair.words import Language
 from unspur.run import scoring, training
 from unspur.run.folder import Part
 from unspur.run.kind import Fix, Request
@@ -57,25 +62,32 @@ def fit(run: Run, request: Request) -> Fix:
 def blend(run: Run, request: Request) -> Fix:
     """The default repair with the encoder."""
     training.complete(run)
-    rows, val = run.training, request.val
-    fitted = fit_auto(
-        rows.embeddings,
-        rows.y,
-        scoring.marked(run, request.marks),
-        classes=run.classes,
-        class_text=run.class_vectors,
-        words=vocabulary.vectors(run.encoder, run.settings["vocabulary"] or vocabulary.phrases()),
-        logits=rows.logits,
-        units=rows.units,
-        val=None if val is None else (val.embeddings, val.y, val.logits),
+    rows, val = training.sample(run), request.val
+    marked = scoring.marked(run, request.marks, rows)
+    barred, counts = barred_classes(marked, rows.y), np.bincount(run.training.y)
+    lesson = Lesson(
+        rows.embeddings.astype(np.float32), rows.y, marked, barred, run.background, counts
     )
-    repair = fitted.repair
+    phrases = list(dict.fromkeys([*vocabulary.phrases(), *(run.settings["vocabulary"] or ())]))
+    language = Language(phrases, vocabulary.vectors(run.encoder, phrases), run.class_vectors)
+    held_out = None
+    if val is not None:
+        theirs = replace(marked, scores=scoring.scores(run, marked.names, val))
+        z = val.embeddings.astype(np.float32)
+        held_out = replace(lesson, z=z, y=val.y, marked=theirs), _outputs(run, val)
+    chosen = fit_auto(lesson, _outputs(run, rows), language, units=rows.units, val=held_out)
+    repair = _with_probe(run, chosen.repair)
     prior = "Probabilities assume that all classes are equally common."
     if request.options.get("prior") == "training":
-        shift = np.log(np.bincount(rows.y) / len(rows))
-        repair = LinearRepair(repair.weight, repair.bias + shift, repair.keep)
+        repair = replace(repair, bias=repair.bias + np.log(counts / counts.sum()))
         prior = "Probabilities assume that classes are as common as in training."
-    return Fix("blend", [*fitted.reasons, prior], fitted.caveats, _state(repair))
+    reasons = [*account.reasons(chosen, lesson, language, run.classes), prior]
+    if val is not None:
+        reasons.insert(-1, f"The weights were settled on {len(val):,} held-out images.")
+    if run.kind == "probe":
+        reasons.insert(0, "You gave no model, so a linear probe on the encoder stands in for it.")
+    caveats = account.caveats(chosen, lesson, run.classes, held_out=val is not None)
+    return Fix("blend", reasons, caveats, _state(repair))
 
 
 def logits(run: Run, rows: Rows, fix: Fix | None) -> np.ndarray:
@@ -94,7 +106,8 @@ def linear(run: Run, fix: Fix | None) -> LinearRepair:
     state = fix.state if fix else run.folder.part("probe")
     if state is None:
         training.complete(run)
-        state = _state(fit_probe(run.training.embeddings, run.training.y))
+        rows = training.sample(run)
+        state = _state(fit_probe(rows.embeddings, rows.y, len(run.classes)))
         run.folder.commit(probe=state)
     return LinearRepair(state["weight"], state["bias"], state["keep"])
 
@@ -124,6 +137,19 @@ def _opens(rows: Rows) -> np.ndarray:
     return np.ones(len(rows), bool) if rows.run.kind == "model" else rows.ok
 
 
+def _outputs(run: Run, rows: Rows) -> np.ndarray:
+    return linear(run, None)(rows.embeddings) if rows.logits is None else rows.logits
+
+
+def _with_probe(run: Run, repair: LinearRepair) -> LinearRepair:
+    """Where a probe stands in for the model, its share is linear in the embedding too."""
+    if run.kind != "probe" or not np.any(repair.keep):
+        return repair
+    probe = linear(run, None)
+    weight, bias = repair.kept(probe.weight.T).T, repair.kept(probe.bias[None])[0]
+    return LinearRepair(repair.weight + weight, repair.bias + bias)
+
+
 def _transfer(run: Run, request: Request) -> Fix:
     good: Sequence[str] = request.options.get("good", ())
     phrases = [check_phrase(phrase) for phrase in ([good] if isinstance(good, str) else good)]
@@ -131,14 +157,11 @@ def _transfer(run: Run, request: Request) -> Fix:
     share = request.options.get("ensemble", 0.5) if request.method != "transfer" else None
     training.complete(run)
     rows, marked = run.training, scoring.marked(run, request.marks)
-    is_phrase = marked.text.any(axis=1, keepdims=True)
-    bad = np.where(is_phrase, marked.text - run.background, unit(marked.directions))
+    bad = np.where(marked.worded[:, None], marked.text - run.background, unit(marked.directions))
     repair = fit_transfer(
         rows.embeddings, rows.y, len(run.classes), text - run.background, bad, ensemble=share
     )
-    if rows.logits is None:
-        probe, keep = linear(run, None), repair.keep
-        repair = LinearRepair(repair.weight + keep * probe.weight, repair.bias + keep * probe.bias)
+    repair = _with_probe(run, repair)
     reasons = [f"Added the change that dropping {len(marked)} concepts makes to a white box."]
     if share is not None:
         reasons.append(f"Your model has weight {share:g}, and the white box the rest.")
@@ -158,5 +181,6 @@ def _named(run: Run, method: str) -> np.ndarray:
 
 
 def _state(repair: LinearRepair) -> Part:
-    weight, bias = (np.asarray(x, np.float32) for x in (repair.weight, repair.bias))
-    return {"weight": weight, "bias": bias, "keep": float(repair.keep)}
+    keep = np.broadcast_to(repair.keep, repair.bias.shape)
+    arrays = {"weight": repair.weight, "bias": repair.bias, "keep": keep}
+    return {name: np.array(values, np.float32) for name, values in arrays.items()}

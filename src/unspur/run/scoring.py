@@ -83,7 +83,7 @@ def directions(run: Run, phrases: Sequence[str], examples: Examples | None = Non
             if shown.failures:
                 file, reason = next(iter(shown.failures.items()))
                 raise InputError(f"Cannot read {file}, an example of {phrase!r}: {reason}")
-            found[i] = from_examples(shown.vectors, run.training.embeddings, run.training.y)
+            found[i] = from_examples(shown.vectors, run.training.embeddings)
     return found
 
 
@@ -109,8 +109,8 @@ def scores(
     return found
 
 
-def marked(run: Run, marks: Sequence[Mark]) -> Marked:
-    """The concepts marked as shortcuts, on the training rows."""
+def marked(run: Run, marks: Sequence[Mark], rows: Rows | None = None) -> Marked:
+    """The concepts marked as shortcuts, on some of the training rows (default: all)."""
     if stale := [m.class_name for m in marks if m.class_name not in (None, *run.classes)]:
         raise InputError(
             f"There are marks for {some(stale)}, which the data no longer has. Remove them with "
@@ -120,7 +120,7 @@ def marked(run: Run, marks: Sequence[Mark]) -> Marked:
     names = list(dict.fromkeys(listed))
     verdicts = [[marks_file.verdict(marks, name, c) for c in run.classes] for name in names]
     scope = np.array([[bool(v and not v.accepted) for v in row] for row in verdicts], bool)
-    rows = run.training
+    rows = run.training if rows is None else rows
     values = scores(run, names, rows)
     seen = np.array([sort_of(name) == "phrase" for name in names], bool)
     vectors = np.zeros((len(names), len(run.background)), np.float32)

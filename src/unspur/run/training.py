@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from unspur.concepts import vocabulary
+from unspur.concepts.moments import even_sample
 from unspur.data.class_names import read_class_names
 from unspur.data.dataset import Data, read_data, training_classes
 from unspur.data.names import check_phrase
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from unspur.run.core import Run
 
 _QUICK_CHECK_ROWS = 50_000
+_MOST_ROWS, _MOST_CELLS = 100_000, 50_000_000  # in a fit; cells are rows times classes
 
 
 @contextmanager
@@ -155,6 +157,13 @@ def load(run: Run) -> Rows:
     known = {name: part[name] for name in ("embeddings", "measurements", "tiles")}
     known["logits"] = rows.logits if run.kind == "table" else part["logits"]
     return Rows(run, rows.data, y=rows.y, keys=rows.keys, ok=np.ones(len(used), bool), **known)
+
+
+def sample(run: Run) -> Rows:
+    """As many of ``run.training`` as a fit needs, even over classes, in order of content."""
+    rows = run.training
+    most = max(min(_MOST_ROWS, _MOST_CELLS // len(run.classes)), 4 * len(run.classes))
+    return rows.take(even_sample(rows.y, rows.keys, most))
 
 
 def complete(run: Run) -> None:

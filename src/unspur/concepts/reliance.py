@@ -1,0 +1,59 @@
+"""Whether a model leans on a concept, read from its outputs on labelled rows.
+
+Between classes a concept and the real evidence rise together. Inside a class only the concept
+varies, so if the logits follow it there, the model is using it. That slope, carried across the gap
+in the concept between classes, is the share of the model's own gap that the concept accounts for.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unspur.concepts.moments import balanced, class_gaps, class_means
+
+_MEMORISED = 0.97  # accuracy
+_MOST_SEPARATION = 3.5  # in deviations; about 96% accuracy on two classes
+_MOST_DAMPING = 4.0
+_CEILING, _KNEE = 0.6, 0.2
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """A model's logits on labelled rows."""
+
+    centred: np.ndarray  # (n, k) each row less its mean
+    gaps: np.ndarray  # (k,) how much higher a class's logit is on its own rows than on the others'
+    around: np.ndarray  # (n, k) less their class's mean
+    memorised: bool
+
+    def share(self, gap: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """The share of the gap in each of ``classes`` that is owed to what made ``gap`` here.
+
+        Memorised rows all get much the same logits, whatever they show, so they understate it.
+        The figure is then scaled by how much cleaner they are than a good model's on new images,
+        and bent toward the 0.6 at which models that lean wholly on a shortcut are found.
+        """
+        share = np.clip(gap / self.gaps[classes], 0, 1)
+        if not self.memorised:
+            return share
+        separation = self.gaps / self.around.std(axis=0).clip(1e-12)
+        damping = np.clip(separation / _MOST_SEPARATION, 1, _MOST_DAMPING)
+        return np.maximum(share, -_CEILING * np.expm1(-share * damping[classes] / _KNEE))
+
+
+def read_outputs(logits: np.ndarray, y: np.ndarray, *, held_out: bool = False) -> Outputs:
+    centred = (logits - logits.mean(axis=1, keepdims=True)).astype(np.float32)
+    means = class_means(centred, y, logits.shape[1])
+    memorised = not held_out and bool((logits.argmax(axis=1) == y).mean() > _MEMORISED)
+    return Outputs(centred, np.diag(class_gaps(means)).clip(1e-12), centred - means[y], memorised)
+
+
+def reliance(
+    outputs: Outputs, scores: np.ndarray, y: np.ndarray, classes: np.ndarray
+) -> np.ndarray:
+    """(s,) from 0 to 1: what the logit of each of ``classes`` owes to that column of ``scores``."""
+    k = len(outputs.gaps)
+    means = class_means(scores, y, k)
+    around, weights = scores - means[y], balanced(y, k).astype(np.float32)
+    slopes = weights @ (around * outputs.around[:, classes]) / (weights @ around**2).clip(1e-18)
+    return outputs.share(slopes * class_gaps(means)[classes, np.arange(len(classes))], classes)

@@ -1,0 +1,47 @@
+"""What can be kept of a black box: its logits, less the part that follows the marked concepts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unspur.concepts.reliance import read_outputs
+from unspur.repair.lesson import Lesson
+from unspur.repair.linear import LinearRepair, mean_margin
+
+_MARGIN = 6.0  # the top logit's mean lead in a calibrated model that is 96% accurate
+_DOUBT = (
+    4.4  # (0.6 * 3.5)^2: a correction is off by about 60% of itself, in a gap of 3.5 deviations
+)
+_MOST_STRETCH = 12.0
+
+
+@dataclass(frozen=True)
+class Kept:
+    own: LinearRepair
+    """The black box alone, weighted by ``trust``, for equally common classes."""
+    correction: LinearRepair
+    """To add to ``own``: it cancels the pull of the marked concepts."""
+    reliance: np.ndarray
+    """(k,) the share of each class's logit that the marked concepts account for."""
+
+
+def fit_kept(lesson: Lesson, logits: np.ndarray) -> Kept:
+    """``logits`` (n, k) are the black box's on the lesson's rows, on any scale.
+
+    Its skill cannot be measured on rows that it has memorised, so it is presumed to be a good
+    model. A class's logit counts for less, the more of it has to be corrected.
+    """
+    y, stats = lesson.y, lesson.stats
+    outputs = read_outputs(logits, y)
+    pull = lesson.eraser.pull(outputs.centred)
+    seen = (stats.gaps * pull).sum(axis=1)
+    reliance = outputs.share(seen, np.arange(lesson.k))
+    pull *= np.clip(reliance * outputs.gaps / seen.clip(1e-12), 1, _MOST_STRETCH)[:, None]
+
+    trust = (1 - reliance.clip(max=0.99)) / (1 + _DOUBT * reliance**2)
+    scale = 1 / max(mean_margin(outputs.centred), 1e-12)
+    scale *= _MARGIN if outputs.memorised else lesson.temperature(scale * outputs.centred, _MARGIN)
+    prior = np.log(lesson.counts / lesson.counts.mean())
+    own = LinearRepair(np.zeros_like(pull), -trust * (prior - prior.mean()), trust * scale)
+    midway = ((stats.means - stats.gaps / 2) * pull).sum(axis=1)
+    return Kept(own, LinearRepair(-own.kept(pull.T).T, own.kept(midway[None])[0]), reliance)
