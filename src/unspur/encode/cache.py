@@ -26,7 +26,9 @@ from unspur.progress import log
 _SCHEMA = "CREATE TABLE IF NOT EXISTS arrays (key BLOB UNIQUE, form BLOB, data BLOB, crc INTEGER)"
 _SELECT = "SELECT CAST(key AS BLOB), CAST(form AS BLOB), CAST(data AS BLOB), crc FROM arrays"
 _INSERT = "INSERT OR REPLACE INTO arrays VALUES (?, ?, ?, ?)"
-_DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR}
+# Any other error is damage, which takes many forms, even a message that is not text.
+_NOT_DAMAGE = re.compile("SQLITE_(FULL|IOERR|BUSY|LOCKED|CANTOPEN|PERM|NOLFS|INTERRUPT)")
+_ERRORS = (sqlite3.DatabaseError, UnicodeDecodeError)
 _CHUNK = 4096
 _PATIENCE_SECONDS = 600
 # File times tick coarsely (2 s on FAT), so a file this fresh could change again unnoticed.
@@ -41,7 +43,8 @@ class ArrayCache:
     def __init__(self, namespace: str) -> None:
         label = re.sub(r"[^A-Za-z0-9]+", "-", namespace)[:40].strip("-")
         digest = hashlib.sha256(os.fsencode(namespace)).hexdigest()[:16]
-        self.file = cache_dir() / f"{label}-{digest}.sqlite"
+        with _explained("its folder"):
+            self.file = cache_dir() / f"{label}-{digest}.sqlite"
 
     def get(self, keys: Iterable[str]) -> dict[str, np.ndarray]:
         """The read-only arrays stored under any of ``keys``."""
@@ -68,27 +71,32 @@ class ArrayCache:
             with _connect(self.file) as db:
                 return (db.executemany if write else db.execute)(sql, values).fetchall()
 
-        try:
-            # The lock keeps others out while a damaged file is being replaced.
-            with FileLock(self.file.with_suffix(".lock")):
-                try:
-                    return attempt()
-                except sqlite3.DatabaseError as error:
-                    if error.sqlite_errorcode & 0xFF not in _DAMAGE:
-                        raise
-                    self._salvage()
-                    return attempt()
-        except (sqlite3.DatabaseError, OSError) as error:
-            raise InputError(
-                f"Cannot use the cache in {self.file.parent} ({error}). Free some disk space or "
-                "set UNSPUR_CACHE to another folder, then run again: finished work is kept."
-            ) from error
+        # The lock keeps others out while a damaged file is being replaced.
+        with _explained(self.file.parent), FileLock(self.file.with_suffix(".lock")):
+            try:
+                return attempt()
+            except _ERRORS as error:
+                if _NOT_DAMAGE.match(getattr(error, "sqlite_errorname", "")):
+                    raise
+                self._salvage()
+                return attempt()
 
     def _salvage(self) -> None:
         """Replace a damaged file with the rows that can still be read from it."""
         with atomic(self.file) as draft, _connect(draft) as fresh:
             kept = fresh.executemany(_INSERT, filter(_sound, _readable(self.file))).rowcount
         log.warning("%s was damaged. Kept %d entries; the rest are made again.", self.file, kept)
+
+
+@contextmanager
+def _explained(where: StrPath) -> Iterator[None]:
+    try:
+        yield
+    except (*_ERRORS, OSError) as error:
+        raise InputError(
+            f"Cannot use the cache in {where} ({error}). Free some disk space or set UNSPUR_CACHE "
+            "to another folder, then run again: finished work is kept."
+        ) from error
 
 
 @contextmanager
@@ -99,10 +107,11 @@ def _connect(file: Path) -> Iterator[sqlite3.Connection]:
         yield db
 
 
-def _readable(file: Path, *, step: int = 8, give_up: int = 10_000) -> Iterator[_Row]:
+def _readable(file: Path, *, step: int = 8) -> Iterator[_Row]:
     """The rows of a damaged file, stepping over what cannot be read."""
+    give_up = min(10_000, file.stat().st_size // 256)
     with closing(sqlite3.connect(file)) as db:
-        with suppress(sqlite3.DatabaseError):
+        with suppress(*_ERRORS):
             db.execute("PRAGMA writable_schema = ON")  # opens a file that was cut short
         after = failures = 0
         while failures < give_up:
@@ -112,7 +121,7 @@ def _readable(file: Path, *, step: int = 8, give_up: int = 10_000) -> Iterator[_
                     after, failures = max(after, rowid), 0
                     yield key, form, data, crc
                 return
-            except sqlite3.DatabaseError:
+            except _ERRORS:
                 after, failures = after + step, failures + 1
 
 

@@ -1,4 +1,4 @@
-"""What the int8 conversion needs to know about a model, from pictures that are nobody's data.
+"""What a fast path needs to know about a model, from pictures that are nobody's data.
 
 The default encoder's figures are shipped; ``python -m unspur.encode.calibration`` remakes them.
 """
@@ -41,6 +41,13 @@ def sample(preprocessing: Preprocessing) -> np.ndarray:
         ImageOps.invert(ImageOps.grayscale(temple)),
     ]
     return np.stack([preprocessing.whole(picture) for picture in pictures])
+
+
+def agreement(fast: np.ndarray, exact: np.ndarray) -> float:
+    """The mean cosine of two ``(n, d)`` encodings, less the mean that all pictures share."""
+    centre = exact.mean(0, dtype=np.float32)
+    a, b = fast - centre, exact - centre
+    return float(np.mean(np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))))
 
 
 def calibration(folder: Path, revision: str) -> dict[str, np.ndarray]:

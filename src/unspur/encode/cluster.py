@@ -5,7 +5,7 @@ import os
 import socket
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
@@ -39,7 +39,7 @@ _QUIET = {
 
 def encode_on_ray(
     jobs: list[Job], spec: EncoderSpec, address: str, make: "Callable[[EncoderSpec], Encoder]"
-) -> Iterator[list[Result]]:
+) -> Generator[list[Result], None, None]:
     """Like ``encode_files``, in any order. Each worker calls ``make`` once for its encoder."""
     with _connected(address) as ray:
         context = ray.data.DataContext.get_current()

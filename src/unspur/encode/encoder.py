@@ -1,8 +1,11 @@
 """The encoder as the rest of unspur sees it: files, pictures and phrases in, unit vectors out."""
 
-from collections.abc import Callable, Iterator, Sequence
+import json
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +15,7 @@ from PIL import Image
 from unspur.data.measure import MEASUREMENTS
 from unspur.encode import hardware, hub, int8
 from unspur.encode.cache import ArrayCache, content_keys
+from unspur.encode.calibration import agreement, calibration, sample
 from unspur.encode.pixels import TILES, Preprocessing
 from unspur.encode.spec import DEFAULT_ENCODER, DEFAULT_REVISION, PREPROCESSING, EncoderSpec
 from unspur.encode.stream import Job, Result, batch_size, batches, encode_files
@@ -26,6 +30,8 @@ if TYPE_CHECKING:
     from unspur.encode.towers import ImageTower, TextTower
 
 _NUMERICS = ("fp32", "bf16", "fp16", *int8.KEEP)
+_LEAST_AGREEMENT = 0.96
+_LEAST_WIDTH = 256  # a narrower model is done before it would be converted and checked
 
 
 @dataclass(frozen=True)
@@ -62,17 +68,12 @@ class Encoder:
         def on(numeric: str) -> "Encoder":
             return cls(EncoderSpec(name, revision, PREPROCESSING, numeric))
 
-        if exact:
-            return on("fp32")
-        if hardware.has_gpu():
-            return on("fp16")
-        default = revision == DEFAULT_REVISION
-        fast = on("int8-merged" if default else "int8")
-        if hardware.is_x86() and (default or int8.suits(fast.folder)):
-            if fast._int8_tower.sound:
+        full = on("fp32")
+        for fast in map(on, [] if exact else full._faster()):
+            if fast._sound:
                 return fast
-            log.info("%s strays from full precision in 8 bits, so it stays in floats.", name)
-        return on("bf16" if hardware.has_bf16() else "fp32")
+            log.info("%s strays from full precision as %s.", name, fast.spec.numeric)
+        return full
 
     def images(
         self, files: Sequence[StrPath], *, tiles: bool = False, ray: str | None = None
@@ -100,12 +101,18 @@ class Encoder:
             if not ok[row]
         ]
         reasons = {"": "there is no such file, or it may not be read"}
-        for results in self._encode(jobs, ray):
-            reasons |= {r.job.key: r.failure for r in results if r.failure}
-            done = [r for r in results if not r.failure]
-            measured.store({r.job.key: r.measurements for r in done})
-            tiled.store({r.job.key: r.vectors[-len(TILES) :] for r in done if r.job.tiles})
-            vectors.store({r.job.key: r.vectors[0] for r in done if r.job.whole})
+        if jobs:
+            with (
+                closing(self._encode(jobs, ray)) as work,
+                bar("Encoding images", len(jobs)) as step,
+            ):
+                for results in work:
+                    reasons |= {r.job.key: r.failure for r in results if r.failure}
+                    done = [r for r in results if not r.failure]
+                    measured.store({r.job.key: r.measurements for r in done})
+                    tiled.store({r.job.key: r.vectors[-len(TILES) :] for r in done if r.job.tiles})
+                    vectors.store({r.job.key: r.vectors[0] for r in done if r.job.whole})
+                    step(len(results))
 
         ok = np.all([column.has for column in wanted], axis=0)[origin]
         d = self._width() if vectors.array is None else vectors.array.shape[1]
@@ -163,7 +170,13 @@ class Encoder:
 
     def embed_pixels(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, side, side, 3)`` uint8 to ``(n, d)`` float32 unit vectors."""
-        return self._image_tower.vectors(pixels)
+        vectors = self._image_tower.vectors(pixels)
+        if not np.isfinite(vectors).all():
+            raise InputError(
+                f"The encoder {self.spec.name} overflows as {self.spec.numeric} on these images. "
+                "Start a new run with --exact, or with another --encoder."
+            )
+        return vectors
 
     @cached_property
     def folder(self) -> Path:
@@ -175,17 +188,69 @@ class Encoder:
         """The input size, resampling filter, mean and deviation."""
         return Preprocessing.read(self.folder)
 
+    def _faster(self) -> list[str]:
+        """The paths that would beat full precision on this machine, the fastest first."""
+        if hardware.has_gpu():
+            return ["fp16"]
+        floats = ["bf16"] * hardware.has_bf16()
+        if self.spec.revision == DEFAULT_REVISION:
+            return ["int8-merged"] * hardware.is_x86() + floats
+        try:
+            config = json.loads((self.folder / "config.json").read_bytes())
+            if config["vision_config"].get("hidden_size", _LEAST_WIDTH) < _LEAST_WIDTH:
+                return []
+        except (ValueError, KeyError):  # loading the model will say what is wrong with it
+            return []
+        return ["int8"] * (hardware.is_x86() and int8.suits(config, self.folder)) + floats
+
     @cached_property
-    def _int8_tower(self) -> int8.Int8Tower:
-        return int8.Int8Tower(self.spec, lambda: self.folder)
+    def _sound(self) -> bool:
+        """Whether this path agrees with full precision on this machine."""
+        if self.spec.numeric == "fp32":
+            return True
+        found = self._converted.get(["agreement"]).get("agreement")
+        if found is None:
+            pixels = sample(self.preprocessing)
+            log.info("Converting %s for this machine, once.", self.spec.name)
+            found = np.array(agreement(self._tower.vectors(pixels), self._calibration["vectors"]))
+            self._converted.put(["agreement"], [found])
+        return bool(found >= _LEAST_AGREEMENT)
+
+    @cached_property
+    def _converted(self) -> ArrayCache:
+        runtime = version("openvino" if self.spec.numeric in int8.KEEP else "torch")
+        machine = [runtime, *hardware.fingerprint()]
+        return ArrayCache(f"converted {self.spec.numeric} {self.spec.revision} {machine}")
+
+    @cached_property
+    def _calibration(self) -> dict[str, np.ndarray]:
+        return calibration(self.folder, self.spec.revision)
 
     @cached_property
     def _image_tower(self) -> "ImageTower | int8.Int8Tower":
-        if self.spec.numeric in int8.KEEP:
-            return self._int8_tower
+        """The tower, checked. A run keeps its path on any machine, or stops."""
+        numeric = self.spec.numeric
+        emulated = numeric == "fp16" or (numeric == "bf16" and not hardware.has_bf16())
+        if emulated and not hardware.has_gpu():
+            log.warning(
+                "This run encodes as %s, which is slow on this machine. A new run made here would "
+                "be faster.",
+                numeric,
+            )
+        if not self._sound:
+            raise InputError(
+                f"This run's {numeric} encoder strays from full precision on this machine. "
+                "Use the machine that made the run, or start a new run here."
+            )
+        return self._tower
+
+    @cached_property
+    def _tower(self) -> "ImageTower | int8.Int8Tower":
+        if (numeric := self.spec.numeric) in int8.KEEP:
+            return int8.Int8Tower(self.folder, numeric, self._converted, lambda: self._calibration)
         from unspur.encode.towers import ImageTower
 
-        return ImageTower(self.folder, self.spec.numeric)
+        return ImageTower(self.folder, numeric)
 
     @cached_property
     def _text_tower(self) -> "TextTower | DefaultTextTower":
@@ -212,19 +277,12 @@ class Encoder:
         pixels = map(self.preprocessing.whole, pictures)
         return np.concatenate([model(np.stack(batch)) for batch in batches(pixels, batch_size())])
 
-    def _encode(self, jobs: list[Job], ray: str | None) -> Iterator[list[Result]]:
-        if not jobs:
-            return
-        if ray:
-            from unspur.encode.cluster import encode_on_ray
+    def _encode(self, jobs: list[Job], ray: str | None) -> Generator[list[Result], None, None]:
+        if not ray:
+            return encode_files(jobs, self.preprocessing, self.embed_pixels)
+        from unspur.encode.cluster import encode_on_ray
 
-            work = encode_on_ray(jobs, self.spec, ray, type(self))
-        else:
-            work = encode_files(jobs, self.preprocessing, self.embed_pixels)
-        with bar("Encoding images", len(jobs)) as advance:
-            for results in work:
-                yield results
-                advance(len(results))
+        return encode_on_ray(jobs, self.spec, ray, type(self))
 
 
 class _Column:

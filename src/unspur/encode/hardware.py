@@ -39,6 +39,12 @@ def has_bf16() -> bool:
     return "avx512_bf16" in cpu_flags()
 
 
+def fingerprint() -> list[str]:
+    """What decides how this machine rounds: a check or a conversion holds for one such list."""
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "")
+    return [platform.machine(), *sorted(cpu_flags()), limit, *["cuda"] * has_gpu()]
+
+
 def threads() -> int:
     """How many cores to keep busy: ``OMP_NUM_THREADS``, or all that this process may use."""
     asked = os.environ.get("OMP_NUM_THREADS", "")

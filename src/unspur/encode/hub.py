@@ -13,6 +13,8 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # Settings, tokenizers and safetensors. Never code, never a pickle.
 _PATTERNS = ["*.json", "model*.safetensors", "*.model", "vocab.txt", "merges.txt"]
+# The hash of a folder that holds a copy of the default encoder, as on a machine with no network.
+_DEFAULT_COPY = "c573669e375a4f163a3215b10266a30853d6cd3f"
 
 
 def identify(name: str) -> tuple[str, str]:
@@ -47,7 +49,8 @@ def _folder_revision(folder: Path) -> str:
     _require_weights(folder, str(folder))
     files = model_files(folder)
     listing = list(zip((file.name for file in files), content_keys(files), strict=True))
-    return hashlib.sha256(repr(listing).encode()).hexdigest()[:40]
+    revision = hashlib.sha256(repr(listing).encode()).hexdigest()[:40]
+    return DEFAULT_REVISION if revision == _DEFAULT_COPY else revision
 
 
 def _require_weights(folder: Path, name: str) -> None:

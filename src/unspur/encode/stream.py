@@ -1,8 +1,9 @@
-"""Encode a stream of files, decoding ahead in threads while the model works."""
+"""Encode a stream of files, decoding ahead and storing behind while the model works."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TypeVar
@@ -53,16 +54,21 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 def encode_files(
     jobs: Iterable[Job], preprocessing: Preprocessing, embed: Callable[[np.ndarray], np.ndarray]
-) -> Iterator[list[Result]]:
+) -> Generator[list[Result], None, None]:
     """Results in the order of ``jobs``, a batch at a time. ``embed`` maps pixels to vectors."""
     size = batch_size()
-    for batch in batches(_ahead(lambda job: _decode(job, preprocessing), jobs, 2 * size), size):
+
+    def encode(batch: list[tuple[Result, list[np.ndarray]]]) -> list[Result]:
         pixels = [picture for _, pictures in batch for picture in pictures]
         vectors = (vector for part in batches(pixels, size) for vector in embed(np.stack(part)))
-        yield [
+        return [
             replace(result, vectors=np.array(list(islice(vectors, len(pictures))), np.float16))
             for result, pictures in batch
         ]
+
+    decoded = _ahead(lambda job: _decode(job, preprocessing), jobs, size, workers=threads())
+    with closing(decoded):
+        yield from _ahead(encode, batches(decoded, size), 1, workers=1)
 
 
 def _decode(job: Job, preprocessing: Preprocessing) -> tuple[Result, list[np.ndarray]]:
@@ -79,9 +85,11 @@ def _decode(job: Job, preprocessing: Preprocessing) -> tuple[Result, list[np.nda
     return Result(job, measurements=measurements), pixels
 
 
-def _ahead(function: Callable[[T], U], items: Iterable[T], window: int) -> Iterator[U]:
+def _ahead(
+    function: Callable[[T], U], items: Iterable[T], window: int, *, workers: int
+) -> Generator[U, None, None]:
     """``map`` in threads, at most ``window`` items ahead of the consumer."""
-    pool = ThreadPoolExecutor(threads())
+    pool = ThreadPoolExecutor(workers)
     pending: deque[Future[U]] = deque()
     try:
         for item in items:

@@ -26,7 +26,9 @@ class DefaultTextTower:
             self.tokenizer = SentencePieceProcessor(str(folder / "tokenizer.model"))
             file = safe_open(folder / "model.safetensors", "numpy")
         except (SafetensorError, OSError, RuntimeError) as error:
-            raise InputError(f"Cannot load the encoder in {folder}; fetch it again.") from error
+            raise InputError(
+                f"Cannot load the encoder in {folder}; delete it and fetch it again."
+            ) from error
         self.vocabulary = file.get_slice(_VOCABULARY)  # 786 MB, of which a few rows are read
         self.weights = {
             name.removeprefix("text_model."): file.get_tensor(name)

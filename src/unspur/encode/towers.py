@@ -1,5 +1,6 @@
 """The two halves of any CLIP-like model, run by transformers."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,18 +19,20 @@ from unspur.encode.pixels import Preprocessing
 from unspur.errors import InputError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_LOADING = threading.Lock()  # transformers changes global state while it loads
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Hold back transformers' remarks on a model's settings, which users cannot act on."""
-    transformers.logging.disable_progress_bar()
-    before = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        transformers.logging.set_verbosity(before)
+    """Load alone, and without transformers' remarks on settings, which users cannot act on."""
+    with _LOADING:
+        transformers.logging.disable_progress_bar()
+        before = transformers.logging.get_verbosity()
+        transformers.logging.set_verbosity_error()
+        try:
+            yield
+        finally:
+            transformers.logging.set_verbosity(before)
 
 
 def _load(folder: Path, *, without: str) -> Any:
@@ -46,7 +49,7 @@ def _load(folder: Path, *, without: str) -> Any:
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         reason = str(error).strip().splitlines()[0]
         raise InputError(
-            f"Cannot load the encoder in {folder}; fetch it again. {reason}"
+            f"Cannot load the encoder in {folder}; delete it and fetch it again. {reason}"
         ) from error
     if report["missing_keys"] or not (
         hasattr(model, "get_image_features") and hasattr(model, "get_text_features")
@@ -144,9 +147,19 @@ class TextTower:
 
     def __init__(self, folder: Path) -> None:
         self.model = _load(folder, without="vision_model").to(device(), torch.float32)
-        with _quiet():
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-                folder, trust_remote_code=False, local_files_only=True
+        self._lock = threading.Lock()  # a tokenizer keeps its padding settings in itself
+        try:
+            with _quiet():
+                self.tokenizer = transformers.AutoTokenizer.from_pretrained(
+                    folder, trust_remote_code=False, local_files_only=True
+                )
+        except (OSError, ValueError, TypeError):
+            self.tokenizer = None
+        # Without its files, a tokenizer may load all the same and read every word as unknown.
+        if self.tokenizer is None or len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
+            raise InputError(
+                f"The encoder in {folder} has no usable tokenizer. Save its processor there with "
+                "save_pretrained."
             )
 
     @torch.inference_mode()
@@ -154,13 +167,14 @@ class TextTower:
         """``(m, d)`` unit vectors."""
         # SigLIP learned from lower-case text padded to full length, and attends to the padding.
         siglip = self.model.config.model_type.startswith("siglip")
-        tokens = self.tokenizer(
-            [phrase.lower() for phrase in phrases] if siglip else phrases,
-            padding="max_length" if siglip else True,
-            max_length=self.model.config.text_config.max_position_embeddings,
-            truncation=True,
-            return_attention_mask=not siglip,
-            return_tensors="pt",
-        )
+        with self._lock:
+            tokens = self.tokenizer(
+                [phrase.lower() for phrase in phrases] if siglip else phrases,
+                padding="max_length" if siglip else True,
+                max_length=self.model.config.text_config.max_position_embeddings,
+                truncation=True,
+                return_attention_mask=not siglip,
+                return_tensors="pt",
+            )
         features = self.model.get_text_features(**tokens.to(device())).pooler_output
         return normalize(features, dim=-1).cpu().numpy()
