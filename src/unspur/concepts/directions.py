@@ -28,7 +28,7 @@ def without(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
 def from_phrases(
     text: np.ndarray, background: np.ndarray, classes: np.ndarray | None
 ) -> np.ndarray:
-    """Directions (m, d) for phrases: Holmex's ``t - t_other``, less what tells class names apart.
+    """Directions (m, d) for phrases, less ``background`` and what tells the class names apart.
 
     Without that last step "ocean" scores every waterbird highly, on land as well.
     """

@@ -24,6 +24,7 @@ class Outputs:
     centred: np.ndarray  # (n, k) each row less its mean
     gaps: np.ndarray  # (k,) how much higher a class's logit is on its own rows than on the others'
     around: np.ndarray  # (n, k) less their class's mean
+    separation: np.ndarray  # (k,) the gaps, in deviations inside a class
     memorised: bool
 
     def share(self, gap: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -36,24 +37,27 @@ class Outputs:
         share = np.clip(gap / self.gaps[classes], 0, 1)
         if not self.memorised:
             return share
-        separation = self.gaps / self.around.std(axis=0).clip(1e-12)
-        damping = np.clip(separation / _MOST_SEPARATION, 1, _MOST_DAMPING)
+        damping = np.clip(self.separation / _MOST_SEPARATION, 1, _MOST_DAMPING)
         return np.maximum(share, -_CEILING * np.expm1(-share * damping[classes] / _KNEE))
 
 
-def read_outputs(logits: np.ndarray, y: np.ndarray, *, held_out: bool = False) -> Outputs:
+def read_outputs(logits: np.ndarray, y: np.ndarray) -> Outputs:
     centred = (logits - logits.mean(axis=1, keepdims=True)).astype(np.float32)
     means = class_means(centred, y, logits.shape[1])
-    memorised = not held_out and bool((logits.argmax(axis=1) == y).mean() > _MEMORISED)
-    return Outputs(centred, np.diag(class_gaps(means)).clip(1e-12), centred - means[y], memorised)
+    memorised = bool((logits.argmax(axis=1) == y).mean() > _MEMORISED)
+    gaps, around = np.diag(class_gaps(means)).clip(1e-12), centred - means[y]
+    return Outputs(centred, gaps, around, gaps / around.std(axis=0).clip(1e-12), memorised)
 
 
-def reliance(
-    outputs: Outputs, scores: np.ndarray, y: np.ndarray, classes: np.ndarray
-) -> np.ndarray:
-    """(s,) from 0 to 1: what the logit of each of ``classes`` owes to that column of ``scores``."""
+def reliance(outputs: Outputs, scores: np.ndarray, y: np.ndarray, c: int) -> np.ndarray:
+    """(s,) from 0 to 1, or NaN: what the logit of class ``c`` owes to each of ``scores``."""
     k = len(outputs.gaps)
     means = class_means(scores, y, k)
     around, weights = scores - means[y], balanced(y, k).astype(np.float32)
-    slopes = weights @ (around * outputs.around[:, classes]) / (weights @ around**2).clip(1e-18)
-    return outputs.share(slopes * class_gaps(means)[classes, np.arange(len(classes))], classes)
+    logit, gaps = outputs.around[:, c], class_gaps(means)[c]
+    variance = (weights @ around**2).clip(1e-18)
+    slopes = (weights * logit) @ around / variance
+    noise = logit.std() / np.sqrt(variance)  # of thousands of concepts, the lucky ones are shown
+    shares = outputs.share(slopes * gaps - noise * np.abs(gaps), np.full(len(slopes), c))
+    # A concept that never varies inside a class cannot be told from the class.
+    return np.where(np.abs(around).max(axis=0) > 1e-5 * np.abs(means).max(axis=0), shares, np.nan)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from safetensors import safe_open
 
+from unspur.data.names import check_phrase
 from unspur.errors import InputError
 from unspur.files import StrPath
 
@@ -43,14 +45,25 @@ def kinds() -> list[str]:
 def read_list(path: StrPath) -> list[str]:
     """Read a user's vocabulary: a phrase a line, less repeats, ``# comments`` and ``[kinds]``."""
     try:
-        listed = _parse(Path(path).read_text(encoding="utf-8-sig"))
+        found = _parse(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}). Check the path.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it so, one phrase a line.") from error
-    if not listed:
+    if not found:
         raise InputError(f"{path} lists no phrases. Write one on each line.")
-    return list(listed)
+    return list(found)
+
+
+def listed(base: StrPath | Sequence[str] | None, added: Sequence[str] | None = None) -> list[str]:
+    """A vocabulary (a file, a list, or None for the default) and ``added``, each phrase once."""
+    if isinstance(base, str | os.PathLike):
+        base = read_list(base)
+    added = [added] if isinstance(added, str) else added or ()
+    given = [*(phrases() if base is None else map(check_phrase, base)), *map(check_phrase, added)]
+    if base is not None and not base and not added:
+        raise InputError("The vocabulary is empty. List some phrases.")
+    return list({phrase.casefold(): phrase for phrase in given}.values())
 
 
 def vectors(encoder: Encoder, phrases: Sequence[str]) -> np.ndarray:
@@ -82,12 +95,12 @@ def _default() -> dict[str, str]:
 
 def _parse(text: str) -> dict[str, str]:
     """Map each phrase to the ``[kind]`` that it stands under."""
-    listed: dict[str, str] = {}
+    found: dict[str, str] = {}
     kind = ""
     for line in text.splitlines():
         phrase = " ".join(line.split())
         if phrase.startswith("[") and phrase.endswith("]"):
             kind = phrase[1:-1]
         elif phrase and not phrase.startswith("#"):
-            listed.setdefault(phrase, kind)
-    return listed
+            found.setdefault(phrase, kind)
+    return found

@@ -94,7 +94,7 @@ def _scales(lesson: Lesson, kept: Kept, accuracy: float, by_name: float | None) 
     """The weights of the student, the black box and its correction."""
     known = float(np.interp(by_name or 0, _KNOWN, (0, 1)))
     reason = max(known, float(np.interp(kept.reliance.max(), _LEANING, (0, 1))))
-    # The error rate at which the student needs all the help that a black box this doubtful can give.
+    # The error rate at which the student needs all the help that this black box can give.
     needy = 0.04 + 0.4 * kept.reliance.max() + 0.15 * known * lesson.tie.max()
     need = min(1.0, ((1 - accuracy) / needy) ** 2)
     keep = 1 - reason * (1 - need)

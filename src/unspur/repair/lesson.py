@@ -32,7 +32,7 @@ class Lesson:
         return replace(self, z=self.z[rows], y=self.y[rows], marked=marked)
 
     def accuracy(self, logits: np.ndarray) -> float:
-        """With classes counted equally, and counterexamples as much as the cap on weights allows."""
+        """With classes counted equally, and counterexamples weighted up."""
         return float(self.weights @ (logits.argmax(axis=1) == self.y))
 
     def temperature(self, logits: np.ndarray, most_margin: float) -> float:

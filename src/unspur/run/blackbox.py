@@ -66,7 +66,7 @@ def blend(run: Run, request: Request) -> Fix:
     marked = scoring.marked(run, request.marks, rows)
     barred, counts = barred_classes(marked, rows.y), np.bincount(run.training.y)
     lesson = Lesson(
-        rows.embeddings.astype(np.float32), rows.y, marked, barred, run.background, counts
+        rows.embeddings.astype(np.float32), rows.y, marked, barred, scoring.centre(run), counts
     )
     phrases = list(dict.fromkeys([*vocabulary.phrases(), *(run.settings["vocabulary"] or ())]))
     language = Language(phrases, vocabulary.vectors(run.encoder, phrases), run.class_vectors)

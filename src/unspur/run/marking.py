@@ -12,7 +12,6 @@ import numpy as np
 from unspur.concepts import vocabulary
 from unspur.concepts.directions import thinned
 from unspur.data.images import open_image
-from unspur.data.measure import MEASUREMENTS
 from unspur.data.names import check_phrase
 from unspur.encode.cache import content_key
 from unspur.errors import InputError, some
@@ -20,7 +19,7 @@ from unspur.files import StrPath, atomic
 from unspur.run import marks as marks_file
 from unspur.run.folder import Part
 from unspur.run.marks import Mark
-from unspur.run.scoring import expand, sort_of
+from unspur.run.scoring import expand, sort_of, spelled
 
 if TYPE_CHECKING:
     from unspur.run.core import Run
@@ -43,7 +42,7 @@ def mark(
         raise InputError("Examples define one concept. Give it one name, such as 'scanner tag'.")
     if class_name is not None and class_name not in run.classes:
         raise InputError(f"There is no class {class_name!r}. Choose from {some(run.classes, 20)}.")
-    names = [check_phrase(concepts[0])] if examples else [_spelled(name) for name in concepts]
+    names = [check_phrase(concepts[0])] if examples else [spelled(name) for name in concepts]
     for name in names:
         expand(run, name)
         if sort_of(name) == "prototype" and run.kind != "prototypes":
@@ -67,7 +66,7 @@ def mark(
 def undo(run: Run, concepts: Sequence[str], *, class_name: str | None) -> list[str]:
     with marks_file.editing(run.path) as marks:
         for name in concepts:
-            spellings = {check_phrase(name), _spelled(name)}
+            spellings = {check_phrase(name), spelled(name)}
             left = [m for m in marks if not any(_replaces(s, class_name, m) for s in spellings)]
             if len(left) == len(marks):
                 listed = some(f"{m.concept} ({m.class_name or 'all classes'})" for m in marks)
@@ -79,7 +78,7 @@ def undo(run: Run, concepts: Sequence[str], *, class_name: str | None) -> list[s
 def sight(run: Run) -> Part:
     """A sample of the images, each with the score that a phrase must reach to be seen in it."""
     z = thinned(run.training.embeddings, _SIGHT_ROWS)
-    words = vocabulary.vectors(run.encoder, run.settings.get("vocabulary") or vocabulary.phrases())
+    words = vocabulary.vectors(run.encoder, vocabulary.phrases())
     return {"images": z.astype(np.float16), "bar": np.quantile(z @ words.T, _SIGHT_QUANTILE, 1)}
 
 
@@ -90,11 +89,6 @@ def is_seen(run: Run, phrase: str) -> bool:
         return True
     scores = part["images"].astype(np.float32) @ vocabulary.vectors(run.encoder, [phrase])[0]
     return bool((scores >= part["bar"]).mean() >= _SIGHT_SHARE)
-
-
-def _spelled(concept: str) -> str:
-    name = check_phrase(concept)
-    return f"pixels:{name.lower()}" if name.lower() in MEASUREMENTS else name
 
 
 def _is_class(run: Run, name: str, class_name: str | None) -> bool:
@@ -127,7 +121,7 @@ def _notes(run: Run, new: Mark) -> list[str]:
     if is_phrase and not new.accepted and not is_seen(run, new.concept):
         notes.append(
             f"The encoder does not seem to see {new.concept!r} in these images, so the mark may do "
-            "little. Try other words, or show it with --examples."
+            "little. Try other words, or show it with example images (--examples)."
         )
     if run.is_bottleneck:
         from unspur.run import bottlenecks

@@ -15,6 +15,7 @@ from unspur.concepts import vocabulary
 from unspur.concepts.directions import from_examples, from_phrases, from_scores, project
 from unspur.concepts.marked import Marked
 from unspur.data.measure import FORMATS, MEASUREMENTS
+from unspur.data.names import check_phrase
 from unspur.errors import InputError, some
 from unspur.run import marks as marks_file
 from unspur.run.marks import Mark
@@ -35,11 +36,24 @@ def sort_of(concept: str) -> str:
     return prefix if colon and prefix in ("pixels", "column", "prototype") else "phrase"
 
 
-def expand(run: Run, concept: str) -> list[str]:
+def spelled(concept: str) -> str:
+    """A concept as the user typed it, tidied. A measurement's bare name means the measurement."""
+    name = check_phrase(concept)
+    return f"pixels:{name.lower()}" if name.lower() in MEASUREMENTS else name
+
+
+def centre(run: Run) -> np.ndarray:
+    """(d,) the mean text vector of the default vocabulary. Phrases are scored against it."""
+    return run.part("words")["centre"]
+
+
+def expand(run: Run, concept: str, rows: Rows | None = None) -> list[str]:
     """The concept as one or more that each have a single score: a category gives one per value."""
-    name = concept.partition(":")[2]
+    if sort_of(concept) not in ("pixels", "column"):
+        return [concept]
+    name, rows = concept.partition(":")[2], run.training if rows is None else rows
     if sort_of(concept) == "pixels":
-        measurements = run.training.measurements
+        measurements = rows.measurements
         if measurements is None:
             raise InputError(f"This run was made from embeddings, so it has no {concept}.")
         if name == "format":
@@ -50,7 +64,7 @@ def expand(run: Run, concept: str) -> list[str]:
     if sort_of(concept) == "column":
         from unspur.run.training import check_column
 
-        data = run.training.data
+        data = rows.data
         column, value = _column_and_value(name, data.columns)
         check_column(data, column)
         values = sorted(data.columns[column].unique())
@@ -66,17 +80,22 @@ def expand(run: Run, concept: str) -> list[str]:
     return [concept]
 
 
-def directions(run: Run, phrases: Sequence[str], examples: Examples | None = None) -> np.ndarray:
-    """(m, d) vectors whose products with an embedding are the phrases' scores."""
-    defined = {
+def with_examples(run: Run, examples: Examples | None = None) -> Examples:
+    """The concepts that example images define: those of the marks, and ``examples``."""
+    return {
         mark.concept: [str(run.path / file) for file in mark.examples]
         for mark in marks_file.read(run.path)
         if mark.examples
     } | dict(examples or {})
+
+
+def directions(run: Run, phrases: Sequence[str], examples: Examples | None = None) -> np.ndarray:
+    """(m, d) vectors whose products with an embedding are the phrases' scores."""
+    defined = with_examples(run, examples)
     found = np.zeros((len(phrases), len(run.background)), np.float32)
     worded = [i for i, phrase in enumerate(phrases) if phrase not in defined]
     text = vocabulary.vectors(run.encoder, [phrases[i] for i in worded])
-    found[worded] = from_phrases(text, run.background, run.class_vectors)
+    found[worded] = from_phrases(text, centre(run), run.class_vectors)
     for i, phrase in enumerate(phrases):
         if phrase in defined:
             shown = run.encoder.images(defined[phrase])

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -99,7 +99,8 @@ def start(
             _ = rows.logits  # a fault in the table should not wait for the encoder
         words = settings["class_words"]
         vectors = vocabulary.vectors(chosen, [background, *(words if all(words) else [])])
-        folder.commit(words={"background": vectors[0], "classes": vectors[1:]})
+        centre = vocabulary.vectors(chosen, vocabulary.phrases()).mean(axis=0)
+        folder.commit(words={"background": vectors[0], "classes": vectors[1:], "centre": centre})
         yield run, rows
 
 
@@ -109,24 +110,43 @@ def check_column(data: Data, name: str) -> None:
         raise InputError(f"The data has no column {name!r} besides path and label. {found}.")
 
 
-def store(run: Run, rows: Rows, read: np.ndarray | None = None) -> None:
-    """Encode the rows numbered ``read`` (default: all), and make them ``run.training``."""
-    keys = rows.keys
-    read = np.arange(len(rows)) if read is None else np.sort(read)
+class Seen(NamedTuple):
+    """Rows that were read, less the unreadable ones."""
+
+    rows: Rows
+    numbers: np.ndarray
+    asked: int
+    failures: dict[int, str]
+
+
+def readable(run: Run, rows: Rows, read: np.ndarray | None = None) -> Seen:
+    """Encode the rows numbered ``read`` (default: all), and run the user's model on them."""
+    _ = rows.keys
+    read = np.arange(len(rows)) if read is None else read
     seen = rows if len(read) == len(rows) else rows.take(read)
-    ok, logits = seen.ok, None
+    ok = seen.ok
     _ = seen.embeddings, seen.measurements, seen.tiles
     if run.kind == "model":
-        logits = run.model.logits(seen.files, fast=True).astype(np.float32)
-        ok = ok & ~np.isnan(logits).any(axis=1)
-        logits = logits[ok]
-    elif run.kind == "table":
-        logits = np.asarray(rows.logits, np.float32)
-    _report_failures(run, seen, ok)
+        seen.logits = run.model.logits(seen.files, fast=True).astype(np.float32)
+        ok = ok & ~np.isnan(seen.logits).any(axis=1)
+    failures = {
+        read[row]: seen.failures.get(seen.files[row], "the model cannot read it")
+        for row in np.flatnonzero(~ok)
+    }
     used = seen if ok.all() else seen.take(ok)
     counts = np.bincount(used.y, minlength=len(run.classes))
     if few := [name for name, count in zip(run.classes, counts, strict=True) if count < 2]:
+        _report_failures(run, rows, failures)
         raise InputError(f"Fewer than two images of {some(few)} could be read. Add or mend some.")
+    return Seen(used, read[ok], len(read), failures)
+
+
+def store(run: Run, rows: Rows, seen: Seen | None = None) -> None:
+    """Keep ``rows`` in the run. Those ``seen`` (default: all, read now) become ``run.training``."""
+    seen = seen or readable(run, rows)
+    _report_failures(run, rows, seen.failures)
+    keys, used = rows.keys, seen.rows
+    logits = rows.logits if run.kind == "table" else used.logits
     table = pd.DataFrame({"path": rows.data.paths, "file": rows.files}, dtype=object)
     run.folder.commit(
         rows={
@@ -134,15 +154,15 @@ def store(run: Run, rows: Rows, read: np.ndarray | None = None) -> None:
             "columns": rows.data.columns,
             "y": rows.y,
             "keys": keys.view(np.uint8).reshape(len(keys), -1),
-            "used": read[ok],
+            "used": seen.numbers,
             "embeddings": used.embeddings,
             "measurements": used.measurements,
             "tiles": used.tiles,
-            "logits": logits,
+            "logits": None if logits is None else np.asarray(logits, np.float32),
         },
         summary={
             "total": len(rows),
-            "read": len(read),
+            "read": seen.asked,
             "counts": np.bincount(rows.y).tolist(),
             "stamp": _stamp(run, rows),
         },
@@ -159,10 +179,10 @@ def load(run: Run) -> Rows:
     return Rows(run, rows.data, y=rows.y, keys=rows.keys, ok=np.ones(len(used), bool), **known)
 
 
-def sample(run: Run) -> Rows:
+def sample(run: Run, most: int = _MOST_ROWS) -> Rows:
     """As many of ``run.training`` as a fit needs, even over classes, in order of content."""
     rows = run.training
-    most = max(min(_MOST_ROWS, _MOST_CELLS // len(run.classes)), 4 * len(run.classes))
+    most = max(min(most, _MOST_CELLS // len(run.classes)), 4 * len(run.classes))
     return rows.take(even_sample(rows.y, rows.keys, most))
 
 
@@ -229,8 +249,11 @@ def _listed(run: Run) -> Rows:
 
 
 def _content(rows: Rows) -> bytes:
-    order = np.lexsort((rows.y, rows.keys))
-    return hashlib.sha256(rows.keys[order].tobytes() + rows.y[order].tobytes()).digest()
+    """A hash of the images, labels and metadata, in any order."""
+    columns = rows.data.columns.sort_index(axis=1).assign(**{"\0": rows.y})
+    about = pd.util.hash_pandas_object(columns, index=False).to_numpy()
+    order = np.lexsort((about, rows.keys))
+    return hashlib.sha256(rows.keys[order].tobytes() + about[order].tobytes()).digest()
 
 
 def _stamp(run: Run, rows: Rows) -> str:
@@ -244,16 +267,14 @@ def _stamp(run: Run, rows: Rows) -> str:
     return stamp.hexdigest()[:32]
 
 
-def _report_failures(run: Run, rows: Rows, ok: np.ndarray) -> None:
+def _report_failures(run: Run, rows: Rows, failures: dict[int, str]) -> None:
     listing = run.path / "skipped.csv"
-    if ok.all():
+    if not failures:
         listing.unlink(missing_ok=True)
         return
-    bad = np.flatnonzero(~ok)
-    paths = [rows.data.paths[row] for row in bad]
-    reasons = [rows.failures.get(rows.files[row], "the model cannot read it") for row in bad]
+    paths, reasons = [rows.data.paths[row] for row in failures], list(failures.values())
     write_csv(pd.DataFrame({"path": paths, "reason": reasons}), listing)
     log.warning(
         "Skipped %d unreadable images, listed in %s: %s (%s)",
-        *(len(bad), listing, some(paths, 3), reasons[0]),
+        *(len(paths), listing, some(paths, 3), reasons[0]),
     )
