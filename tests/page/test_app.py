@@ -87,7 +87,7 @@ def test_many_writers_lose_no_mark(run):
 def test_undo_restores_what_a_mark_replaced_and_keeps_later_marks(run):
     review, (first, second) = Review(run), run.classes
     run.mark("sand", class_name=first, reason="beach")
-    step, _ = review.change(Mark("sand", accepted=True), None, [])
+    step = review.change(Mark("sand", accepted=True), None, [])
     run.mark("sand", class_name=second)
     review.undo(step)
     assert sorted(run.marks["class"]) == [first, second]

@@ -96,7 +96,7 @@ def test_open_search_mark_reload_fix_and_see_the_result(page, run):
     expect(page.locator(".chart tbody tr")).to_have_count(4)
     expect(page.locator("#outcome")).to_contain_text("20 held-out images")
     expect(page.locator(".command").first).to_contain_text("unspur export")
-    assert [mark.concept for mark in run.last_fix.marks] == [concept]
+    assert [mark.concept for mark in run.last_fix.marks if not mark.accepted] == [concept]
     assert page.locator(".shift").count() == 2 * run.is_bottleneck
 
     page.get_by_role("link", name="Review").click()

@@ -14,7 +14,7 @@ def sources(html):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_card_shows_the_strongest_images_and_true_counterexamples(run, sign):
     deck = Deck(run)
-    table = run.findings.assign(strength=lambda t: sign * t.strength.abs())
+    table = run.search("sand").assign(strength=sign, estimated=False)
     for card, level in zip(deck.cards(table), table.level, strict=True):
         scores = run.scores([card.concept])[:, 0]
         # Where a class stands out by lacking a concept, it is the others that show it.
@@ -29,6 +29,27 @@ def test_a_card_shows_the_strongest_images_and_true_counterexamples(run, sign):
             assert rows[[picture.id for picture in strip.pictures]].all()
         best = np.sort(scores[usual & shows])[::-1][:5]
         np.testing.assert_allclose(scores[[p.id for p in card.evidence.pictures]], best)
+
+
+def test_a_class_that_is_low_on_a_quantity_shows_its_own_lowest_images(run):
+    table = run.search("pixels:brightness").sort_values("strength")
+    dark, bright = Deck(run).cards(table)
+    assert (dark.title, bright.title) == ("dark pictures", "bright pictures")
+    assert not dark.absent
+    assert dark.here == pytest.approx(1 - bright.elsewhere)
+    scores = run.scores([dark.concept])[:, 0]
+    own = scores[run.training.y == run.classes.index(dark.class_name)]
+    assert list(scores[[p.id for p in dark.evidence.pictures]]) == sorted(own)[:5]
+
+
+def test_a_class_counts_the_suspects_that_no_mark_has_decided(run):
+    run.folder.commit(findings={"table": run.search("sand").assign(flagged=True)})
+    deck = Deck(run)
+    assert deck.unanswered(deck.marks()) == [1, 1]
+    run.mark("sand", class_name=run.classes[1], accept=True)
+    assert deck.unanswered(deck.marks()) == [1, 0]
+    run.mark("sand")
+    assert deck.unanswered(deck.marks()) == [0, 0]
 
 
 def test_the_report_reuses_its_thumbnails_or_holds_them_itself(run, monkeypatch):

@@ -16,10 +16,11 @@ def pixels(jpeg):
     return np.asarray(Image.open(BytesIO(jpeg))).astype(int)
 
 
-def test_a_box_is_drawn_at_its_fractions_of_the_whole_image():
+def test_a_box_frames_its_fractions_of_the_whole_image_and_dims_the_rest():
     drawn = pixels(with_box(grey(), (0.5, 0.2, 0.9, 0.6)))
-    rows, columns = np.nonzero(drawn[..., 0] - drawn[..., 2] > 150)
-    assert (columns.min(), rows.min(), columns.max(), rows.max()) == (100, 20, 179, 59)
+    rows, columns = np.nonzero(drawn[..., 0] > 200)
+    assert (columns.min(), rows.min(), columns.max(), rows.max()) == (98, 18, 181, 61)
+    assert drawn[40, 140, 0] == 128 > drawn[80, 40, 0]
 
 
 def test_heat_lights_its_own_corner_and_dims_the_rest():

@@ -49,7 +49,9 @@ class Undo(BaseModel):
 
 
 def build_app(review: Review, keys: Keys, *, proxy_url: str | None = None) -> FastAPI:
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    # Addresses hold the token, so a tracer elsewhere in the process must not record them.
+    unwatched: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
+    app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=unwatched)
     app.add_middleware(Guard, keys=keys, proxy_url=proxy_url)
     app.mount("/static", StaticFiles(directory=STATIC))
     job = Job(review.fix, then=review.outcome)
@@ -115,8 +117,8 @@ def build_app(review: Review, keys: Keys, *, proxy_url: str | None = None) -> Fa
     @app.post("/marks")
     def change(change: Change) -> dict[str, Any]:
         put, drop = (mark.as_mark() if mark else None for mark in (change.put, change.drop))
-        step, notes = review.change(put, drop, change.put.examples if change.put else [])
-        return review.marks() | {"step": step, "notes": notes}
+        step = review.change(put, drop, change.put.examples if change.put else [])
+        return review.marks() | {"step": step}
 
     @app.post("/marks/undo")
     def undo(undo: Undo) -> dict[str, Any]:

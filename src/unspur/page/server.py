@@ -1,6 +1,7 @@
 """Serve the review page on this machine alone."""
 
 import asyncio
+import logging
 import os
 import socket
 import threading
@@ -110,6 +111,7 @@ def start(
         proxy_headers=False,
         timeout_graceful_shutdown=2,
     )
+    logging.getLogger("uvicorn.error").addFilter(_is_news)
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
@@ -136,6 +138,12 @@ def _listen(port: int | None) -> socket.socket:
     # Inherited by each connection. Without it, small replies wait 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A request that is cut short by stopping the server deserves no traceback."""
+    cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return not cancelled and "graceful shutdown" not in str(record.msg)
 
 
 def _in_notebook() -> bool:

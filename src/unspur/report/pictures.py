@@ -3,12 +3,12 @@
 from io import BytesIO
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageEnhance
 
 from unspur.data.images import thumbnail
 from unspur.report.views import Box
 
-_YELLOW = (255, 214, 10)
+_OUTSIDE = 0.62  # how much of its brightness the picture keeps outside a box
 _HEAT_STOPS = (0.0, 0.35, 0.65, 1.0)
 # Brightness rises with the heat, so the map reads without colour vision.
 _HEAT_RGBA = np.array(
@@ -24,14 +24,16 @@ def drawn(file: str, size: int, box: Box | None = None) -> bytes:
 
 
 def with_box(jpeg: bytes, box: Box) -> bytes:
-    image = Image.open(BytesIO(jpeg)).convert("RGB")
-    width, height = image.size
-    corners = (box[0] * width, box[1] * height, box[2] * width - 1, box[3] * height - 1)
-    corners = (*corners[:2], max(corners[0], corners[2]), max(corners[1], corners[3]))
-    line = max(2, round(max(image.size) / 90))
-    draw = ImageDraw.Draw(image)
-    draw.rectangle(corners, outline=(0, 0, 0), width=line + 1)
-    draw.rectangle(corners, outline=_YELLOW, width=line)
+    """Frame the box in white and black, and dim the rest, so that it shows on any colour."""
+    plain = Image.open(BytesIO(jpeg)).convert("RGB")
+    left, top, right, bottom = np.rint(np.multiply(box, plain.size * 2)).astype(int).tolist()
+    right, bottom = max(left + 1, right), max(top + 1, bottom)
+    image = ImageEnhance.Brightness(plain).enhance(_OUTSIDE)
+    line = max(2, round(max(plain.size) / 90))
+    for colour, out in (("black", line + 1), ("white", line)):
+        corners = (left - out, top - out, right - 1 + out, bottom - 1 + out)
+        ImageDraw.Draw(image).rectangle(corners, fill=colour)
+    image.paste(plain.crop((left, top, right, bottom)), (left, top))
     return _jpeg(image)
 
 

@@ -74,6 +74,8 @@ class Outline:
     about: str
     classes: list[ClassEntry]
     has_images: bool
+    boxed: bool
+    """The concepts are prototypes: boxes show them, and their names are guesses."""
 
 
 @dataclass(frozen=True)
@@ -100,14 +102,23 @@ class Used:
 
 
 @dataclass(frozen=True)
+class Link:
+    """The share of one class's images, and of the rest, that show a concept."""
+
+    class_name: str
+    here: float
+    elsewhere: float
+
+
+@dataclass(frozen=True)
 class Lookup:
-    """One concept across the classes. ``links`` has every class, most strongly linked first."""
+    """One concept across the classes. ``links`` has every class, where it is commonest first."""
 
     concept: str
     title: str
     gallery: list[Picture]
     cards: list[Card]
-    links: list[Card]
+    links: list[Link]
     heat: bool
     examples: list[Picture] = field(default_factory=list)
     note: str = ""
@@ -145,7 +156,8 @@ class Outcome:
     """What a fix did, and on which images that was measured."""
 
     method: str
-    notes: list[str]
+    reasons: list[str]
+    caveats: list[str]
     held_out: bool
     estimated: bool
     headline: list[Score]
@@ -181,4 +193,5 @@ class Why:
     answers: list[Answer]
     heading: str
     reasons: list[Reason]
-    note: str
+    exact: bool
+    """The reasons are terms of the model's own sum, and not an estimate."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from unspur.concepts.directions import project
 from unspur.errors import InputError
-from unspur.report import views
+from unspur.report import titles, views
 from unspur.report.render import counted
 from unspur.report.views import Card, Lean, Picture, Strip
 from unspur.run import bottlenecks, scoring
@@ -21,7 +21,7 @@ from unspur.run import marks as marks_file
 if TYPE_CHECKING:
     import pandas as pd
 
-    from unspur.run.bottlenecks_concepts import Concepts
+    from unspur.run.bottlenecks import Concepts
     from unspur.run.core import Run
 
 _SHOWN, _EXCEPTIONS, _PATCHES = 5, 4, 10
@@ -53,33 +53,50 @@ class Deck:
         self._own = bottlenecks.shown(run) if run.is_bottleneck else None
         self._reach = cache(self._find_reach)
         self._index = {name: index for index, name in enumerate(self.classes)}
+        flagged = self.findings[self.findings.flagged]
+        self._suspects = list(
+            zip(map(str.casefold, flagged.concept), flagged["class"], strict=True)
+        )
         self._by_content = np.argsort(self.rows.keys, kind="stable")
 
     def outline(self) -> views.Outline:
-        suspects = self.findings["class"][self.findings.flagged].value_counts().to_dict()
+        suspects = self.unanswered([])
         entries = [
-            views.ClassEntry(index, name, self.counts[index], suspects.get(name, 0))
+            views.ClassEntry(index, name, self.counts[index], suspects[index])
             for name, index in self._index.items()
         ]
         about = f"{counted(sum(self.counts), 'image')}, {counted(len(entries), 'class')}"
-        return views.Outline(self.run.path.name, about, entries, self.has_images)
+        boxed = self.run.kind == "prototypes"
+        return views.Outline(self.run.path.name, about, entries, self.has_images, boxed)
+
+    def unanswered(self, marks: Sequence[views.Mark]) -> list[int]:
+        """For each class, how many of its flagged findings no mark has decided yet."""
+        decided = {(c.casefold(), m.class_name) for m in marks for c in (m.concept, *m.reaches)}
+        left = [0] * len(self.classes)
+        for concept, name in self._suspects:
+            left[self._index[name]] += decided.isdisjoint([(concept, name), (concept, None)])
+        return left
 
     def highlights(self) -> pd.DataFrame:
         """What to look at first: the flagged findings, or each class's best if there are none."""
         table = self.findings
         table = table[table.flagged] if table.flagged.any() else table[table["rank"] <= 3]
-        return table.iloc[np.lexsort((-table.strength.abs(), table["rank"]))]
+        absent = table.strength < 0
+        return table.iloc[np.lexsort((-table.strength.abs(), absent, table["rank"]))]
 
     def shuffled(self, class_index: int | None = None) -> np.ndarray:
         """Rows of one class or all, in an order that follows from their content alone."""
         rows = self._by_content
         return rows if class_index is None else rows[self.rows.y[rows] == class_index]
 
-    def title(self, concept: str) -> str:
-        sort, name = scoring.sort_of(concept), concept.partition(":")[2]
+    def title(self, concept: str, high: bool | None = None) -> str:
+        """``high`` names one end of a quantity: "dark pictures" for "brightness"."""
+        sort = scoring.sort_of(concept)
+        if high is not None and (ends := titles.ends(concept)):
+            return ends[high]
         if sort == "prototype" and self._own and concept in self._own.ids:
             return _title(self._own, self._own.index(concept))
-        return concept if sort in ("phrase", "prototype") else name.replace("=", " ", 1)
+        return concept if sort in ("phrase", "prototype") else titles.plain(concept)
 
     def has_heat(self, concept: str) -> bool:
         return self.has_images and scoring.sort_of(concept) == "phrase"
@@ -114,33 +131,13 @@ class Deck:
 
     def cards(self, table: pd.DataFrame, examples: scoring.Examples | None = None) -> list[Card]:
         """A card with pictures for each row of a findings table."""
-        records = table.to_dict("records")
+        records = [_upright(record) for record in table.to_dict("records")]
         if not self.has_images:
-            return [self.card(record) for record in records]
+            return [self._card(record) for record in records]
         cards: dict[int, Card] = {}
         for at, inside, outside in self._scored(records, examples):
-            cards[at] = self.card(records[at], self._strips(records[at], inside, outside))
+            cards[at] = self._card(records[at], self._strips(records[at], inside, outside))
         return [cards[at] for at in range(len(records))]
-
-    def card(self, record: Any, strips: Sequence[Strip] = ()) -> Card:
-        return Card(
-            concept=record["concept"],
-            title=self.title(record["concept"]),
-            class_name=record["class"],
-            rank=int(record["rank"]),
-            role=_ROLES.get(record["role"], ""),
-            flagged=bool(record["flagged"]),
-            absent=record["strength"] < 0,
-            summary=record["summary"],
-            here=record["share_in_class"],
-            elsewhere=record["share_elsewhere"],
-            lean=self._lean(record),
-            others=self._others(record["class"]),
-            also=record["also"],
-            evidence=strips[0] if strips else None,
-            counterexamples=list(strips[1:]),
-            heat=self.has_heat(record["concept"]),
-        )
 
     def marks(self) -> list[views.Mark]:
         return [
@@ -185,6 +182,26 @@ class Deck:
         return type(table)(
             by_class.get(record["class"], record) | {"rank": 0, "strength": record["strength"]}
             for record in table.to_dict("records")
+        )
+
+    def _card(self, record: Any, strips: Sequence[Strip] = ()) -> Card:
+        return Card(
+            concept=record["concept"],
+            title=self.title(record["concept"], high=record["sign"] > 0),
+            class_name=record["class"],
+            rank=int(record["rank"]),
+            role=_ROLES.get(record["role"], ""),
+            flagged=bool(record["flagged"]),
+            absent=record["strength"] < 0,
+            summary=record["summary"],
+            here=record["share_in_class"],
+            elsewhere=record["share_elsewhere"],
+            lean=self._lean(record),
+            others=self._others(record["class"]),
+            also=record["also"],
+            evidence=strips[0] if strips else None,
+            counterexamples=list(strips[1:]),
+            heat=self.has_heat(record["concept"]),
         )
 
     def _used(
@@ -267,9 +284,9 @@ class Deck:
             own, other = self.shuffled(index), self.rows.y[sample] != index
             on_own = score([records[at]["concept"] for at in numbers], own)
             for at in numbers:
-                concept, level = records[at]["concept"], records[at]["level"]
-                outside = _split(sample[other], on_sample[concept][other], level)
-                yield at, _split(own, on_own[concept], level), outside
+                concept, level, sign = (records[at][key] for key in ("concept", "level", "sign"))
+                outside = _split(sample[other], on_sample[concept][other], level, sign)
+                yield at, _split(own, on_own[concept], level, sign), outside
 
     def _strips(self, record: Any, inside: _Ranked, outside: _Ranked) -> list[Strip]:
         """The images that show a finding, then the two sorts of counterexample."""
@@ -304,10 +321,18 @@ def _title(own: Concepts, index: int) -> str:
     return f"{own.names[index]} #{index}" if own.are_prototypes else own.names[index]
 
 
-def _split(rows: np.ndarray, scores: np.ndarray, level: float) -> _Ranked:
-    shows = scores > level
-    having, lacking = scores[shows], scores[~shows]
-    return rows[shows][_first(-having)], rows[~shows][_first(lacking)]
+def _upright(record: Any) -> Any:
+    """A class that is low on a quantity lacks nothing: it has the other end (``sign`` is -1)."""
+    if record["strength"] >= 0 or not titles.ends(record["concept"]):
+        return record | {"sign": 1}
+    shares = {name: 1 - record[name] for name in ("share_in_class", "share_elsewhere")}
+    return record | shares | {"sign": -1, "strength": -record["strength"]}
+
+
+def _split(rows: np.ndarray, scores: np.ndarray, level: float, sign: int) -> _Ranked:
+    above = scores > level
+    high, low = rows[above][_first(-scores[above])], rows[~above][_first(scores[~above])]
+    return (high, low) if sign > 0 else (low, high)
 
 
 def _first(values: np.ndarray, most: int = 4 * _PATCHES) -> np.ndarray:

@@ -48,7 +48,8 @@ def outcome(deck: Deck, fix: Fix, held_out: Rows | None) -> Outcome:
 
     return Outcome(
         method=fix.method,
-        notes=[*fix.reasons, *fix.caveats],
+        reasons=fix.reasons,
+        caveats=fix.caveats,
         held_out=held_out is not None or recorded is not None,
         estimated=figures["groups_from"] == "estimate",
         headline=_headline(figures),

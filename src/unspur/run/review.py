@@ -13,7 +13,7 @@ from unspur.data.images import open_image
 from unspur.data.names import check_phrase
 from unspur.errors import InputError
 from unspur.metrics import decide
-from unspur.report import views
+from unspur.report import titles, views
 from unspur.report.pictures import drawn, with_heat
 from unspur.run import marking, scoring
 from unspur.run import marks as marks_file
@@ -108,13 +108,13 @@ class Review:
         self._examples.pop(concept, None)
         self._examples |= examples
         scores[picked] = -np.inf
-        links = table.sort_values("share_in_class", ascending=False, kind="stable")
+        links = map(views.Link, table["class"], table.share_in_class, table.share_elsewhere)
         return views.Lookup(
             concept=concept,
-            title=deck.title(concept),
+            title=deck.title(concept, high=True),
             gallery=deck.pictures(np.argsort(-scores), _GALLERY, concept, captions=True),
             cards=cards,
-            links=[deck.card(record) for record in links.to_dict("records")],
+            links=sorted(links, key=lambda link: -link.here),
             heat=deck.has_heat(concept),
             examples=deck.pictures(picked, len(picked), captions=True),
             note=note,
@@ -156,17 +156,13 @@ class Review:
             table = run._kind.explain(run, row, fix) if answers[-1].chances else None
         picture = views.Picture(picture_id, deck.classes[row.y[0]])
         if table is None:
-            return views.Why(picture, answers, "", [], "")
+            return views.Why(picture, answers, "", [], run.is_bottleneck)
         strongest = table.sort_values("contribution", key=abs, ascending=False)[:_REASONS]
         sizes = strongest.contribution.abs()
         strongest = strongest[sizes > sizes.max() / 20]
         reasons = [self._reason(deck, record) for record in strongest.to_dict("records")]
         heading = f"Why it says “{table.attrs['prediction']}”"
-        note = "The model adds up what it sees. These are the largest parts of its sum."
-        if not run.is_bottleneck:
-            note = "An estimate: the model is a black box, so this is how its answers move with "
-            note += "these concepts across your images."
-        return views.Why(picture, answers, heading, reasons, note)
+        return views.Why(picture, answers, heading, reasons, run.is_bottleneck)
 
     def is_training(self, picture_id: int) -> bool:
         return self.deck.row_of(picture_id) is not None
@@ -175,15 +171,16 @@ class Review:
 
     def marks(self) -> dict[str, Any]:
         """The marks as they are in the file now, and whether the fix was made from others."""
+        deck = self.deck
+        marks = deck.marks()
         return {
-            "marks": [vars(mark) for mark in self.deck.marks()],
+            "marks": [vars(mark) for mark in marks],
+            "unanswered": deck.unanswered(marks),
             "stale": self.run.outdated() is not None,
         }
 
-    def change(
-        self, put: Mark | None, drop: Mark | None, example_ids: list[int]
-    ) -> tuple[int, list[str]]:
-        """Record one mark and remove another. Returns a step to `undo`, and any remarks."""
+    def change(self, put: Mark | None, drop: Mark | None, example_ids: list[int]) -> int:
+        """Record one mark and remove another. Returns a step to `undo`."""
         deck, path = self.deck, self.run.path
         files = [deck.rows.files[self._training_row(deck, i)] for i in example_ids]
         named = {mark.concept.casefold() for mark in (put, drop) if mark}
@@ -192,16 +189,16 @@ class Review:
             return [mark for mark in marks_file.read(path) if mark.concept.casefold() in named]
 
         with self._marking:
-            before, notes = relevant(), []
+            before = relevant()
             if put:
                 how: dict[str, Any] = {"accept": put.accepted, "reason": put.reason}
-                notes = self.run.mark(put.concept, class_name=put.class_name, examples=files, **how)
+                self.run.mark(put.concept, class_name=put.class_name, examples=files, **how)
             if drop:
                 with marks_file.editing(path) as marks:
                     marks[:] = [mark for mark in marks if _slot(mark) != _slot(drop)]
             after = relevant()
             self._steps.append(_Step(_less(after, before), _less(before, after)))
-            return len(self._steps) - 1, notes[1:]
+            return len(self._steps) - 1
 
     def undo(self, step: int) -> None:
         """Take back one change. What others have marked since, even on that concept, stays."""
@@ -273,6 +270,8 @@ class Review:
         reason = views.Reason(concept, deck.title(concept), record["contribution"])
         if self.run.kind == "prototypes":
             return replace(reason, box=record["box"])
+        if not self.run.is_bottleneck and titles.ends(concept):
+            return replace(reason, title=deck.title(concept, high=bool(record["score"] > 0)))
         if not self.run.is_bottleneck and record["score"] < 0:
             return replace(reason, title=f"no {reason.title}")
         return replace(reason, heat=deck.has_heat(concept))

@@ -55,7 +55,9 @@ async function change({ put, drop }) {
   const what = { shortcut: "is marked as a shortcut", fine: "is marked as fine" }[put?.verdict];
   const mark = put ?? drop;
   const text = `“${mark.title}” ${what ?? "is no longer marked"} for ${scope(mark)}.`;
-  say([text, ...state.notes].join(" "), { undo: true });
+  const saved = state.marks.find((m) => m.concept === put?.concept && m.class_name === put.class_name);
+  const others = saved?.reaches.filter((concept) => concept !== saved.concept).length;
+  say(others ? `${text} That covers ${others} more like it.` : text, { undo: true });
 }
 
 /** Give a card a verdict, or take it back if the card has it already. */
@@ -128,6 +130,11 @@ function paint() {
   $$(".card").forEach(paintCard);
   const shortcuts = state.marks.filter((mark) => mark.verdict === "shortcut").length;
   Object.assign($("#tally"), { textContent: `${shortcuts} marked`, hidden: !shortcuts });
+  for (const count of $$(".side .count")) {
+    const left = state.unanswered[count.dataset.index];
+    Object.assign(count, { textContent: left || "✓", title: `${left || "None"} left to review` });
+    count.classList.toggle("done", !left);
+  }
   const list = $("#marks");
   if (!list) return;
   const signature = JSON.stringify(state.marks);
