@@ -24,24 +24,20 @@ _OPSET = 18
 
 
 class WithEncoder(nn.Module):
-    """``keep * own(second) + encoder(pixels) @ weight.T + bias``, as logits.
+    """``encoder(pixels) @ weight.T + bias + own(second) @ kept``, as logits.
 
-    ``own`` gives the logits of the user's model from the second input. It is None where the
-    repair has no use for them.
+    ``own`` gives the logits of the user's model from the second input, and ``kept`` (k, k) is
+    their part in the repair. Both are None where the repair has no use for them.
     """
 
     def __init__(
-        self,
-        encoder: nn.Module,
-        weight: np.ndarray,
-        bias: np.ndarray,
-        keep: float,
-        own: nn.Module | None,
+        self, encoder: nn.Module, weight: np.ndarray, bias: np.ndarray, kept: np.ndarray | None
     ):
         super().__init__()
-        self.encoder, self.keep, self.own = encoder, keep, own
-        self.weight = nn.Parameter(torch.tensor(weight, dtype=torch.float32))
-        self.bias = nn.Parameter(torch.tensor(bias, dtype=torch.float32))
+        self.encoder = encoder
+        self.own: nn.Module | None = None
+        self.weight, self.bias = _parameter(weight), _parameter(bias)
+        self.kept = None if kept is None else _parameter(kept)
 
     def forward(self, pixels: Tensor, second: Tensor | None = None) -> Tensor:
         logits = nn.functional.linear(self.encoder(pixels), self.weight, self.bias)
@@ -49,7 +45,7 @@ class WithEncoder(nn.Module):
             return logits
         if second is None:
             raise TypeError("This repair adds to your model: pass its input or logits second.")
-        return logits + self.keep * self.own(second)
+        return logits + self.own(second) @ self.kept
 
 
 class Scores(nn.Module):
@@ -88,7 +84,7 @@ class Decided(nn.Module):
     def __init__(self, module: nn.Module, shift: np.ndarray):
         super().__init__()
         self.module = module
-        self.shift = nn.Parameter(torch.tensor(shift, dtype=torch.float32), requires_grad=False)
+        self.shift = _parameter(shift).requires_grad_(False)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.module(*inputs) + self.shift
@@ -192,3 +188,7 @@ def describe(graph: onnx.ModelProto, **about: Any) -> None:
     """Store JSON values in the graph's metadata."""
     known = {key: json.dumps(value) for key, value in about.items() if value is not None}
     onnx.helper.set_model_props(graph, known)
+
+
+def _parameter(array: np.ndarray) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(array, dtype=torch.float32))

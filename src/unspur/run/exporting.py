@@ -154,9 +154,11 @@ def _with_encoder(run: Run, fix: Fix, as_module: bool) -> _Whole:
 
     repair = blackbox.linear(run, fix)
     encoder, preprocess = run.encoder.image_module()
-    repaired = standalone.WithEncoder(encoder, repair.weight, repair.bias, repair.keep, None)
+    adds = np.any(repair.keep) and run.kind != "probe"
+    kept = repair.kept(np.eye(len(run.classes))) if adds else None
+    repaired = standalone.WithEncoder(encoder, repair.weight, repair.bias, kept)
     whole = _taking_pixels(run, repaired, preprocess, _encoder_settings(run))
-    if not repair.keep or run.kind == "probe":
+    if not adds:
         return whole
     network, plain = run.model.network if run.kind == "model" else None, None
     if isinstance(network, ModuleNetwork):
