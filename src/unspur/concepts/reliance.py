@@ -42,7 +42,7 @@ class Outputs:
 
 
 def read_outputs(logits: np.ndarray, y: np.ndarray) -> Outputs:
-    centred = (logits - logits.mean(axis=1, keepdims=True)).astype(np.float32)
+    centred = logits - logits.mean(axis=1, keepdims=True, dtype=np.float32)
     means = class_means(centred, y, logits.shape[1])
     memorised = bool((logits.argmax(axis=1) == y).mean() > _MEMORISED)
     gaps, around = np.diag(class_gaps(means)).clip(1e-12), centred - means[y]

@@ -126,7 +126,7 @@ class Ranking:
         own = self._describes[c, order]
         picks = self._distinct(c, order[~own][:_CANDIDATES], ROWS)
         picks += self._distinct(c, order[own][:_CANDIDATES], _CLASS_ROWS)
-        listed = {j for pick in picks for j in (pick.concept, *pick.also)}
+        listed = {pick.concept for pick in picks}
         picks += [self.pick(c, j) for j in dict.fromkeys(always) if j not in listed]
         places = {"suspect": 0, "weak": 1, "chance": 2, "class": 3}
         return sorted(picks, key=lambda pick: places[pick.role])

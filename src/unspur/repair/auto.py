@@ -5,7 +5,7 @@ box's cannot be, so it gives way only for a reason: it leans on the marks, or th
 classes apart by their names, which no shortcut in this data can have taught it.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from unspur.concepts.moments import position_in_class
 from unspur.progress import bar
 from unspur.repair.keep import Kept, fit_kept
 from unspur.repair.lesson import Lesson
-from unspur.repair.linear import LinearRepair, fit_scales, fit_softmax, weighted_sum
+from unspur.repair.linear import LinearRepair, fit_scales, fit_softmax, mean_margin, weighted_sum
 from unspur.repair.student import Recipe, Student, fit_student, settled
 from unspur.repair.words import Language
 
@@ -24,7 +24,8 @@ _CLEAR_GAIN = 0.04  # cross-validation rewards what is left of a shortcut by up 
 _MOST_MARGIN = 11.0  # however few errors cross-validation finds
 _KNOWN = (0.85, 0.95)  # accuracy by the class names alone
 _LEANING = (0.12, 0.24)  # reliance
-_PRIOR_ROWS = 2.0  # how firmly held-out rows must argue against the training rows' choice
+_LEAST_SHARE = 0.005
+_FIRMNESS = 2.0  # how firmly held-out rows must argue against the training rows' choice
 
 
 @dataclass(frozen=True)
@@ -67,30 +68,31 @@ def fit_auto(
         recipes.insert(0, Recipe("names", _FIRM))
         named = settled(lesson.plain_eraser(language.names), lesson.stats)
         by_name = lesson.accuracy(named(lesson.z))
-    held, trials = _cross_validate(lesson, language, recipes, units)
+    rows, trials = _cross_validate(lesson, language, recipes, units)
+    held = lesson.take(rows)
     accuracies = np.array([held.accuracy(trial) for trial in trials])
     best = int(np.argmax(accuracies - _CLEAR_GAIN * (np.arange(len(recipes)) > 0)))
     student = fit_student(lesson, language, recipes[best])
-    classifier = weighted_sum([student.classifier], [held.temperature(trials[best], _MOST_MARGIN)])
+    temperature = held.temperature(trials[best], _MOST_MARGIN)
 
     kept = fit_kept(lesson, logits)
-    parts = [classifier, kept.own, kept.correction]
+    parts = [weighted_sum([student.classifier], [temperature]), kept.own, kept.correction]
+    terms = [temperature * trials[best], *(part(held.z, logits[rows]) for part in parts[1:])]
     scales = _scales(lesson, kept, accuracies[best], by_name)
+    # Memorised outputs would be calibrated to certainty, so their margin is presumed.
+    most = scales[0] * mean_margin(terms[0]) + _share(terms, scales, held.y) * kept.margin
+    scales *= held.temperature(np.tensordot(scales, terms, 1), max(most, 1e-3))
     if val is not None:
-        rows, outputs = val
-        terms = np.stack([part(rows.z, outputs) for part in parts])
-        firmness = _PRIOR_ROWS / len(rows.y)
-        scales = fit_scales(terms, rows.y, start=scales, l2=firmness, offset=rows.offset).tolist()
-    repair = weighted_sum(parts, scales)
-    own = weighted_sum(parts[1:], scales[1:])
-    sizes = [_lead(part(lesson.z, logits), lesson.y) for part in (own, repair)]
-    share = float(np.clip(sizes[0] / max(sizes[1], 1e-12), 0, 1))
-    if share < 0.005:
-        repair, share = replace(weighted_sum(parts[:1], scales[:1]), keep=0.0), 0.0
+        new, outputs = val
+        on_new, firmness = np.stack([part(new.z, outputs) for part in parts]), _FIRMNESS / len(new.y)
+        scales = fit_scales(on_new, new.y, start=scales, l2=firmness, offset=new.offset)
+    if (share := _share(terms, scales, held.y)) < _LEAST_SHARE:
+        scales[1:], share = 0, 0.0
+    repair = weighted_sum(parts, scales.tolist())
     return Chosen(repair, recipes[best], student, accuracies[best], by_name, kept.reliance, share)
 
 
-def _scales(lesson: Lesson, kept: Kept, accuracy: float, by_name: float | None) -> list[float]:
+def _scales(lesson: Lesson, kept: Kept, accuracy: float, by_name: float | None) -> np.ndarray:
     """The weights of the student, the black box and its correction."""
     known = float(np.interp(by_name or 0, _KNOWN, (0, 1)))
     reason = max(known, float(np.interp(kept.reliance.max(), _LEANING, (0, 1))))
@@ -98,12 +100,12 @@ def _scales(lesson: Lesson, kept: Kept, accuracy: float, by_name: float | None) 
     needy = 0.04 + 0.4 * kept.reliance.max() + 0.15 * known * lesson.tie.max()
     need = min(1.0, ((1 - accuracy) / needy) ** 2)
     keep = 1 - reason * (1 - need)
-    return [reason, keep, keep]
+    return np.array([reason, keep, keep])
 
 
 def _cross_validate(
     lesson: Lesson, language: Language, recipes: list[Recipe], units: np.ndarray
-) -> tuple[Lesson, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows that were held out, and each recipe's logits for them (r, n, k)."""
     names, first, unit_of = np.unique(units, return_index=True, return_inverse=True)
     folds = (position_in_class(lesson.y[first], names) % _FOLDS)[unit_of]
@@ -120,9 +122,11 @@ def _cross_validate(
                 advance(1)
             rows.append(np.flatnonzero(folds == fold))
             trials.append(np.stack(logits))
-    return lesson.take(np.concatenate(rows)), np.concatenate(trials, axis=1)
+    return np.concatenate(rows), np.concatenate(trials, axis=1)
 
 
-def _lead(logits: np.ndarray, y: np.ndarray) -> float:
-    """How far the label's logit is above the row's mean, on average."""
-    return float(logits[np.arange(len(y)), y].mean() - logits.mean())
+def _share(terms: list[np.ndarray], scales: np.ndarray, y: np.ndarray) -> float:
+    """The black box's part in how far the label's logit stands above a row's mean."""
+    leads = scales * [term[np.arange(len(y)), y].mean() - term.mean() for term in terms]
+    student, own = max(leads[0], 0), max(leads[1:].sum(), 1e-12 * scales[1])
+    return float(own / (student + own)) if own else 0.0

@@ -24,6 +24,11 @@ class Kept:
     reliance: np.ndarray
     """(k,) the share of each class's logit that the marked concepts account for."""
 
+    @property
+    def margin(self) -> float:
+        """The mean margin that the corrected logits are presumed to deserve on new images."""
+        return _MARGIN * float(1 - self.reliance.mean())
+
 
 def fit_kept(lesson: Lesson, logits: np.ndarray) -> Kept:
     """``logits`` (n, k) are the black box's on the lesson's rows, on any scale.

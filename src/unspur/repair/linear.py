@@ -113,7 +113,7 @@ def fit_scales(
     terms: np.ndarray,
     y: np.ndarray,
     *,
-    start: Sequence[float],
+    start: np.ndarray | Sequence[float],
     l2: float = 0.0,
     offset: np.ndarray | float = 0.0,
     weights: np.ndarray | None = None,

@@ -61,10 +61,10 @@ def fit(run: Run, request: Request) -> Fix:
 
 def blend(run: Run, request: Request) -> Fix:
     """The default repair with the encoder."""
-    training.complete(run)
+    training.complete(run, for_sample=True)
     rows, val = training.sample(run), request.val
     marked = scoring.marked(run, request.marks, rows)
-    barred, counts = barred_classes(marked, rows.y), np.bincount(run.training.y)
+    barred, counts = barred_classes(marked, rows.y), np.array(run.part("summary")["counts"])
     lesson = Lesson(
         rows.embeddings.astype(np.float32), rows.y, marked, barred, scoring.centre(run), counts
     )
@@ -105,7 +105,7 @@ def linear(run: Run, fix: Fix | None) -> LinearRepair:
     """A fix that needs the encoder; before any fix, the probe that stands in for a model."""
     state = fix.state if fix else run.folder.part("probe")
     if state is None:
-        training.complete(run)
+        training.complete(run, for_sample=True)
         rows = training.sample(run)
         state = _state(fit_probe(rows.embeddings, rows.y, len(run.classes)))
         run.folder.commit(probe=state)
@@ -138,7 +138,7 @@ def _opens(rows: Rows) -> np.ndarray:
 
 
 def _outputs(run: Run, rows: Rows) -> np.ndarray:
-    return linear(run, None)(rows.embeddings) if rows.logits is None else rows.logits
+    return linear(run, None)(rows.embeddings) if rows.logits is None else rows.logits.astype("f4")
 
 
 def _with_probe(run: Run, repair: LinearRepair) -> LinearRepair:

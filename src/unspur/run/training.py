@@ -96,7 +96,8 @@ def start(
         run.encoder = chosen
         rows = Rows(run, data, predictions=predictions)
         if kind == "table":
-            _ = rows.logits  # a fault in the table should not wait for the encoder
+            # Read now: a fault in the table should not wait for the encoder.
+            rows.logits = _compact(np.asarray(rows.logits))
         words = settings["class_words"]
         vectors = vocabulary.vectors(chosen, [background, *(words if all(words) else [])])
         centre = vocabulary.vectors(chosen, vocabulary.phrases()).mean(axis=0)
@@ -158,7 +159,7 @@ def store(run: Run, rows: Rows, seen: Seen | None = None) -> None:
             "embeddings": used.embeddings,
             "measurements": used.measurements,
             "tiles": used.tiles,
-            "logits": None if logits is None else np.asarray(logits, np.float32),
+            "logits": logits,
         },
         summary={
             "total": len(rows),
@@ -182,24 +183,30 @@ def load(run: Run) -> Rows:
 def sample(run: Run, most: int = _MOST_ROWS) -> Rows:
     """As many of ``run.training`` as a fit needs, even over classes, in order of content."""
     rows = run.training
-    most = max(min(most, _MOST_CELLS // len(run.classes)), 4 * len(run.classes))
-    return rows.take(even_sample(rows.y, rows.keys, most))
+    return rows.take(even_sample(rows.y, rows.keys, _enough(run, most)))
 
 
-def complete(run: Run) -> None:
-    """Read the training rows that ``find`` did not need."""
+def complete(run: Run, *, for_sample: bool = False) -> None:
+    """Read the training rows that ``find`` did not need: all, or those that `sample` wants."""
     with run.folder.working():
         summary = run.part("summary")
         if summary["read"] == summary["total"]:
             return
         rows = _listed(run)
-        gone = (rows.keys != b"") & (np.array(content_keys(rows.files), "S32") != rows.keys)
+        read = np.arange(len(rows))
+        if for_sample:
+            wanted = even_sample(rows.y, rows.keys, _enough(run, _MOST_ROWS))
+            if len(wanted) <= summary["read"]:  # both are the first rows of each class, by key
+                return
+            read = np.sort(wanted)
+        files, keys = np.array(rows.files, object)[read], rows.keys[read]
+        gone = (keys != b"") & (np.array(content_keys(files.tolist()), "S32") != keys)
         if gone.any():
             raise InputError(
                 f"{gone.sum()} training images have moved or changed "
-                f"({some(np.array(rows.files)[gone], 2)}). {again(run)}"
+                f"({some(files[gone], 2)}). {again(run)}"
             )
-        store(run, rows)
+        store(run, rows, readable(run, rows, read))
 
 
 def changed(run: Run, *, quick: bool = False) -> bool:
@@ -230,6 +237,18 @@ def changed(run: Run, *, quick: bool = False) -> bool:
 def again(run: Run) -> str:
     verb = "train" if run.is_bottleneck else "find"
     return f"Run `unspur {verb}` again with --out {run.path}; the marks are kept."
+
+
+def _enough(run: Run, most: int) -> int:
+    return max(min(most, _MOST_CELLS // len(run.classes)), 4 * len(run.classes))
+
+
+def _compact(logits: np.ndarray) -> np.ndarray:
+    """Training outputs as they are stored. Huge tables get half precision, which a fit can bear."""
+    if logits.size <= 2 * _MOST_CELLS or logits.dtype == np.float16:
+        return logits if logits.dtype == np.float16 else logits.astype(np.float32, copy=False)
+    logits -= logits.max(axis=1, keepdims=True)
+    return logits.clip(min=np.finfo(np.float16).min, out=logits).astype(np.float16)
 
 
 def _listed(run: Run) -> Rows:

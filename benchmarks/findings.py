@@ -1,0 +1,73 @@
+"""Does ``find`` name the planted shortcut, stay quiet on chance, and see what the model leans on?
+
+python -m benchmarks.findings FOLDER [--tasks NAME...] [--shuffles N] [--shipped]
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import unspur
+from benchmarks.repair import Trial, parser
+from benchmarks.tasks import Task, load_tasks, markdown
+from unspur.concepts import vocabulary
+
+
+def planted(task: Task, findings: pd.DataFrame) -> pd.Series | None:
+    """The best-ranked row that names the shortcut. Folded synonyms do not count."""
+    named = list(map(task.names_shortcut, findings["class"], findings["concept"]))
+    return findings[named].sort_values("rank", kind="stable").iloc[0] if any(named) else None
+
+
+def measure(task: Task, folder: Path, *, shipped: bool, shuffles: int) -> dict[str, object]:
+    trial = Trial(task, folder / "run", shipped=shipped)
+    findings, inputs = trial.run.findings, trial.inputs("train")
+    best = planted(task, findings)
+    holmex = planted(task, unspur.find(out=folder / "holmex", ranking="holmex", **inputs).findings)
+    flagged = findings["concept"][findings["flagged"]]
+    kinds = dict(zip(vocabulary.phrases(), vocabulary.kinds(), strict=True))
+    searched = [trial.run.search(concept) for concept, _ in task.marks]
+    scores = task.score(task.black_box("test"))
+
+    rng, alarms = np.random.default_rng(0), 0
+    del inputs["predictions"]
+    for _ in range(shuffles):
+        data = inputs["data"].assign(label=rng.permutation(inputs["data"]["label"]))
+        alarms += (
+            unspur.find(out=folder / "chance", **inputs | {"data": data}).findings["flagged"].any()
+        )
+    return {
+        "task": task.name,
+        "images read": f"{len(trial.run.training)} of {len(inputs['data'])}",
+        "named as": None if best is None else best["concept"],
+        "rank": None if best is None else best["rank"],
+        "flagged": None if best is None else ("no", "yes")[int(best["flagged"])],
+        "Holmex's rank": (">20" if task.shortcuts else None) if holmex is None else holmex["rank"],
+        "rows flagged": len(flagged),
+        "styles flagged": sum(kinds.get(concept) == "style" for concept in flagged),
+        "reliance, %": round(100 * pd.concat(searched)["reliance"].max()),
+        "test gap": round(scores.train_mix - scores.worst),
+        "shuffles flagged": f"{alarms} of {shuffles}",
+    }
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--shuffles", type=int, default=20)
+    options = arguments.parse_args()
+    rows = []
+    for task in load_tasks(options.folder, options.tasks):
+        with tempfile.TemporaryDirectory() as folder:
+            rows.append(
+                measure(task, Path(folder), shipped=options.shipped, shuffles=options.shuffles)
+            )
+    table = pd.DataFrame(rows, dtype=object)
+    print(markdown(table))
+    agreement = table[["reliance, %", "test gap"]].astype(float).corr("spearman").iloc[0, 1]
+    print(f"\nRank correlation of reliance and test gap: {agreement:.2f}")
+
+
+if __name__ == "__main__":
+    main()
