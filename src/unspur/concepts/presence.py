@@ -6,6 +6,8 @@ import numpy as np
 
 from unspur.concepts.marked import Marked
 
+_DEGREE = 0.2
+
 
 def cut(scores: np.ndarray) -> np.ndarray:
     """For each column of ``scores`` (n, m), the level above which an image shows the concept.
@@ -19,6 +21,20 @@ def cut(scores: np.ndarray) -> np.ndarray:
     between = lead**2 / (below * (n - below)) * (ordered[1:] > ordered[:-1])
     at = between.argmax(axis=0)[None]
     return (np.take_along_axis(ordered, at, 0) + np.take_along_axis(ordered, at + 1, 0))[0] / 2
+
+
+def sharpened(scores: np.ndarray) -> np.ndarray:
+    """The chance that each image is in the high cluster of `cut`, plus a little of its score.
+
+    Differences inside a cluster are mostly clutter. They still count where nothing else varies.
+    """
+    if not scores.size:
+        return scores
+    high = scores > cut(scores)
+    low, top = ((scores * side).sum(0) / side.sum(0).clip(1) for side in (~high, high))
+    place = (scores - (low + top) / 2) / np.abs(top - low).clip(1e-12)
+    variance = ((place - high + 0.5) ** 2).mean(axis=0).clip(1e-6)
+    return (np.tanh(place / variance / 2) / 2 + _DEGREE * place).astype(np.float32)
 
 
 @dataclass(frozen=True)

@@ -31,12 +31,12 @@ def reasons(
     if chosen.share > 0.995:
         return [*said, "Your model was kept, as there was no reason to prefer the encoder."]
     said.append(
-        f"A classifier on the encoder that ignores the marks gets {chosen.accuracy:.0%} right in "
-        "cross-validation, with counterexamples weighted up."
+        f"A classifier on the encoder that ignores the marks gets {chosen.student.accuracy:.0%} "
+        "right in cross-validation, with counterexamples weighted up."
     )
     if chosen.by_name is not None:
         said.append(f"The class names alone get {chosen.by_name:.0%}.")
-    start = "the class names and words" if chosen.recipe.start == "names" else "words"
+    start = "the class names and words" if chosen.student.by_name else "words"
     listed = [
         f"{name} ({', '.join(language.phrases[i] for i in words[:_SHOWN_WORDS])})"
         for name, words in zip(classes[:_SHOWN_CLASSES], chosen.student.words, strict=False)

@@ -9,19 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unspur.concepts.moments import position_in_class
-from unspur.progress import bar
 from unspur.repair.keep import Kept, fit_kept
 from unspur.repair.lesson import Lesson
 from unspur.repair.linear import LinearRepair, fit_scales, fit_softmax, mean_margin, weighted_sum
-from unspur.repair.student import Recipe, Student, fit_student, settled
+from unspur.repair.student import Student, fit_student, settled
 from unspur.repair.words import Language
 
-_FOLDS = 3
-_ENOUGH_HELD_OUT = 3000
-_FIRM, _LOOSE = 0.2, 0.01
-_CLEAR_GAIN = 0.04  # cross-validation rewards what is left of a shortcut by up to this much
-_MOST_MARGIN = 11.0  # however few errors cross-validation finds
 _KNOWN = (0.85, 0.95)  # accuracy by the class names alone
 _LEANING = (0.12, 0.24)  # reliance
 _LEAST_SHARE = 0.005
@@ -33,12 +26,9 @@ class Chosen:
     """The repair, and the measurements behind it."""
 
     repair: LinearRepair
-    recipe: Recipe
     student: Student
-    accuracy: float
-    """The student's, cross-validated: see `Lesson.accuracy`."""
     by_name: float | None
-    """The same, of the class names alone."""
+    """The accuracy of the class names alone."""
     reliance: np.ndarray
     """(k,) the black box's on the marked concepts."""
     share: float
@@ -62,34 +52,27 @@ def fit_auto(
 
     ``val`` is held-out rows with their logits. They settle how the parts are weighted.
     """
-    recipes = [Recipe("words", _FIRM), Recipe("words", _LOOSE)]
+    student, kept = fit_student(lesson, language, units), fit_kept(lesson, logits)
     by_name = None
     if language.names is not None:
-        recipes.insert(0, Recipe("names", _FIRM))
-        named = settled(lesson.plain_eraser(language.names), lesson.stats)
-        by_name = lesson.accuracy(named(lesson.z))
-    rows, trials = _cross_validate(lesson, language, recipes, units)
-    held = lesson.take(rows)
-    accuracies = np.array([held.accuracy(trial) for trial in trials])
-    best = int(np.argmax(accuracies - _CLEAR_GAIN * (np.arange(len(recipes)) > 0)))
-    student = fit_student(lesson, language, recipes[best])
-    temperature = held.temperature(trials[best], _MOST_MARGIN)
-
-    kept = fit_kept(lesson, logits)
-    parts = [weighted_sum([student.classifier], [temperature]), kept.own, kept.correction]
-    terms = [temperature * trials[best], *(part(held.z, logits[rows]) for part in parts[1:])]
-    scales = _scales(lesson, kept, accuracies[best], by_name)
+        by_name = lesson.accuracy(settled(lesson.eraser(language.names), lesson.stats)(lesson.z))
+    held, parts = lesson.take(student.held), [student.classifier, kept.own, kept.correction]
+    terms = [student.logits, *(part(held.z, logits[student.held]) for part in parts[1:])]
+    scales = _scales(lesson, kept, student.accuracy, by_name)
     # Memorised outputs would be calibrated to certainty, so their margin is presumed.
     most = scales[0] * mean_margin(terms[0]) + _share(terms, scales, held.y) * kept.margin
     scales *= held.temperature(np.tensordot(scales, terms, 1), max(most, 1e-3))
     if val is not None:
         new, outputs = val
-        on_new, firmness = np.stack([part(new.z, outputs) for part in parts]), _FIRMNESS / len(new.y)
+        on_new, firmness = (
+            np.stack([part(new.z, outputs) for part in parts]),
+            _FIRMNESS / len(new.y),
+        )
         scales = fit_scales(on_new, new.y, start=scales, l2=firmness, offset=new.offset)
     if (share := _share(terms, scales, held.y)) < _LEAST_SHARE:
         scales[1:], share = 0, 0.0
     repair = weighted_sum(parts, scales.tolist())
-    return Chosen(repair, recipes[best], student, accuracies[best], by_name, kept.reliance, share)
+    return Chosen(repair, student, by_name, kept.reliance, share)
 
 
 def _scales(lesson: Lesson, kept: Kept, accuracy: float, by_name: float | None) -> np.ndarray:
@@ -101,28 +84,6 @@ def _scales(lesson: Lesson, kept: Kept, accuracy: float, by_name: float | None) 
     need = min(1.0, ((1 - accuracy) / needy) ** 2)
     keep = 1 - reason * (1 - need)
     return np.array([reason, keep, keep])
-
-
-def _cross_validate(
-    lesson: Lesson, language: Language, recipes: list[Recipe], units: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that were held out, and each recipe's logits for them (r, n, k)."""
-    names, first, unit_of = np.unique(units, return_index=True, return_inverse=True)
-    folds = (position_in_class(lesson.y[first], names) % _FOLDS)[unit_of]
-    if not folds.any():  # each class is a single unit, so none can be held out
-        folds = position_in_class(lesson.y, units) % _FOLDS
-    used = np.unique(folds)[: 1 if len(folds) > _FOLDS * _ENOUGH_HELD_OUT else _FOLDS]
-    rows, trials = [], []
-    with bar("Comparing repairs", len(used) * len(recipes)) as advance:
-        for fold in used:
-            rest, logits = lesson.take(folds != fold), []
-            for recipe in recipes:
-                classifier = fit_student(rest, language, recipe).classifier
-                logits.append(classifier(lesson.z[folds == fold]).astype(np.float32))
-                advance(1)
-            rows.append(np.flatnonzero(folds == fold))
-            trials.append(np.stack(logits))
-    return np.concatenate(rows), np.concatenate(trials, axis=1)
 
 
 def _share(terms: list[np.ndarray], scales: np.ndarray, y: np.ndarray) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from unspur.concepts.marked import Marked
 from unspur.concepts.moments import Moments, class_means, moments
+from unspur.concepts.presence import sharpened
 from unspur.repair.erase import Eraser, fit_eraser
 from unspur.repair.linear import fit_scales, mean_margin
 from unspur.repair.offset import shortcut_offset
@@ -78,14 +79,6 @@ class Lesson:
 
     @cached_property
     def eraser(self) -> Eraser:
-        """Of the concepts as the findings score them, with the class names set aside."""
         directions = self.marked.directions * self.marked.worded[:, None]
-        return fit_eraser(self.z, self.y, self.marked.scores, directions, self.barred, self.stats)
-
-    @cached_property
-    def plain_eraser(self) -> Eraser:
-        """Of the phrases as they are. The class names hold some of a shortcut too."""
-        marked = self.marked
-        directions = (marked.text - self.background) * marked.worded[:, None]
-        scores = marked.scores + self.z @ (directions - marked.directions).T * marked.worded
+        scores = sharpened(self.marked.scores)
         return fit_eraser(self.z, self.y, scores, directions, self.barred, self.stats)

@@ -1,49 +1,65 @@
-"""The encoder's own classifier, free of the marked concepts.
+"""The encoder's own classifier, free of the marked concepts, and how good it is.
 
 It starts from words (`words`), learns what else the labels hold beyond the marked concepts
-(`offset`), and has what is left of their pull taken out (`erase`).
+(`offset`), and has what is left of their pull taken out (`erase`). That pull is measured on
+held-out folds: on its own training rows a fit has memorised the counterexamples.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from unspur.concepts.moments import Moments
+from unspur.concepts.moments import Moments, moments, position_in_class
+from unspur.progress import bar
 from unspur.repair.lesson import Lesson
-from unspur.repair.linear import LinearRepair, fit_softmax
+from unspur.repair.linear import LinearRepair, fit_softmax, weighted_sum
 from unspur.repair.words import Language, choose_words
 
 _START = 0.6  # the words' share of the starting logits; short of 1, so that labels can correct them
+_FIRM, _LOOSE = 0.2, 0.01  # how a fit is held to its start
+_CLEAR_GAIN = 0.04  # cross-validation rewards what is left of a shortcut by up to this much
+_MOST_MARGIN = 11.0  # however few errors cross-validation finds
+_FOLDS, _ENOUGH_HELD_OUT = 3, 3000
 _LARGE = 2_000_000  # rows times classes
 
-
-@dataclass(frozen=True)
-class Recipe:
-    start: str
-    """``names`` (with words near them) or ``words``."""
-    penalty: float
-    """How firmly the fit is held to its start."""
+_Recipe = tuple[bool, float]  # whether the class names guide the start, and the penalty
 
 
 @dataclass(frozen=True)
 class Student:
     classifier: LinearRepair
+    """Calibrated, for equally common classes."""
+    by_name: bool
     words: np.ndarray
     """(k, w) the vocabulary entries that it started from."""
+    held: np.ndarray
+    """(h,) the rows that were held out in some fold."""
+    logits: np.ndarray
+    """(h, k) for those rows, from fits that did not see them."""
+    accuracy: float
+    """Of those logits: see `Lesson.accuracy`."""
 
 
-def fit_student(lesson: Lesson, language: Language, recipe: Recipe) -> Student:
-    start, words = choose_words(lesson, language, by_name=recipe.start == "names")
-    start = _START * settled(lesson.eraser(start), lesson.stats).weight
-    n, k = len(lesson.y), lesson.k
-    weight, _ = fit_softmax(
-        *(lesson.z, lesson.y, k),
-        l2=recipe.penalty / n,
-        offset=lesson.offset,
-        start=start,
-        steps=15 if n * k > _LARGE else 100,
-    )
-    return Student(settled(lesson.plain_eraser(weight), lesson.stats), words)
+def fit_student(lesson: Lesson, language: Language, units: np.ndarray) -> Student:
+    """Rows with one value of ``units`` (n,) share a fold."""
+    recipes = [(True, _FIRM)] * (language.names is not None) + [(False, _FIRM), (False, _LOOSE)]
+    rows, trials = _cross_validate(lesson, language, recipes, units)
+    held, k = lesson.take(rows), lesson.k
+    pulls = [held.eraser.pull(trial) for trial in trials]
+    for trial, pull in zip(trials, pulls, strict=True):
+        trial -= held.z @ pull.T
+        trial[:] = settled(np.eye(k, dtype=np.float32), moments(trial, held.y, k))(trial)
+    accuracies = np.array([held.accuracy(trial) for trial in trials])
+    best = int(np.argmax(accuracies - _CLEAR_GAIN * (np.arange(len(recipes)) > 0)))
+
+    [(fitted, words)] = _fit(lesson, language, [recipes[best]])
+    # Held-out logits are less separated than these, so their scale is the one to trust.
+    classifier = settled(fitted.weight - pulls[best], lesson.stats)
+    temperature = held.temperature(trials[best], _MOST_MARGIN)
+    logits = temperature * trials[best]
+    scale = logits.std(axis=0).mean() / max(classifier(held.z).std(axis=0).mean(), 1e-12)
+    classifier = weighted_sum([classifier], [scale])
+    return Student(classifier, recipes[best][0], words, rows, logits, accuracies[best])
 
 
 def settled(weight: np.ndarray, stats: Moments) -> LinearRepair:
@@ -57,3 +73,40 @@ def settled(weight: np.ndarray, stats: Moments) -> LinearRepair:
     scale = max(lead.sum() * (k - 1) / k, 0) / max((stats.spread(weight) ** 2).sum(), 1e-18)
     weight = scale * weight
     return LinearRepair(weight, scale * lead / 2 - (stats.means * weight).sum(axis=1))
+
+
+def _fit(
+    lesson: Lesson, language: Language, recipes: list[_Recipe]
+) -> list[tuple[LinearRepair, np.ndarray]]:
+    """For each recipe, the classifier and the words that it started from."""
+    z, y, k = lesson.z, lesson.y, lesson.k
+    starts = choose_words(lesson, language, {by_name for by_name, _ in recipes})
+    fits = []
+    for by_name, penalty in recipes:
+        start, words = starts[by_name]
+        start = _START * settled(lesson.eraser(start), lesson.stats).weight
+        l2, steps = penalty / len(y), 15 if len(y) * k > _LARGE else 100
+        fitted = fit_softmax(z, y, k, l2=l2, offset=lesson.offset, start=start, steps=steps)
+        fits.append((LinearRepair(*fitted), words))
+    return fits
+
+
+def _cross_validate(
+    lesson: Lesson, language: Language, recipes: list[_Recipe], units: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that were held out, and each recipe's logits for them (r, h, k)."""
+    names, first, unit_of = np.unique(units, return_index=True, return_inverse=True)
+    folds = (position_in_class(lesson.y[first], names) % _FOLDS)[unit_of]
+    sizes = np.bincount(lesson.y * _FOLDS + folds, minlength=lesson.k * _FOLDS).reshape(-1, _FOLDS)
+    # A class that lies in one unit cannot be held out by unit and still be learned.
+    alone = (np.count_nonzero(sizes, axis=1) == 1)[lesson.y]
+    folds[alone] = position_in_class(lesson.y, units)[alone] % _FOLDS
+    is_large = len(folds) > _FOLDS * _ENOUGH_HELD_OUT and sizes[:, 0].all()
+    used = np.unique(folds)[: 1 if is_large else _FOLDS]
+    rows, trials = [np.flatnonzero(folds == fold) for fold in used], []
+    with bar("Comparing repairs", len(used)) as advance:
+        for fold, held in zip(used, rows, strict=True):
+            fits = _fit(lesson.take(folds != fold), language, recipes)
+            trials.append(np.array([fit(lesson.z[held]) for fit, _ in fits], np.float32))
+            advance(1)
+    return np.concatenate(rows), np.concatenate(trials, axis=1)

@@ -4,7 +4,7 @@ An encoder's text vectors were not trained on the user's images, so they cannot 
 shortcut. The labels only choose among them, which works even with no counterexamples.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,10 +31,10 @@ class Language:
 
 
 def choose_words(
-    lesson: Lesson, language: Language, *, by_name: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Class weights (k, d), and the best words (k, w) behind them."""
-    stats, words, names = lesson.stats, language.words, language.names if by_name else None
+    lesson: Lesson, language: Language, by_name: Collection[bool]
+) -> dict[bool, tuple[np.ndarray, np.ndarray]]:
+    """Class weights (k, d) and the best words (k, w) behind them, with or without the names."""
+    stats, words, names = lesson.stats, language.words, language.names
     freed = lesson.eraser.free(words - lesson.background).astype(np.float32)
     marked, barred = (x[lesson.marked.worded] for x in (lesson.marked.text, lesson.barred))
     k, middle = len(stats.means), words.mean(axis=0)
@@ -50,9 +50,12 @@ def choose_words(
         chosen = np.argsort(-merit, axis=1)[:, : len(share)]
         return share @ words[chosen] / share.sum(), chosen
 
-    if names is not None:
+    found = {}
+    if names is not None and True in by_name:
         weight, chosen = best(fit + _NAME_PULL * _standard(unit(names - middle) @ meanings.T))
-        return weight + _NAME_SHARE * names, chosen
+        found[True] = weight + _NAME_SHARE * names, chosen
+    if False not in by_name:
+        return found
     # With no names to go by, trust that the classes are kinds of one subject (birds, hair), which
     # all the images show. A shortcut is seldom of that kind.
     fit += _SUBJECT_PULL * _standard(words @ stats.centre) - _MARK_PUSH * _standard(nearness)
@@ -61,7 +64,7 @@ def choose_words(
         own = unit(weight - middle)
         kin = unit(own.sum(axis=0) - own) @ meanings.T
         weight, chosen = best(fit + _KIN_PULL * 2 / k * _standard(kin))
-    return weight, chosen
+    return found | {False: (weight, chosen)}
 
 
 def _standard(x: np.ndarray) -> np.ndarray:
