@@ -81,9 +81,7 @@ class Ranking:
         if phrases.classes is not None:
             alike = unit(phrases.classes) @ self._meanings.T
             likeness[:, :p] = np.where(self.strength[:, :p] < 0, alike.max(axis=0), alike)
-            kin = (
-                np.isin(phrases.kinds, _LIVING) & (phrases.class_kinds == phrases.kinds[:, None]).T
-            )
+            kin = np.isin(phrases.kinds, _LIVING) & (np.c_[phrases.class_kinds] == phrases.kinds)
             describes[:, :p] = likeness[:, :p] >= np.where(kin, _IS_KIN, _IS_CLASS)
         self.strength *= np.where(
             describes, 1, np.interp(likeness, (_NEAR_CLASS, _IS_CLASS), (1, 0.6))

@@ -55,7 +55,7 @@ def caveats(chosen: Chosen, lesson: Lesson, classes: Sequence[str], *, held_out:
     exceptions = np.bincount(lesson.y, lesson.surprise > 2, len(classes))
     if len(tied := np.flatnonzero((lesson.tie > _GIVEN_AWAY) & (exceptions < _FEW))):
         said.append(
-            f"The marks all but give away {some(classes[c] for c in tied)}, and there are few or "
+            f"The marks all but give away {some(classes[c] for c in tied.tolist())}, and there are few or "
             "no counterexamples. The training data cannot show that the repair works: test it on "
             "some images that break the pattern."
         )

@@ -9,10 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unspur.concepts.moments import Moments, moments, position_in_class
+from unspur.concepts.moments import (
+    Moments,
+    class_gaps,
+    class_means,
+    moments,
+    position_in_class,
+)
 from unspur.progress import bar
 from unspur.repair.lesson import Lesson
-from unspur.repair.linear import LinearRepair, fit_softmax, weighted_sum
+from unspur.repair.linear import LinearRepair, fit_softmax
 from unspur.repair.words import Language, choose_words
 
 _START = 0.6  # the words' share of the starting logits; short of 1, so that labels can correct them
@@ -20,6 +26,7 @@ _FIRM, _LOOSE = 0.2, 0.01  # how a fit is held to its start
 _CLEAR_GAIN = 0.04  # cross-validation rewards what is left of a shortcut by up to this much
 _MOST_MARGIN = 11.0  # however few errors cross-validation finds
 _FOLDS, _ENOUGH_HELD_OUT = 3, 3000
+_FEW_ROWS = 20  # too few to know a class's spread
 _LARGE = 2_000_000  # rows times classes
 
 _Recipe = tuple[bool, float]  # whether the class names guide the start, and the penalty
@@ -58,8 +65,9 @@ def fit_student(lesson: Lesson, language: Language, units: np.ndarray) -> Studen
     temperature = held.temperature(trials[best], _MOST_MARGIN)
     logits = temperature * trials[best]
     scale = logits.std(axis=0).mean() / max(classifier(held.z).std(axis=0).mean(), 1e-12)
-    classifier = weighted_sum([classifier], [scale])
-    return Student(classifier, recipes[best][0], words, rows, logits, accuracies[best])
+    shift = _toward_even_errors(logits, held.y)
+    classifier = LinearRepair(scale * classifier.weight, scale * classifier.bias + shift)
+    return Student(classifier, recipes[best][0], words, rows, logits + shift, accuracies[best])
 
 
 def settled(weight: np.ndarray, stats: Moments) -> LinearRepair:
@@ -73,6 +81,18 @@ def settled(weight: np.ndarray, stats: Moments) -> LinearRepair:
     scale = max(lead.sum() * (k - 1) / k, 0) / max((stats.spread(weight) ** 2).sum(), 1e-18)
     weight = scale * weight
     return LinearRepair(weight, scale * lead / 2 - (stats.means * weight).sum(axis=1))
+
+
+def _toward_even_errors(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """(k,) biases that put each boundary as many deviations from its class as from the rest."""
+    k = logits.shape[1]
+    logits = logits - logits.mean(axis=1, keepdims=True)
+    means = class_means(logits, y, k)
+    variances = class_means((logits - means[y]) ** 2, y, k)
+    own = np.diag(variances)
+    own, rest = np.sqrt(own), np.sqrt(((variances.sum(axis=0) - own) / (k - 1)).clip(0))
+    trust = 1 / (1 + _FEW_ROWS / np.bincount(y, minlength=k).clip(1))
+    return trust * np.diag(class_gaps(means)) * (own - rest) / (own + rest + 1e-12) / 2
 
 
 def _fit(

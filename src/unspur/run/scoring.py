@@ -112,18 +112,18 @@ def scores(
     """(n, s) for concepts that `expand` gave. Higher means more of the concept."""
     found = np.zeros((len(rows), len(concepts)), np.float32)
     sorts = np.array([sort_of(concept) for concept in concepts])
-    if len(at := np.flatnonzero(sorts == "phrase")):
+    if len(at := np.flatnonzero(sorts == "phrase").tolist()):
         vectors = directions(run, [concepts[i] for i in at], examples)
         found[:, at] = project(rows.embeddings, vectors, rows.tiles)
-    if len(at := np.flatnonzero(sorts == "prototype")):
+    if len(at := np.flatnonzero(sorts == "prototype").tolist()):
         if run.kind != "prototypes":
             raise InputError("This run has no prototypes. Name the concept with a phrase.")
         from unspur.run import bottlenecks
 
         found[:, at] = bottlenecks.activations(run, [concepts[i] for i in at], rows)
-    for i in np.flatnonzero(sorts == "pixels"):
+    for i in np.flatnonzero(sorts == "pixels").tolist():
         found[:, i] = _measured(concepts[i].partition(":")[2], rows)
-    for i in np.flatnonzero(sorts == "column"):
+    for i in np.flatnonzero(sorts == "column").tolist():
         found[:, i] = _from_column(concepts[i].partition(":")[2], rows)
     return found
 

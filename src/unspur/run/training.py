@@ -282,7 +282,7 @@ def _stamp(run: Run, rows: Rows) -> str:
     about += [settings["encoder"] | {"name": ""}, (settings["model"] or {}).get("fingerprint")]
     stamp = hashlib.sha256(_content(rows) + json.dumps([*about, settings["background"]]).encode())
     if run.kind == "table" and rows.logits is not None:
-        stamp.update(rows.logits[np.argsort(rows.keys)[:10_000]].astype(np.float32))
+        stamp.update(rows.logits[np.argsort(rows.keys)[:10_000]].astype(np.float32).tobytes())
     return stamp.hexdigest()[:32]
 
 

@@ -1,0 +1,128 @@
+import numpy as np
+import pandas as pd
+import pytest
+import synthetic
+
+import unspur
+from unspur.detect.findings import COLUMNS
+from unspur.run import sampling
+
+CLASSES = ["horse", "guitar", "pizza"]
+
+
+@pytest.fixture
+def audit(tmp_path):
+    def audit(y, z, classes=CLASSES, columns=None, **options):
+        data = synthetic.table(y, classes, **columns or {})
+        named = [name for name in columns or () if name != options.get("unit")]
+        return unspur.find(data, tmp_path / "run", embeddings=z, columns=named, **options)
+
+    return audit
+
+
+def first(run, class_name):
+    return run.findings[run.findings["class"] == class_name].iloc[0]
+
+
+def test_the_shortcut_leads_and_the_class_itself_is_set_apart(audit):
+    y, shows, z = synthetic.rows(CLASSES, {"ruler": [0.9, 0.1, 0.1]})
+    run = audit(y, z)
+    row, has = first(run, "horse"), shows["ruler"]
+    assert list(run.findings.columns) == COLUMNS
+    assert (row.concept, row["rank"], row.flagged, row.estimated) == ("ruler", 1, True, False)
+    assert row.share_in_class == pytest.approx(has[y == 0].mean(), abs=0.02)
+    assert row.share_elsewhere == pytest.approx(has[y != 0].mean(), abs=0.02)
+    assert row.counterexamples == pytest.approx((has != (y == 0)).sum(), abs=5)
+    assert f"{row.counterexamples} counterexamples" in row.summary
+    assert "measuring tape" not in set(run.findings.concept) or "measuring tape" not in row.also
+    own = run.findings.query("role == 'class'")
+    assert len(own)
+    assert not own.flagged.any()
+    assert not run.findings.query("flagged").concept.isin(CLASSES).any()
+
+
+def test_synonyms_share_a_row(audit):
+    y, _, z = synthetic.rows(CLASSES, {"sofa": [0.9, 0.1, 0.1]})
+    run = audit(y, z)
+    row = first(run, "horse")
+    assert {row.concept, *row.also.split("; ")} >= {"sofa", "couch"}
+    assert run.findings.query("`class` == 'horse'").concept.isin(["sofa", "couch"]).sum() == 1
+
+
+def test_an_absence_has_negative_strength(audit):
+    y, _, z = synthetic.rows(CLASSES, {"umbrella": [0, 1, 1]})
+    row = first(audit(y, z), "horse")
+    assert (row.concept, row.flagged, row.counterexamples) == ("umbrella", True, 0)
+    assert row.strength < 0
+    assert row.summary.startswith("Missing")
+
+
+def test_a_shortcut_in_a_tenth_of_one_class_is_found_from_a_sample(audit, monkeypatch):
+    monkeypatch.setattr(sampling, "_FREE_ROWS", 0)
+    y, _, z = synthetic.rows(CLASSES, {"ruler": [0.1, 0, 0]}, n=1000)
+    run = audit(y, z)
+    row = first(run, "horse")
+    assert len(run.training) < len(y) / 2
+    assert (row.concept, row.flagged, row.estimated) == ("ruler", True, True)
+    assert row.share_in_class == pytest.approx(0.1, abs=0.04)
+    assert "about" in row.summary
+    assert not audit(y, z, read_all=True).findings.estimated.any()
+
+
+@pytest.mark.parametrize("n", [4, 200])
+def test_shuffled_labels_flag_nothing(audit, n):
+    y, shows, z = synthetic.rows(CLASSES, {"ruler": [0.9, 0.1, 0.1]}, n=n)
+    site = np.where(shows["ruler"], "a", "b")
+    for seed in range(3):
+        run = audit(np.random.default_rng(seed).permutation(y), z, columns={"site": site})
+        assert not run.findings.flagged.any()
+
+
+def test_many_images_of_few_patients_are_no_evidence(audit):
+    patient = np.arange(300) % 6
+    y, z = patient % 3, synthetic.embeddings({"ruler": patient % 3 == 0})
+    assert first(audit(y, z), "horse").flagged
+    run = audit(y, z, columns={"patient": patient}, unit="patient")
+    assert not run.findings.flagged.any()
+
+
+def test_columns_are_always_listed_and_flagged_only_if_tied(audit):
+    y, _, z = synthetic.rows(CLASSES, {})
+    rng = np.random.default_rng(0)
+    columns = {"site": np.where(y == 1, "b", "a"), "day": rng.integers(3, size=len(y))}
+    findings = audit(y, z, columns=columns | {"age": rng.normal(50 - 30 * (y == 2), 5)}).findings
+    flagged = findings.query("flagged").set_index(["class", "concept"]).strength
+    assert flagged["guitar", "column:site=b"] > 0
+    assert flagged["pizza", "column:age"] < 0
+    days = findings[findings.concept.str.startswith("column:day")]
+    assert set(days["class"]) == set(CLASSES)
+    assert not days.flagged.any()
+
+
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_reliance_tells_the_model_from_the_data(audit, scale):
+    y, shows, z = synthetic.rows(CLASSES, {"ruler": [0.9, 0.1, 0.1], "umbrella": [0.9, 0.1, 0.1]})
+    logits = synthetic.black_box(y, 3, pull=3 * shows["ruler"])
+    run = audit(y, z, predictions=scale * logits[:, np.argsort(CLASSES)])
+    reliance = run.findings.query("`class` == 'horse'").set_index("concept").reliance
+    assert reliance["ruler"] > 0.35
+    assert reliance["umbrella"] < 0.1
+    assert audit(y, z).findings.reliance.isna().all()
+
+
+def test_row_order_changes_nothing(audit, monkeypatch):
+    monkeypatch.setattr(sampling, "_FREE_ROWS", 0)
+    y, _, z = synthetic.rows(CLASSES, {"ruler": [0.9, 0.1, 0.1]}, n=600)
+    order = np.random.default_rng(0).permutation(len(y))
+    pd.testing.assert_frame_equal(
+        audit(y, z).findings, audit(y[order], z[order]).findings, atol=1e-3
+    )
+
+
+def test_search_agrees_with_the_findings(audit):
+    y, _, z = synthetic.rows(CLASSES, {"ruler": [0.9, 0.1, 0.1]})
+    run = audit(y, z, phrases=["bicycle"])
+    searched = run.search("ruler").set_index("class")
+    assert set(searched.index) == set(CLASSES)
+    assert searched.summary["horse"] == first(run, "horse").summary
+    assert (run.findings.concept == "bicycle").sum() == len(CLASSES)

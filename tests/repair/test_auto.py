@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+import synthetic
+
+import unspur
+from unspur.metrics import calibration_error
+from unspur.repair.linear import LinearRepair, fit_scales, log_softmax
+
+CLASSES = ["cow", "guitar"]
+TIED, EVEN = [0.95, 0.05], [0.5, 0.5]
+
+
+class Task:
+    """Training rows in which ``shortcuts`` go with a class, and test rows in which they do not."""
+
+    def __init__(self, folder, shortcuts, *, signal, skill, pull, classes=CLASSES, names=None):
+        self.names, self.parts = names or classes, {}
+        even = {phrase: [0.5] * len(classes) for phrase in shortcuts}
+        for seed, part in enumerate(("train", "val", "test")):
+            shares, n = (even, 1000) if seed == 2 else (shortcuts if seed == 0 else even, 300)
+            y, shows, z = synthetic.rows(classes, shares, n=n, signal=signal, seed=seed)
+            lean = pull * (sum(shows.values()) - len(shows) / 2)
+            logits = synthetic.black_box(y, len(classes), skill=skill, pull=lean, seed=seed)
+            self.parts[part] = y, shows, z, logits
+        self.folder = folder
+
+    def find(self, scale=1.0, order=slice(None), model=True):
+        y, _, z, logits = self.parts["train"]
+        data, self.scale = synthetic.table(y[order], self.names), scale if model else None
+        outputs = scale * logits[order] if model else None
+        self.run = unspur.find(data, self.folder / "run", embeddings=z[order], predictions=outputs)
+        return self.run
+
+    def probabilities(self):
+        _, _, z, logits = self.parts["test"]
+        outputs = self.scale and self.scale * logits
+        return self.run.predict(z, predictions=outputs)[self.names].to_numpy()
+
+    def cells(self):
+        y, shows, _, _ = self.parts["test"]
+        cell = np.unique(np.c_[y, *shows.values()], axis=0, return_inverse=True)[1]
+        return np.bincount(cell, self.probabilities().argmax(axis=1) == y) / np.bincount(cell)
+
+    def before_and_after(self, *marks, **options):
+        run = self.find()
+        before = self.cells()
+        for concept, class_name in marks:
+            run.mark(concept, class_name=class_name)
+        self.fix = run.fix(**options)
+        return before, self.cells()
+
+
+@pytest.mark.parametrize("names", [CLASSES, ["0", "1"]])
+@pytest.mark.parametrize("shares", [TIED, [1, 0]])
+def test_a_shortcut_is_removed_with_or_without_counterexamples_and_names(tmp_path, shares, names):
+    task = Task(tmp_path, {"ruler": shares}, signal=0.6, skill=2, pull=5, names=names)
+    if shares != TIED:  # with no counterexamples, a model shows its reliance only by degree
+        _, _, z, logits = task.parts["train"]
+        logits[:, 0] += 10 * z @ (synthetic.VECTORS["ruler"] - synthetic.CENTRE)
+    before, after = task.before_and_after(("ruler", names[0]))
+    assert before.min() < 0.5
+    assert after.min() > 0.85
+    assert any("no counterexamples" in caveat for caveat in task.fix.caveats) == (shares != TIED)
+
+
+def test_what_only_the_black_box_knows_is_kept(tmp_path):
+    task = Task(tmp_path, {"ruler": TIED}, signal=0, skill=4, pull=5)
+    before, after = task.before_and_after(("ruler", "cow"))
+    assert before.min() < 0.7
+    assert after.min() > 0.85
+
+
+def test_two_shortcuts_at_once(tmp_path):
+    shortcuts = {"ruler": [0.9, 0.1], "umbrella": [0.9, 0.1]}
+    task = Task(tmp_path, shortcuts, signal=0, skill=4, pull=3)
+    _, one = task.before_and_after(("ruler", None))
+    task.run.mark("umbrella")
+    task.run.fix()
+    assert task.cells().min() > max(0.85, one.min())
+
+
+@pytest.mark.parametrize("marks", [[], [("bicycle", None)]])
+def test_a_pointless_mark_costs_nothing(tmp_path, marks):
+    """The encoder alone would score well in training here, by the unmarked ruler."""
+    task = Task(tmp_path, {"ruler": TIED}, signal=0, skill=4, pull=0)
+    before, after = task.before_and_after(*marks)
+    assert after.mean() > before.mean() - 0.005
+
+
+def test_a_concept_can_be_evidence_for_one_class_and_a_shortcut_for_another(tmp_path):
+    classes = ["bed", "cat", "guitar"]
+    y = np.arange(600) % 3
+    contents = {"bed": y == 0, "guitar": y == 2, "cat": (y == 1) | (y == 0) & (np.arange(600) > 30)}
+    z = synthetic.embeddings(contents)
+    run = unspur.find(synthetic.table(y, classes), tmp_path / "run", embeddings=z)
+    run.mark("cat", class_name="bed")
+    run.fix()
+    alone = synthetic.embeddings({name: y == c for c, name in enumerate(classes)}, seed=1)
+    assert (run.predict(alone).prediction == np.array(classes)[y]).mean() > 0.97
+
+
+def test_neither_the_scale_of_logits_nor_row_order_matters(tmp_path):
+    task = Task(tmp_path, {"ruler": TIED}, signal=0.15, skill=3, pull=4)
+    task.before_and_after(("ruler", None))
+    expected = task.probabilities()
+    for how in ({"scale": 0.01}, {"scale": 500}, {"order": slice(None, None, -1)}):
+        task.find(**how).fix()
+        np.testing.assert_allclose(task.probabilities(), expected, atol=2e-3)
+
+
+def test_probabilities_are_calibrated(tmp_path):
+    task = Task(tmp_path, {"ruler": [0.8, 0.2]}, signal=0, skill=2, pull=3)
+    task.before_and_after(("ruler", None))
+    assert calibration_error(task.parts["test"][0], task.probabilities()) < 0.05
+
+
+def test_held_out_rows_expose_a_model_that_only_memorised(tmp_path):
+    task = Task(tmp_path, {"ruler": EVEN}, signal=0.15, skill=0, pull=0, names=["0", "1"])
+    y, shows, z, _ = task.parts["train"]
+    task.parts["train"] = y, shows, z, synthetic.black_box(y, 2, skill=8)
+    _, trusting = task.before_and_after(("ruler", None))
+    y, _, z, logits = task.parts["val"]
+    task.run.fix(val=(z, np.array(task.names)[y]), predictions=logits)
+    assert trusting.mean() < 0.6
+    assert task.cells().mean() > trusting.mean() + 0.1
+
+
+def test_without_a_model_a_probe_is_repaired(tmp_path):
+    task = Task(tmp_path, {"ruler": [0.98, 0.02]}, signal=0.3, skill=0, pull=0)
+    run = task.find(model=False)
+    before = task.cells()
+    run.mark("ruler")
+    run.fix()
+    assert task.cells().min() > before.min() + 0.5
+
+
+def test_a_weight_per_class_ignores_a_shift_of_the_row():
+    repair = LinearRepair(np.zeros((3, 2)), np.zeros(3), np.array([0.1, 1, 2]))
+    z, logits = np.zeros((4, 2)), np.random.default_rng(0).normal(size=(4, 3))
+    shifted = repair(z, logits + np.arange(4)[:, None])
+    np.testing.assert_allclose(log_softmax(shifted), log_softmax(repair(z, logits)), atol=1e-9)
+
+
+def test_scales_recover_a_temperature():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(2, 20_000, 3))
+    y = (2 * logits[0] + rng.gumbel(size=(20_000, 3))).argmax(axis=1)
+    np.testing.assert_allclose(fit_scales(logits, y, start=[1, 1]), [2, 0], atol=0.06)
