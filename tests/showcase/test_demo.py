@@ -29,7 +29,7 @@ def test_a_folder_that_is_not_ours_is_left_alone(tmp_path):
 
 
 def test_a_second_demo_replaces_only_its_own_files(tmp_path, monkeypatch):
-    monkeypatch.setattr("unspur.showcase.blackbox._STEPS", 5)
+    monkeypatch.setattr("unspur.showcase.dataset._STEPS", 5)
     dataset.write(tmp_path, train_size=6, test_size=4)
     (tmp_path / "notes.txt").write_text("mine")
     dataset.write(tmp_path, train_size=2, test_size=4)

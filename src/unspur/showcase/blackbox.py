@@ -10,14 +10,15 @@ from torch import nn
 from unspur.progress import bar
 
 _SIDE = 64
-_STEPS = 150
 _BATCH = 32
 
 
-def train(pictures: Sequence[Image.Image], y: np.ndarray, k: int, *, seed: int = 0) -> nn.Module:
+def train(
+    pictures: Sequence[Image.Image], y: np.ndarray, k: int, *, steps: int, seed: int = 0
+) -> nn.Module:
     """Fit a network to the (n,) class indices ``y``. It is told nothing else."""
     x, target = _pixels(pictures), torch.tensor(y)
-    with torch.random.fork_rng(devices=[]), bar("Training the black box", _STEPS) as advance:
+    with torch.random.fork_rng(devices=[]), bar("Training the black box", steps) as advance:
         torch.manual_seed(seed)
         network = nn.Sequential(
             *_block(3, 16),
@@ -28,8 +29,8 @@ def train(pictures: Sequence[Image.Image], y: np.ndarray, k: int, *, seed: int =
             nn.Linear(32, k),
         )
         optimiser = torch.optim.AdamW(network.parameters())
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=_STEPS)
-        for rows in torch.randint(len(x), (_STEPS, _BATCH)):
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps)
+        for rows in torch.randint(len(x), (steps, _BATCH)):
             optimiser.zero_grad()
             nn.functional.cross_entropy(network(x[rows]), target[rows]).backward()
             optimiser.step()

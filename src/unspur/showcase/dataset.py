@@ -17,6 +17,7 @@ CLASSES = ("healthy_leaf", "infected_leaf")
 EXCEPTIONS = 0.05  # the share of training pictures that go against the shortcut
 
 _SIGN = ".unspur-demo"
+_STEPS = 150
 
 
 def write(out: Path, *, train_size: int, test_size: int, seed: int = 0) -> None:
@@ -44,7 +45,9 @@ def write(out: Path, *, train_size: int, test_size: int, seed: int = 0) -> None:
     write_csv(table[train_size:], out / "test.csv")
 
     pictures = [open_image(out / path) for path in paths]
-    network = blackbox.train(pictures[:train_size], y[:train_size], len(CLASSES), seed=seed)
+    network = blackbox.train(
+        pictures[:train_size], y[:train_size], len(CLASSES), steps=_STEPS, seed=seed
+    )
     logits = pd.DataFrame(blackbox.logits(network, pictures), columns=CLASSES)
     write_csv(table[["path"]].join(logits), out / "predictions.csv")
 

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 SIZE = 256
-_CANVAS = 2 * SIZE  # drawn large and reduced, for smooth edges
+CANVAS = 2 * SIZE  # drawn large and reduced, for smooth edges
 
 _WOODS = ((176, 132, 92), (128, 90, 62), (204, 174, 134))
 _CLOTHS = ((226, 222, 210), (150, 170, 186), (84, 92, 102), (206, 192, 182), (188, 196, 190))
@@ -12,32 +12,40 @@ _GREENS = ((62, 132, 52), (84, 148, 56), (46, 112, 60), (104, 152, 58))
 _RULERS = ((246, 206, 70), (250, 218, 110), (240, 190, 60))
 
 
-def draw_leaf(*, infected: bool, ruler: bool, seed: int) -> Image.Image:
-    """One ``SIZE`` x ``SIZE`` picture. The seed alone decides the table, the leaf and the light."""
+def draw_leaf(*, infected: bool, ruler: bool, seed: int, wooden: bool | None = None) -> Image.Image:
+    """One ``SIZE`` x ``SIZE`` picture. The seed alone decides the table, the leaf and the light.
+
+    ``wooden`` overrules its choice between wood and cloth.
+    """
     scene, disease, tool = np.random.default_rng(seed).spawn(3)
-    picture = _table(scene)
+    wooden_by_chance = scene.random() < 0.4
+    picture = _table(scene, wooden_by_chance if wooden is None else wooden)
     if ruler:
-        _lay(picture, _ruler(tool), shadow=4)
+        lay_ruler(picture, tool)
     leaf = _leaf(scene, disease if infected else None)
     shift = tuple(scene.uniform(-22, 22, 2))
     leaf = leaf.rotate(scene.uniform(0, 360), Image.Resampling.BILINEAR, translate=shift)
     _lay(picture, leaf, shadow=9)
+    return photograph(picture, scene)
 
+
+def photograph(picture: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Reduce a ``CANVAS`` x ``CANVAS`` picture to ``SIZE``, under uneven light."""
     y, x = np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j]
-    across, down = scene.uniform(-0.07, 0.07, 2)
-    light = scene.uniform(0.96, 1.08) + across * x + down * y - 0.05 * (x**2 + y**2)
-    return _image(np.asarray(picture.reduce(_CANVAS // SIZE)) * light[..., None])
+    across, down = rng.uniform(-0.07, 0.07, 2)
+    light = rng.uniform(0.96, 1.08) + across * x + down * y - 0.05 * (x**2 + y**2)
+    return as_image(np.asarray(picture.reduce(CANVAS // SIZE)) * light[..., None])
 
 
-def _table(rng: np.random.Generator) -> Image.Image:
-    if rng.random() < 0.4:
+def _table(rng: np.random.Generator, wooden: bool) -> Image.Image:
+    if wooden:
         colour = rng.choice(_WOODS)
-        shade = 0.05 * _noise(rng, 40, 3) + 0.035 * _noise(rng, 220, 10)
+        shade = 0.05 * noise(rng, 40, 3) + 0.035 * noise(rng, 220, 10)
         shade[rng.integers(160) :: 170] -= 0.45  # the gaps between planks
     else:
         colour = rng.choice(_CLOTHS)
-        shade = 0.015 * (_noise(rng, 6, 6) + _noise(rng, 256, 40) + _noise(rng, 40, 256))
-    return _image(colour * (1 + np.rot90(shade, rng.integers(2))[..., None]))
+        shade = 0.015 * (noise(rng, 6, 6) + noise(rng, 256, 40) + noise(rng, 40, 256))
+    return as_image(colour * (1 + np.rot90(shade, rng.integers(2))[..., None]))
 
 
 def _leaf(rng: np.random.Generator, disease: np.random.Generator | None) -> Image.Image:
@@ -47,8 +55,8 @@ def _leaf(rng: np.random.Generator, disease: np.random.Generator | None) -> Imag
     def point(along: np.ndarray, across: np.ndarray | float) -> np.ndarray:
         """Pixels for places on the blade: 0 to 1 from stalk to tip, -1 to 1 from edge to edge."""
         half = width * np.sin(np.pi * np.clip(along, 0, 1) ** taper) * (1 - 0.25 * along**3)
-        x = _CANVAS / 2 + (along - 0.45) * length
-        return np.stack([x, _CANVAS / 2 + bend * (along - 0.5) ** 2 + across * half], axis=-1)
+        x = CANVAS / 2 + (along - 0.45) * length
+        return np.stack([x, CANVAS / 2 + bend * (along - 0.5) ** 2 + across * half], axis=-1)
 
     def path(along: np.ndarray, across: np.ndarray | float) -> list[float]:
         return point(along, across).ravel().tolist()
@@ -56,8 +64,8 @@ def _leaf(rng: np.random.Generator, disease: np.random.Generator | None) -> Imag
     along = np.linspace(0, 1, 400)
     edge = 1 + teeth * (along * 22 % 1)
     green = rng.choice(_GREENS) * rng.uniform(0.92, 1.08, 3)
-    mottle = 1 + 0.06 * _noise(rng, 7, 7) + 0.025 * _noise(rng, 150, 150)
-    blade = _image(green * mottle[..., None])
+    mottle = 1 + 0.06 * noise(rng, 7, 7) + 0.025 * noise(rng, 150, 150)
+    blade = as_image(green * mottle[..., None])
     pen = ImageDraw.Draw(blade, "RGBA")
     pen.polygon(path(along, 1.2) + path(along[::-1], 0), fill=(0, 30, 10, 38))
     step = np.linspace(0, 1, 12)
@@ -83,19 +91,19 @@ def _leaf(rng: np.random.Generator, disease: np.random.Generator | None) -> Imag
 
 def _infect(blade: Image.Image, centres: np.ndarray, rng: np.random.Generator) -> None:
     """Paint brown spots with yellow haloes at the (n, 2) ``centres``."""
-    y, x = np.ogrid[:_CANVAS, :_CANVAS]
+    y, x = np.ogrid[:CANVAS, :CANVAS]
     radii = rng.uniform(4, 11, len(centres))
     squares = [
         ((x - a) ** 2 + (y - b) ** 2) / r**2 for (a, b), r in zip(centres, radii, strict=True)
     ]
-    distance = np.sqrt(np.min(squares, axis=0)) * (1 + 0.13 * _noise(rng, 56, 56))
+    distance = np.sqrt(np.min(squares, axis=0)) * (1 + 0.13 * noise(rng, 56, 56))
     for colour, reach, softness, opacity in (
         ((208, 190, 62), 2.3, 1.2, 0.8),
         ((78, 46, 26), 1.1, 0.25, 1.0),
         ((150, 104, 58), 0.7, 0.4, 0.9),
     ):
         cover = opacity * np.clip((reach - distance) / softness, 0, 1)
-        blade.paste(colour, mask=_image(255 * cover))
+        blade.paste(colour, mask=as_image(255 * cover))
 
 
 def _soil(pen: ImageDraw.ImageDraw, places: np.ndarray, rng: np.random.Generator) -> None:
@@ -110,8 +118,9 @@ def _soil(pen: ImageDraw.ImageDraw, places: np.ndarray, rng: np.random.Generator
             pen.circle((x, y), rng.uniform(1, 3), fill=(70, 56, 44, 230))
 
 
-def _ruler(rng: np.random.Generator) -> Image.Image:
-    layer = Image.new("RGBA", (_CANVAS, _CANVAS))
+def lay_ruler(picture: Image.Image, rng: np.random.Generator) -> None:
+    """Put a ruler along one edge of a ``CANVAS`` x ``CANVAS`` picture."""
+    layer = Image.new("RGBA", (CANVAS, CANVAS))
     pen, font, ink = ImageDraw.Draw(layer), ImageFont.load_default(24), (40, 32, 24)
     top = rng.integers(408, 424)
     pen.rounded_rectangle((24, top, 488, top + 72), 6, fill=tuple(rng.choice(_RULERS)))
@@ -120,7 +129,8 @@ def _ruler(rng: np.random.Generator) -> Image.Image:
         pen.line((x, top, x, top + (14 if tick % 5 else 28)), fill=ink, width=2)
         if tick % 5 == 0:
             pen.text((x, top + 48), str(tick // 5), fill=ink, font=font, anchor="mm")
-    return layer.rotate(90 * rng.integers(4) + rng.uniform(-5, 5), Image.Resampling.BILINEAR)
+    angle = 90 * rng.integers(4) + rng.uniform(-5, 5)
+    _lay(picture, layer.rotate(angle, Image.Resampling.BILINEAR), shadow=4)
 
 
 def _lay(picture: Image.Image, layer: Image.Image, *, shadow: int) -> None:
@@ -130,11 +140,12 @@ def _lay(picture: Image.Image, layer: Image.Image, *, shadow: int) -> None:
     picture.paste(layer, mask=layer)
 
 
-def _noise(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+def noise(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
     """Smooth noise over the canvas, with about that many bumps down and across."""
     coarse = Image.fromarray(rng.standard_normal((rows, columns), np.float32))
-    return np.array(coarse.resize((_CANVAS, _CANVAS), Image.Resampling.BICUBIC))
+    return np.array(coarse.resize((CANVAS, CANVAS), Image.Resampling.BICUBIC))
 
 
-def _image(values: np.ndarray) -> Image.Image:
+def as_image(values: np.ndarray) -> Image.Image:
+    """Clip an array to a picture's 0 to 255."""
     return Image.fromarray(np.clip(values, 0, 255).astype(np.uint8))
