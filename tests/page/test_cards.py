@@ -43,13 +43,24 @@ def test_a_class_that_is_low_on_a_quantity_shows_its_own_lowest_images(run):
 
 
 def test_a_class_counts_the_suspects_that_no_mark_has_decided(run):
-    run.folder.commit(findings={"table": run.search("sand").assign(flagged=True)})
+    run.folder.commit(findings={"table": run.search("sand").assign(flagged=True, strength=1.0)})
     deck = Deck(run)
     assert deck.unanswered(deck.marks()) == [1, 1]
     run.mark("sand", class_name=run.classes[1], accept=True)
     assert deck.unanswered(deck.marks()) == [1, 0]
     run.mark("sand")
     assert deck.unanswered(deck.marks()) == [0, 0]
+
+
+def test_of_two_classes_an_absence_that_mirrors_a_finding_is_not_put_first(run):
+    table = run.search("column:site").assign(flagged=True)
+    run.folder.commit(findings={"table": table})
+    first = Deck(run).highlights()
+    assert sorted(first.concept) == ["column:site=a", "column:site=b"]
+    assert (first.strength > 0).all()
+    html = run.report().read_text()
+    links = re.findall(r'href="#(card-[^"]*)"', html)
+    assert len(links) == 2 and all(f'id="{link}"' in html for link in links)
 
 
 def test_the_report_reuses_its_thumbnails_or_holds_them_itself(run, monkeypatch):
@@ -62,7 +73,7 @@ def test_the_report_reuses_its_thumbnails_or_holds_them_itself(run, monkeypatch)
     assert not re.search("lovelace|<script|<link|https?:", re.sub(r"base64,[^\"]*", "", whole))
 
 
-@pytest.mark.parametrize("limit, value", [("MOST_PICTURES", 6), ("MOST_BYTES", 7000)])
+@pytest.mark.parametrize("limit, value", [("MOST_PICTURES", 6), ("MOST_BYTES", 4000)])
 def test_thumbnails_are_bounded_and_the_first_cards_get_them(run, monkeypatch, limit, value):
     monkeypatch.setattr(thumbnails, limit, value)
     html = run.report().read_text()

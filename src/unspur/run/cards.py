@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from unspur.run.core import Run
 
 _REPORT_CARDS, _CARDS_A_CLASS = 2000, (2, 20)
+_SUSPECTS = 24
 _NOTEBOOK_ROWS, _NOTEBOOK_PICTURES = 12, 4
 
 
@@ -41,11 +42,18 @@ def write_report(run: Run, *, embed_images: bool = False) -> None:
     by_class: dict[str, list[Card]] = {}
     for card in cards:
         by_class.setdefault(card.class_name, []).append(card)
+    first = deck.highlights().query("flagged")[:_SUSPECTS]
+    listed = {(card.class_name, card.rank): card for card in cards}
     html = render(
         "report.html",
         source=lambda picture: sources.get(names[picture]),
         outline=deck.outline(),
         cards=by_class,
+        suspects=[
+            listed[place]
+            for place in zip(first["class"], first["rank"], strict=True)
+            if place in listed
+        ],
         marks=marks,
         verdicts={(c, m.class_name): m for m in marks for c in m.reaches}
         | {(m.concept, m.class_name): m for m in marks},
@@ -72,7 +80,7 @@ def notebook_html(run: Run) -> str:
     deck = Deck(run)
     table = deck.findings
     first = np.lexsort((table["rank"], ~table.flagged))[:_NOTEBOOK_ROWS]
-    cards = deck.cards(table.iloc[np.sort(first)])
+    cards = deck.cards(table.iloc[first])
     sources = {}
     for card in cards:
         for picture in card.evidence.pictures[:_NOTEBOOK_PICTURES] if card.evidence else ():
@@ -84,5 +92,6 @@ def notebook_html(run: Run) -> str:
         source=sources.get,
         outline=deck.outline(),
         cards=cards,
+        pictures=_NOTEBOOK_PICTURES,
         more=len(table) - len(cards),
     )

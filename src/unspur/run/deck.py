@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from unspur.concepts.directions import project
+from unspur.detect.findings import RELIANCE_STEPS
 from unspur.errors import InputError
 from unspur.report import titles, views
 from unspur.report.render import counted
@@ -29,11 +30,10 @@ _OTHER_ROWS = 5000  # pictures from the other classes are chosen among about thi
 _ROLES = {
     "suspect": "Possible shortcut",
     "class": "Describes the class",
-    "weak": "Weak link",
+    "weak": "Less likely a shortcut",
     "chance": "Could be chance",
 }
 _LEANINGS = ("Hardly", "A little", "Yes", "Yes, heavily")
-_RELIANCE_STEPS = (0.03, 0.10, 0.25)
 _SHARE_STEPS = (0.01, 0.03, 0.10)  # of a bottleneck's evidence, which many concepts divide
 _LEADING, _SHIFTED_CLASSES = 6, 12
 
@@ -53,7 +53,7 @@ class Deck:
         self._own = bottlenecks.shown(run) if run.is_bottleneck else None
         self._reach = cache(self._find_reach)
         self._index = {name: index for index, name in enumerate(self.classes)}
-        flagged = self.findings[self.findings.flagged]
+        flagged = self._in_order(self.findings[self.findings.flagged])
         self._suspects = list(
             zip(map(str.casefold, flagged.concept), flagged["class"], strict=True)
         )
@@ -81,8 +81,7 @@ class Deck:
         """What to look at first: the flagged findings, or each class's best if there are none."""
         table = self.findings
         table = table[table.flagged] if table.flagged.any() else table[table["rank"] <= 3]
-        absent = table.strength < 0
-        return table.iloc[np.lexsort((-table.strength.abs(), absent, table["rank"]))]
+        return self._in_order(table)
 
     def shuffled(self, class_index: int | None = None) -> np.ndarray:
         """Rows of one class or all, in an order that follows from their content alone."""
@@ -178,11 +177,20 @@ class Deck:
     def as_listed(self, table: pd.DataFrame) -> pd.DataFrame:
         """One concept's rows, with those that are findings as their cards have them."""
         listed = self.findings[self.findings.concept == table.concept.iloc[0]]
+        if listed.empty:
+            return table
         by_class = {record["class"]: record for record in listed.to_dict("records")}
         return type(table)(
             by_class.get(record["class"], record) | {"rank": 0, "strength": record["strength"]}
             for record in table.to_dict("records")
         )
+
+    def _in_order(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Best first. Of two classes, one lacks whatever the other has: that is said once."""
+        if len(self.classes) == 2:
+            has = table.concept[table.strength >= 0]
+            table = table[(table.strength >= 0) | ~table.concept.isin(has)]
+        return table.iloc[np.lexsort((-table.strength.abs(), table.strength < 0, table["rank"]))]
 
     def _card(self, record: Any, strips: Sequence[Strip] = ()) -> Card:
         return Card(
@@ -193,12 +201,12 @@ class Deck:
             role=_ROLES.get(record["role"], ""),
             flagged=bool(record["flagged"]),
             absent=record["strength"] < 0,
-            summary=record["summary"],
+            summary=record["summary"] if self._is_own(record["concept"]) else "",
             here=record["share_in_class"],
             elsewhere=record["share_elsewhere"],
             lean=self._lean(record),
             others=self._others(record["class"]),
-            also=record["also"],
+            also=", ".join(self.title(name) for name in record["also"].split("; ")),
             evidence=strips[0] if strips else None,
             counterexamples=list(strips[1:]),
             heat=self.has_heat(record["concept"]),
@@ -215,12 +223,16 @@ class Deck:
             scores = self.run.scores(ids, self.rows.take(rows))
         used, taken = [], set()
         for concept, index, change, column in zip(ids, indices, changes, scores.T, strict=True):
-            best = rows[_first(-column)].tolist()
+            best = rows[lowest(-column)].tolist()
             row = next((row for row in best if row not in taken), best[0])
             taken.add(row)
             picture = next(iter(self.pictures([row], 1, concept, own=own)), None)
             used.append(views.Used(concept, _title(own, index), picture, change))
         return used
+
+    def _is_own(self, concept: str) -> bool:
+        """Whether it is one of a bottleneck's concepts."""
+        return self._own is not None and concept in self._own.ids
 
     def _others(self, name: str) -> str:
         return self.classes[1 - self._index[name]] if len(self.classes) == 2 else "other classes"
@@ -237,7 +249,7 @@ class Deck:
         return [self._own.ids[i] for i in np.flatnonzero(reached & self._own.used.any(axis=0))]
 
     def _lean(self, record: Any) -> Lean:
-        if self._own and record["concept"] in self._own.ids:
+        if self._own and self._is_own(record["concept"]):
             c, at = self._index[record["class"]], self._own.index(record["concept"])
             weights = self._own.weight[:, at]
             voters = [i for i in np.argsort(-weights)[:3] if self._own.used[i, at]]
@@ -251,7 +263,7 @@ class Deck:
             if self.run.kind == "probe":
                 return Lean("No model was given", detail="This is about the images alone.")
             return Lean("Not known")
-        level = bisect(_RELIANCE_STEPS, reliance)
+        level = bisect(RELIANCE_STEPS, reliance)
         return Lean(_LEANINGS[level], level)
 
     def _scored(
@@ -331,11 +343,11 @@ def _upright(record: Any) -> Any:
 
 def _split(rows: np.ndarray, scores: np.ndarray, level: float, sign: int) -> _Ranked:
     above = scores > level
-    high, low = rows[above][_first(-scores[above])], rows[~above][_first(scores[~above])]
+    high, low = rows[above][lowest(-scores[above])], rows[~above][lowest(scores[~above])]
     return (high, low) if sign > 0 else (low, high)
 
 
-def _first(values: np.ndarray, most: int = 4 * _PATCHES) -> np.ndarray:
+def lowest(values: np.ndarray, most: int = 4 * _PATCHES) -> np.ndarray:
     """The places of the lowest values, lowest first."""
     kept = np.arange(len(values))
     if len(values) > most:

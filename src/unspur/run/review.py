@@ -17,7 +17,7 @@ from unspur.report import titles, views
 from unspur.report.pictures import drawn, with_heat
 from unspur.run import marking, scoring
 from unspur.run import marks as marks_file
-from unspur.run.deck import Deck
+from unspur.run.deck import Deck, lowest
 from unspur.run.marks import Mark
 from unspur.run.outcome import outcome
 
@@ -52,6 +52,7 @@ class Review:
             raise InputError("--predictions are your model's outputs for --val. Give both.")
         self.run = run
         self._held_out = None if val is None else run._held_out(val, predictions)
+        self._warmed = False
         self._steps: list[_Step] = []
         self._examples: dict[str, list[str]] = {}
         self._reading, self._encoding, self._marking, self._measuring = (
@@ -108,11 +109,14 @@ class Review:
         self._examples.pop(concept, None)
         self._examples |= examples
         scores[picked] = -np.inf
+        rows = deck.shuffled()
+        if scoring.sort_of(concept) != "phrase" and "=" in concept:  # it is there or it is not
+            rows = rows[scores[rows] > 0]
         links = map(views.Link, table["class"], table.share_in_class, table.share_elsewhere)
         return views.Lookup(
             concept=concept,
             title=deck.title(concept, high=True),
-            gallery=deck.pictures(np.argsort(-scores), _GALLERY, concept, captions=True),
+            gallery=deck.pictures(rows[lowest(-scores[rows])], _GALLERY, concept, captions=True),
             cards=cards,
             links=sorted(links, key=lambda link: -link.here),
             heat=deck.has_heat(concept),
@@ -122,9 +126,12 @@ class Review:
         )
 
     def warm(self) -> None:
-        """Load the text tower, which a phrase outside the vocabulary will need."""
-        with self._encoding:
-            self.run.encoder.warm_text()
+        """Load the text tower and the embeddings once, while the first phrase is being typed."""
+        if not self._warmed:
+            self._warmed = True
+            with self._encoding:
+                self.run.encoder.warm_text()
+            self.look_up("a photo", [])
 
     def image(
         self,
