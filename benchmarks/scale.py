@@ -3,7 +3,8 @@
     python -m benchmarks.scale SCRATCH [--rows N...] [--classes K]
 
 Each row is a small image file. Its cached embedding is its class's word plus noise, and in the
-first class a ruler. The black box is a table of memorised outputs. A million rows need 15 GB of disk.
+first class a ruler. The black box is a table of memorised outputs.
+A million rows need 15 GB of disk.
 """
 
 import argparse
@@ -34,7 +35,7 @@ BATCH = 20_000
 
 
 def write(folder: Path, n: int, k: int) -> str:
-    """Write ``data.csv``, ``outputs.parquet`` and the cache. Returns the class with the shortcut."""
+    """Write ``data.csv``, ``outputs.parquet`` and the cache. Returns the shortcut's class."""
     encoder, rng = Encoder.choose(), np.random.default_rng(0)
     classes = [phrase for phrase in vocabulary.phrases() if SHORTCUT not in phrase][::2][:k]
     centre = vocabulary.vectors(encoder, vocabulary.phrases()).mean(axis=0)

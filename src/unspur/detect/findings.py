@@ -80,9 +80,9 @@ def describe(
         levels = _levels(own, inside, scores[np.flatnonzero(others)[:_LEVEL_ROWS]])
         here = (inside > levels).mean(axis=0)
         elsewhere = (stands_for * others) @ (scores > levels) / (counts.sum() - counts[c])
-        leans = (
-            np.full(len(own), np.nan) if outputs is None else reliance(outputs, scores, y[pool], c)
-        )
+        leans = np.full(len(own), np.nan)
+        if outputs is not None:
+            leans = reliance(outputs, _beyond_suspects(own, scores), y[pool], c)
         for at, pick in enumerate(own):
             against = (1 - here[at]) * counts[c] + elsewhere[at] * (counts.sum() - counts[c])
             record = {
@@ -103,6 +103,16 @@ def describe(
             }
             records.append(record | {"summary": _summary(record, pick.is_quantity)})
     return pd.DataFrame(records, columns=COLUMNS).astype({"flagged": bool, "rank": int})
+
+
+def _beyond_suspects(picks: Sequence[Pick], scores: np.ndarray) -> np.ndarray:
+    """The scores, less what the suspects explain of the rest: a stand-in gets no blame."""
+    flagged = np.array([pick.role == "suspect" for pick in picks])
+    if not flagged.any():
+        return scores
+    centred = scores - scores.mean(axis=0)
+    explained = centred[:, flagged] @ np.linalg.lstsq(centred[:, flagged], centred)[0]
+    return np.where(flagged, scores, scores - explained)
 
 
 def _levels(picks: Sequence[Pick], inside: np.ndarray, outside: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ _GENERAL = 0.4
 _PROMISING = 1e-3  # a p-value before it is corrected for the number of concepts
 _SUSPECT, _RARE_SUSPECT = 1.0, 0.7
 _STYLE_FACTOR = 2.0  # words for a style fit a little of everything
-_NEARLY = 0.7
+_NEARLY = 0.6
 _SYNONYMS = 0.55
 _NEAR_CLASS, _IS_CLASS, _IS_KIN = 0.25, 0.4, 0.15
 _LIVING = ("animal", "plant", "food")
@@ -97,10 +97,10 @@ class Ranking:
 
     @property
     def undecided(self) -> np.ndarray:
-        """(k,) bool: the class has a strong link that more rows may show to be no chance."""
-        strong = np.abs(self.strength) >= self._least * _NEARLY
-        is_open = self._promising & (self.p_value >= _CHANCE) & ~self._describes
-        return np.asarray((strong & is_open).any(axis=1))
+        """(k,) bool: more rows may show that a link which would be among the first is no chance."""
+        size, is_sure = np.abs(self.strength) * ~self._describes, self.p_value < _CHANCE
+        rival = np.maximum(self._least, (size * is_sure).max(axis=1, keepdims=True))
+        return np.asarray((self._promising & ~is_sure & (size >= _NEARLY * rival)).any(axis=1))
 
     def pick(
         self, c: int, j: int, *, left: float | None = None, also: tuple[int, ...] = ()

@@ -53,9 +53,9 @@ def reasons(
 def caveats(chosen: Chosen, lesson: Lesson, classes: Sequence[str], *, held_out: bool) -> list[str]:
     said = []
     exceptions = np.bincount(lesson.y, lesson.surprise > 2, len(classes))
-    if len(tied := np.flatnonzero((lesson.tie > _GIVEN_AWAY) & (exceptions < _FEW))):
+    if len(tied := np.array(classes)[(lesson.tie > _GIVEN_AWAY) & (exceptions < _FEW)].tolist()):
         said.append(
-            f"The marks all but give away {some(classes[c] for c in tied.tolist())}, and there are few or "
+            f"The marks all but give away {some(tied)}, and there are few or "
             "no counterexamples. The training data cannot show that the repair works: test it on "
             "some images that break the pattern."
         )

@@ -23,7 +23,7 @@ from unspur.run.audit import Audit
 from unspur.run.core import Run
 from unspur.run.rows import Rows
 
-_SEARCH_ROWS = 20_000
+_SEARCH_ROWS = 10_000
 
 
 def find(
@@ -122,20 +122,17 @@ def _read_enough(
     run: Run, rows: Rows, words: list[str], values: list[str], asked: list[str], *, everything: bool
 ) -> tuple[Audit, list[Pick]]:
     """Read more of each class until the ranking is settled, and store those rows in the run."""
-    before = None
+    names: list[str] = []
+    before: list[Pick] = []
     for read in sampling.rounds(rows, everything=everything):
         seen = training.readable(run, rows, read)
         measured = () if seen.rows.measurements is None else MEASUREMENTS
         pixels = [v for name in measured for v in scoring.expand(run, f"pixels:{name}", seen.rows)]
         audit = Audit(run, seen.rows, words, [*pixels, *values])
         picks = audit.best(asked)
-        now: sampling.Suspects = [[] for _ in run.classes]
-        for pick in picks:
-            if pick.role == "suspect":
-                now[pick.class_index].append({audit.names[j] for j in (pick.concept, *pick.also)})
-        if before and sampling.settled(before, now, audit.ranking.undecided):
+        if audit.names == names and sampling.settled(before, picks, audit.ranking.undecided):
             break
-        before = now
+        names, before = audit.names, picks
     training.store(run, rows, seen)
     if len(read) < len(rows):
         log.info(

@@ -8,6 +8,7 @@ from itertools import count
 import numpy as np
 
 from unspur.concepts.moments import position_in_class
+from unspur.detect.ranking import Pick
 from unspur.run.rows import Rows
 
 _FIRST, _GROWTH = 200, 1.6
@@ -15,10 +16,7 @@ _ROUNDS = 5
 _WORTH_SAMPLING = 0.6
 _FREE_ROWS = 100_000
 _TOP = 3
-_SETTLED_CLASSES = 0.95
-
-Suspects = list[list[set[str]]]
-"""For each class, each flagged row's concept with its synonyms, in order."""
+_UNSETTLED_CLASSES = 0.05
 
 
 def rounds(rows: Rows, *, everything: bool) -> Iterator[np.ndarray]:
@@ -35,10 +33,13 @@ def rounds(rows: Rows, *, everything: bool) -> Iterator[np.ndarray]:
             return
 
 
-def settled(before: Suspects, now: Suspects, undecided: np.ndarray) -> bool:
-    """Whether nearly every class has no new leading suspect, and no link that is still open."""
-    same = [
-        all(any(row & old for old in was) for row in rows[:_TOP])
-        for was, rows in zip(before, now, strict=True)
-    ]
-    return bool((same & ~undecided).mean() >= _SETTLED_CLASSES)
+def settled(before: list[Pick], now: list[Pick], undecided: np.ndarray) -> bool:
+    """Whether nearly every class has no leading suspect that is new, and no link still open."""
+    listed = {(pick.class_index, j) for pick in before for j in (pick.concept, *pick.also)}
+    changed, places = undecided.copy(), np.zeros(len(undecided), int)
+    for pick in now:
+        c = pick.class_index
+        places[c] += 1
+        if pick.role == "suspect" and places[c] <= _TOP:
+            changed[c] |= not any((c, j) in listed for j in (pick.concept, *pick.also))
+    return bool(changed.mean() <= _UNSETTLED_CLASSES)
