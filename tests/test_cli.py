@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 import tiny_models
 import typer
+from PIL import Image
 from squares import CLASSES, write_squares
 
 import unspur
@@ -212,6 +213,14 @@ def test_embed_fills_the_cache_and_nothing_else(work, command, monkeypatch):
     assert "15 images" in shown and "val/red/0.png: the file is empty" in shown
     assert set(work.rglob("*")) == before
     assert any((work.parent / "elsewhere").glob("images*"))
+
+
+@pytest.mark.parametrize(("peaks", "mixed"), [((60000, 3000, 9000), 1), ((4000, 300, 900), 0)])
+def test_images_read_at_different_depths_are_named(work, command, peaks, mixed):
+    for name, peak in zip("abc", peaks, strict=True):
+        Image.fromarray(np.uint16([[1, peak]])).save(f"data/val/red/{name}.png")
+    warning = command("embed data/val --encoder encoder").stderr
+    assert [warning.count(text) for text in ("1 of 3 deep images", "b.png")] == [mixed, mixed]
 
 
 def test_report_is_written_again(found, command):

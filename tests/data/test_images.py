@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
-from unspur.data.depth import warn_if_mixed
 from unspur.data.images import UnreadableImage, decode, open_image, thumbnail
 
 Turn = Image.Transpose
@@ -134,18 +133,6 @@ def test_a_very_dark_picture_stays_dark_where_the_file_shows_its_depth(tmp_path,
     dark = np.tile(np.arange(12, dtype=np.uint16), (4, 1))
     Image.fromarray(dark * step).save(tmp_path / name)
     assert np.array_equal(np.asarray(open_image(tmp_path / name))[..., 0], dark)
-
-
-@pytest.mark.parametrize(
-    ("peaks", "warned"), [((60000, 3000, 9000), True), ((4000, 300, 900), False)]
-)
-def test_files_read_at_different_depths_are_named(tmp_path, picture, caplog, peaks, warned):
-    picture.save(tmp_path / "plain.png")
-    for name, peak in zip("abc", peaks, strict=True):
-        Image.fromarray(np.uint16([[1, peak]])).save(tmp_path / f"{name}.png")
-    warn_if_mixed({file.name: decode(file).guessed_white for file in tmp_path.glob("*.png")})
-    assert ("1 of 3 deep images" in caplog.text and "'b.png'" in caplog.text) == warned
-    assert len(caplog.records) == warned
 
 
 @pytest.mark.parametrize("white", [4095, 65535])

@@ -22,13 +22,12 @@ def full_scale(samples: np.ndarray) -> float:
     return next((2.0**bits - 1 for bits in range(8, 32, 4) if peak < 2**bits), 2.0**32 - 1)
 
 
-def warn_if_mixed(guessed: Mapping[str, float | None]) -> None:
+def warn_if_mixed(whites: Mapping[str, float]) -> None:
     """Warn if `full_scale` differed between files: a dark one may then look too bright.
 
     One file cannot tell a dark 16-bit picture from a bright 12-bit one, and its result may not
     depend on other files, because it is cached by content.
     """
-    whites = {file: white for file, white in guessed.items() if white}
     top = max(whites.values(), default=0)
     if lower := [file for file, white in whites.items() if white < top]:
         log.warning(

@@ -12,8 +12,8 @@ from unspur.data.depth import full_scale, to_bytes
 
 def read_dicom(
     stream: BinaryIO, check_size: Callable[[int, int], None]
-) -> tuple[np.ndarray, float | None]:
-    """The first frame as uint8, (height, width) or (height, width, 3), and any guess at white.
+) -> tuple[np.ndarray, float]:
+    """The first frame as uint8, (height, width) or (height, width, 3), and the guess at white or 0.
 
     ``check_size(width, height)`` is called before any pixel is decoded.
     """
@@ -29,12 +29,12 @@ def read_dicom(
 
     if header.PhotometricInterpretation == "PALETTE COLOR":
         colours = pixels.apply_color_lut(stored, header)[..., :3]
-        return to_bytes(colours, 0, full_scale(colours)), None
-    shown, guess = _windowed(stored, header) if stored.ndim == 2 else None, None
+        return to_bytes(colours, 0, full_scale(colours)), 0.0
+    shown, guess = _windowed(stored, header) if stored.ndim == 2 else None, 0.0
     if shown is None:
         # Trust BitsStored unless it merely repeats the size of a 16-bit container.
         bits, signed = header.get("BitsStored", 16), header.get("PixelRepresentation", 0)
-        guess = full_scale(stored) if bits >= 16 else None
+        guess = full_scale(stored) if bits >= 16 else 0.0
         white = guess or 2.0 ** (bits - signed) - 1
         shown = to_bytes(stored, -white if signed else 0, white)
     return 255 - shown if header.PhotometricInterpretation == "MONOCHROME1" else shown, guess

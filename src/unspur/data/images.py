@@ -46,8 +46,8 @@ class Decoded:
     image: Image.Image
     size: tuple[int, int]
     format: str
-    guessed_white: float | None = None
-    """For a file deeper than 8 bits that does not state its range: the value taken for white."""
+    guessed_white: float = 0.0
+    """The value taken for white in a deep file that does not state its range; else 0."""
 
 
 def open_image(file: StrPath, *, at_least: int | None = None) -> Image.Image:
@@ -161,14 +161,14 @@ def _upright(image: Image.Image, orientation: Any) -> Image.Image:
     return image
 
 
-def _load(opened: ImageFile.ImageFile, stream: BinaryIO) -> tuple[Image.Image, float | None]:
-    """The first frame with at most 8 bits a sample, and the guess at white if one was needed."""
+def _load(opened: ImageFile.ImageFile, stream: BinaryIO) -> tuple[Image.Image, float]:
+    """The first frame with at most 8 bits a sample, and `Decoded.guessed_white`."""
     deep_colour = opened.mode == "RGB" and any(";16" in _raw_mode(tile) for tile in opened.tile)
     opened.load()
     if opened.mode in ("I", "F") or opened.mode.startswith("I;16"):
         samples = np.nan_to_num(np.asarray(opened), posinf=0, neginf=0)
         if opened.format == "PPM" and opened.mode != "F":  # Pillow applies the stated maximum
-            return Image.fromarray(to_bytes(samples, 0, 2**16 - 1)), None
+            return Image.fromarray(to_bytes(samples, 0, 2**16 - 1)), 0.0
         grey = to_bytes(samples, 0, white := full_scale(samples))
         white_is_zero = opened.format == "TIFF" and (
             opened.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
@@ -179,7 +179,7 @@ def _load(opened: ImageFile.ImageFile, stream: BinaryIO) -> tuple[Image.Image, f
         samples = high.astype(np.uint16) << 8 | _low_bytes(stream)
         white = full_scale(samples)
         return Image.fromarray(to_bytes(samples, 0, white)), white
-    return opened, 2.0**16 - 1 if deep_colour else None
+    return opened, 2.0**16 - 1 if deep_colour else 0.0
 
 
 def _raw_mode(tile: Any) -> str:

@@ -24,21 +24,19 @@ MEASUREMENTS = (
     "format",  # an index into FORMATS: a category, not a quantity
 )
 
-SIDE = 128
+_SIDE = 128
 _FLOOR = 0.01  # keeps the ratios finite for black or flat pictures
 
 
-def open_and_measure(
-    file: StrPath, *, at_least: int | None = None
-) -> tuple[Image.Image, np.ndarray]:
-    """The picture as `open_image` gives it, and its `MEASUREMENTS` as float32 (m,)."""
-    decoded = decode(file, at_least=at_least and max(at_least, SIDE))
-    return decoded.image, measure(decoded)
+def open_and_measure(file: StrPath, *, at_least: int | None = None) -> tuple[Decoded, np.ndarray]:
+    """The picture as `decode` gives it, and its `MEASUREMENTS` as float32 (m,)."""
+    decoded = decode(file, at_least=at_least and max(at_least, _SIDE))
+    return decoded, measure(decoded)
 
 
 def measure(decoded: Decoded) -> np.ndarray:
     """`MEASUREMENTS` as float32 (m,). Pixels are measured on a copy of fixed size."""
-    small = decoded.image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
+    small = decoded.image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
     red, green, blue = (np.asarray(band, np.float32) / 255 for band in small.split())
     luma = 0.299 * red + 0.587 * green + 0.114 * blue
     brightness, contrast = luma.mean(), luma.std()

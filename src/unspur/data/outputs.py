@@ -36,12 +36,18 @@ def to_logits(values: np.ndarray) -> np.ndarray:
         return values
     if unit := probability_unit(values):
         values /= unit
-        smallest = values.min(where=values > 0, initial=2 * _LARGEST_ZERO)
+        smallest = _least(values, above=0, at_most=2 * _LARGEST_ZERO)
         np.maximum(values, max(smallest / 2, np.finfo(values.dtype).tiny), out=values)
         values /= values.sum(axis=-1, keepdims=True)
         return np.log(values, out=values)
-    lowest = values.min(where=np.isfinite(values), initial=0)
+    lowest = _least(values, above=-np.inf, at_most=0)
     return np.maximum(values, lowest - 1, out=values)  # log(0), in saved log-probabilities
+
+
+def _least(values: np.ndarray, *, above: float, at_most: float) -> float:
+    """The smallest value over a bound, found in blocks so that no mask is as large as the table."""
+    blocks = np.array_split(values, 1 + values.size // _FLOAT64_CELLS)
+    return min(block.min(where=block > above, initial=at_most) for block in blocks)
 
 
 def probability_unit(values: np.ndarray) -> int | None:

@@ -153,7 +153,7 @@ def _from_table(table: Table, data: Data, classes: Sequence[str]) -> np.ndarray:
             "one, so that each row can be matched to its image."
         )
     # The whole table decides between logits and probabilities, so a subset reads the same.
-    logits = to_logits(values)[rows]
+    logits = _gathered(to_logits(values), rows)
     if _needed(broken := _broken(logits) & (rows >= 0), data):
         raise InputError(
             f"{table.title} lacks a finite number for {_images(broken, data)}. "
@@ -206,6 +206,15 @@ def _stacked(blocks: list[np.ndarray]) -> np.ndarray:
         values[end - len(block) : end] = block
         end -= len(block)
     return values
+
+
+def _gathered(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """``values[rows]``, overwriting ``values`` where a copy would nearly double the memory."""
+    if not len(values) // 2 < len(rows) <= len(values):
+        return values[rows]
+    for start in range(0, values.shape[1], 64):
+        values[: len(rows), start : start + 64] = values[rows, start : start + 64]
+    return values[: len(rows)]
 
 
 def _fold(name: str) -> str:

@@ -100,7 +100,7 @@ def _connected(address: str) -> Iterator[Any]:
             options = {"include_dashboard": False} if address == "local" else {}
             try:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
-            except (ConnectionError, RuntimeError, ValueError) as error:
+            except Exception as error:  # a node that is slow to start raises this very class
                 reason = str(error).strip().splitlines()[0]
                 raise InputError(f"Cannot use Ray at {address!r}. {reason}") from error
         import ray.data
@@ -147,12 +147,18 @@ def _waves(jobs: list[Job]) -> Iterator[list[dict[str, Any]]]:
 
 
 def _result(
-    jobs: list[Job], index: int, vectors: bytes, width: int, measurements: bytes, failure: str
+    jobs: list[Job],
+    index: int,
+    vectors: bytes,
+    width: int,
+    measurements: bytes,
+    failure: str,
+    white: float,
 ) -> Result:
     if failure:
         return Result(jobs[index], failure=failure)
     rows = np.frombuffer(vectors, np.float16).reshape(-1, width or 1)
-    return Result(jobs[index], rows, np.frombuffer(measurements, np.float32))
+    return Result(jobs[index], rows, np.frombuffer(measurements, np.float32), guessed_white=white)
 
 
 def _work(
@@ -183,6 +189,7 @@ def _work(
                 "width": result.vectors.shape[-1],
                 "measurements": result.measurements.tobytes(),
                 "failure": result.failure,
+                "white": result.guessed_white,
             }
             for results in done
             for result in results

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from unspur.data.depth import warn_if_mixed
 from unspur.data.measure import MEASUREMENTS
 from unspur.encode import hardware, hub, int8
 from unspur.encode.cache import ArrayCache, content_keys
@@ -102,6 +103,7 @@ class Encoder:
         ]
         reasons = {"": "there is no such file, or it may not be read"}
         if jobs:
+            whites: dict[str, float] = {}
             with (
                 closing(self._encode(jobs, ray)) as work,
                 bar("Encoding images", len(jobs)) as step,
@@ -112,7 +114,9 @@ class Encoder:
                     measured.store({r.job.key: r.measurements for r in done})
                     tiled.store({r.job.key: r.vectors[-len(TILES) :] for r in done if r.job.tiles})
                     vectors.store({r.job.key: r.vectors[0] for r in done if r.job.whole})
+                    whites |= {r.job.file: r.guessed_white for r in done if r.guessed_white}
                     step(len(results))
+            warn_if_mixed(whites)
 
         ok = np.all([column.has for column in wanted], axis=0)[origin]
         d = self._width() if vectors.array is None else vectors.array.shape[1]

@@ -38,6 +38,7 @@ class Result:
     vectors: np.ndarray = field(default_factory=lambda: np.zeros(0))
     measurements: np.ndarray = field(default_factory=lambda: np.zeros(0))
     failure: str = ""
+    guessed_white: float = 0.0
 
 
 def batch_size() -> int:
@@ -73,8 +74,8 @@ def encode_files(
 
 def _decode(job: Job, preprocessing: Preprocessing) -> tuple[Result, list[np.ndarray]]:
     try:
-        picture, measurements = open_and_measure(job.file, at_least=preprocessing.side)
-        pixels = [preprocessing.whole(picture)] if job.whole else []
+        decoded, measurements = open_and_measure(job.file, at_least=preprocessing.side)
+        pixels = [preprocessing.whole(decoded.image)] if job.whole else []
         if job.tiles:  # decoded again, so that asking for tiles never changes the whole's vector
             picture = open_image(job.file, at_least=preprocessing.tiled_side)
             pixels.extend(preprocessing.tiles(picture))
@@ -82,7 +83,7 @@ def _decode(job: Job, preprocessing: Preprocessing) -> tuple[Result, list[np.nda
         return Result(job, failure=error.reason), []
     if content_key(job.file) != job.key:
         return Result(job, failure="it changed while it was being read; run again"), []
-    return Result(job, measurements=measurements), pixels
+    return Result(job, measurements=measurements, guessed_white=decoded.guessed_white), pixels
 
 
 def _ahead(

@@ -307,7 +307,7 @@ class Run:
         return part
 
     def rows(self, data: Any, *, predictions: Any = None, **reading: Any) -> Rows:
-        """Read other data (by default its test split) with the column names of the training data."""
+        """Read other data (by default its test split) with the training data's column names."""
         from unspur.data.dataset import read_data
 
         if predictions is not None and self.kind != "table":
