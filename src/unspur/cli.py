@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ from unspur.progress import log
 app = typer.Typer(
     help="Name the shortcuts an image classifier learned, mark the wrong ones, and repair it.",
     add_completion=False,
+    context_settings={"max_content_width": 100},
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -162,7 +164,7 @@ def train(
     label_column: LabelColumn = None,
     ray: Ray = None,
 ) -> None:
-    """Train an interpretable classifier, and report the concepts that it uses."""
+    """Train an interpretable classifier and report its concepts."""
     options = dict(locals())
     _show_findings(unspur.train(**{k: v for k, v in options.items() if v is not None}))
 
@@ -280,7 +282,7 @@ def evaluate(
     label_column: LabelColumn = None,
     ray: Ray = None,
 ) -> None:
-    """Score the model before and after the fix: overall, by class and by group."""
+    """Score before and after the fix, by class and by group."""
     reading = {"embeddings": embeddings, "path_column": path_column, "label_column": label_column}
     result = unspur.Run(run, ray=ray).evaluate(data, predictions=predictions, **reading)
     print(json.dumps(result.to_dict(), indent=1) if as_json else result)
@@ -313,7 +315,7 @@ def export(
 
 @app.command()
 def report(run: Run, embed_images: EmbedImages = False) -> None:
-    """Write RUN/report.html and findings.csv again, with the current marks."""
+    """Write RUN/report.html and findings.csv again."""
     print(f"Wrote {unspur.Run(run).report(embed_images=embed_images)}.")
 
 
@@ -326,7 +328,7 @@ def embed(
     path_column: PathColumn = None,
     ray: Ray = None,
 ) -> None:
-    """Encode images into the cache, so that later commands need not wait."""
+    """Encode images into the cache for later commands."""
     table = unspur.embed(**locals())
     skipped = table[table.problem != ""]
     print(f"{len(table) - len(skipped):,} images are in the cache; {len(skipped):,} were skipped.")
@@ -351,6 +353,7 @@ def _show_findings(run: "unspur.Run", classes: int = 20, rows: int = 5) -> None:
     if len(run.classes) > classes:
         print(f"... and {len(run.classes) - classes:,} more classes.")
     print(f"\n! marks a suspected shortcut. See the pictures in {run.path / 'report.html'}.")
+    print(f"Mark what must not matter: unspur review {shlex.quote(str(run.path))}")
 
 
 def main() -> None:

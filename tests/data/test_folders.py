@@ -69,6 +69,12 @@ def test_loose_images_are_left_out_aloud(tmp_path, make, caplog):
     assert "preview.png" in caplog.text
 
 
+def test_pictures_in_other_formats_are_left_out_aloud(tmp_path, make, caplog):
+    make(tmp_path, "cat/1.png", "cat/2.SVG", "cat/3.nii.gz", "cat/1.txt")
+    assert read_data(tmp_path).paths == ["cat/1.png"]
+    assert "2 pictures" in caplog.text and "2.SVG" in caplog.text
+
+
 def test_an_empty_or_missing_folder(tmp_path):
     (tmp_path / "labels.csv").touch()
     with pytest.raises(InputError, match=r"no images.*labels\.csv"):

@@ -12,6 +12,11 @@ SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".dcm", ".dicom"),
 )
+# Pictures that a user would expect to count, unlike the notes and sidecars that lie beside them.
+_UNSUPPORTED = (
+    *(".svg", ".eps", ".psd", ".jxl", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw"),
+    *(".nii", ".nii.gz", ".nrrd", ".mha", ".svs", ".ndpi", ".czi", ".nd2", ".fits"),
+)
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "DICOMDIR", "lost+found"}
 
 
@@ -42,6 +47,10 @@ def list_folder(
         tops = []
     where = root / tops[0] if len(tops) == 1 else root
     paths = [path for top in tops or [""] for path in _images(root / top, top and top + "/")]
+    if foreign := [path for path in paths if path.lower().endswith(_UNSUPPORTED)]:
+        message = "Left out %d pictures in formats that unspur cannot read: %s. Save them as PNG."
+        log.warning(message, len(foreign), some(foreign, 2))
+        paths = [path for path in paths if not path.lower().endswith(_UNSUPPORTED)]
     if not paths:
         tables = sorted(file.name for file in root.glob("*") if file.suffix in (".csv", ".parquet"))
         advice = f"Pass one of its tables ({some(tables)})" if tables else "Check the path"
@@ -83,7 +92,7 @@ def _images(folder: Path, prefix: str, above: tuple[Path, ...] = ()) -> Iterator
     for entry in _entries(folder):
         if _is_folder(entry):
             yield from _images(Path(entry), f"{prefix}{entry.name}/", (*above, real))
-        elif is_image(entry.path):
+        elif is_image(entry.path) or entry.name.lower().endswith(_UNSUPPORTED):
             yield prefix + entry.name
 
 
