@@ -1,0 +1,235 @@
+"""Choosing a path, staying on it, and agreeing with transformers, on tiny random models."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from encode.plain import Plain, write_noise
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from tiny import tiny_encoder
+
+import unspur
+from unspur import InputError
+from unspur.encode import encoder as choosing
+from unspur.encode import hardware, int8
+from unspur.encode.calibration import agreement, sample
+from unspur.encode.encoder import Encoder
+from unspur.encode.pixels import TILES
+from unspur.progress import listen
+
+x86 = pytest.mark.skipif(not hardware.is_x86(), reason="8 bits are for x86")
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tiny")
+    return {family: tiny_encoder(root / family, family=family) for family in ("clip", "siglip")}
+
+
+@pytest.fixture
+def as_if_wide(monkeypatch):
+    monkeypatch.setattr(choosing, "_LEAST_WIDTH", 32)
+
+
+def on(numeric, folder):
+    return Encoder(replace(Encoder.choose(folder, exact=True).spec, numeric=numeric))
+
+
+def pictures(encoder):
+    return [Image.fromarray(pixels) for pixels in sample(encoder.preprocessing)]
+
+
+@pytest.mark.parametrize("family", ["clip", "siglip"])
+def test_full_precision_is_what_transformers_gives(tiny, family):
+    encoder, phrases = Encoder.choose(tiny[family], exact=True), ["a ruler", "sky"]
+    pixels = (sample(encoder.preprocessing) / 255 - [0.5, 0.45, 0.4]) / [0.3, 0.25, 0.3]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny[family])
+    ids = tokenizer(phrases, padding="max_length", max_length=64, return_tensors="pt").input_ids
+    with torch.no_grad():
+        model = transformers.AutoModel.from_pretrained(tiny[family])
+        theirs = model(input_ids=ids, pixel_values=torch.tensor(pixels).float().movedim(-1, 1))
+    assert_allclose(encoder.pictures(pictures(encoder)), theirs.image_embeds, atol=1e-5)
+    assert_allclose(encoder.texts(phrases), theirs.text_embeds, atol=1e-5)
+
+
+@x86
+@pytest.mark.parametrize("family", ["clip", "siglip"])
+def test_other_encoders_are_converted_and_agree(tiny, family, as_if_wide):
+    fast, exact = Encoder.choose(tiny[family]), Encoder.choose(tiny[family], exact=True)
+    assert (fast.spec.numeric, exact.spec.numeric) == ("int8", "fp32")
+    shown = [picture.rotate(90) for picture in pictures(exact)]
+    assert 0.99 < agreement(fast.pictures(shown), exact.pictures(shown)) < 1
+    assert np.vecdot(fast.patches(shown), exact.patches(shown)).min() > 0.99
+    assert_array_equal(fast.pictures(shown[3:4]), fast.pictures(shown)[3:4])
+
+
+@x86
+def test_a_conversion_is_reused_unless_it_is_damaged(tiny, as_if_wide, cache, monkeypatch):
+    first = Encoder.choose(tiny["clip"])
+    expected = first.pictures(pictures(first))
+    [blob] = cache.glob("*.blob")
+    blob.write_bytes(blob.read_bytes()[:-999] + bytes(999))
+    assert_array_equal(Encoder(first.spec).pictures(pictures(first)), expected)
+    monkeypatch.setattr(choosing, "calibration", lambda *_: pytest.fail("converted again"))
+    assert_array_equal(Encoder.choose(tiny["clip"]).pictures(pictures(first)), expected)
+
+
+@x86
+def test_a_conversion_that_strays_is_not_chosen_and_stops_a_moved_run(
+    tiny, as_if_wide, monkeypatch
+):
+    made = Encoder.choose(tiny["clip"])
+    shown = pictures(made)
+    # Another machine, whose 8-bit products are wrong.
+    monkeypatch.setattr(hardware, "cpu_flags", lambda: frozenset({"avx2"}))
+    right = int8.Int8Tower.vectors
+    monkeypatch.setattr(int8.Int8Tower, "vectors", lambda self, pixels: right(self, pixels // 2))
+    assert Encoder.choose(tiny["clip"]).spec.numeric == "fp32"
+    with pytest.raises(InputError, match="int8 encoder strays"):
+        Encoder(made.spec).pictures(shown)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "intel", "bf16", "expected"),
+    [(True, True, True, "fp16"), (False, False, True, "bf16"), (False, False, False, "fp32")],
+)
+def test_the_hardware_decides_the_path(tiny, as_if_wide, monkeypatch, gpu, intel, bf16, expected):
+    """The GPU is only claimed: its half-precision arithmetic runs on the CPU."""
+    monkeypatch.setattr("unspur.encode.towers.device", lambda: torch.device("cpu"))
+    for name, answer in {"has_gpu": gpu, "is_x86": intel, "has_bf16": bf16}.items():
+        monkeypatch.setattr(hardware, name, lambda answer=answer: answer)
+    assert Encoder.choose(tiny["clip"]).spec.numeric == expected
+    assert Encoder.choose(tiny["clip"], exact=True).spec.numeric == "fp32"
+
+
+def test_a_run_from_a_gpu_keeps_its_path_and_its_own_cache(tiny, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(hardware, "has_gpu", lambda: False)
+    files, _ = write_noise(tmp_path / "images", 6)
+    exact, half = on("fp32", tiny["clip"]).images(files).vectors, on("fp16", tiny["clip"])
+    assert not half.cached(files).any()
+    vectors = half.images(files).vectors
+    assert 0 < np.abs(vectors - exact).max() < 0.01
+    assert "slow on this machine" in caplog.text
+
+
+def test_an_unknown_path_is_refused(tiny):
+    with pytest.raises(InputError, match="cannot encode as"):
+        on("int4", tiny["clip"])
+
+
+def test_overflow_is_refused_and_never_cached(tiny, tmp_path):
+    folder = shutil.copytree(tiny["clip"], tmp_path / "model")
+    weights = load_file(folder / "model.safetensors")
+    weights["visual_projection.weight"] = weights["visual_projection.weight"] * np.inf
+    save_file(weights, folder / "new")
+    (folder / "new").replace(folder / "model.safetensors")
+    files, _ = write_noise(tmp_path / "images", 2)
+    with pytest.raises(InputError, match="overflows"):
+        Encoder.choose(folder).images(files)
+    assert not Encoder.choose(folder).cached(files).any()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("model.safetensors", None, "has no config.json and model.safetensors"),
+        ("model.safetensors", "cut", "Cannot load the encoder"),
+        ("config.json", "{", "Cannot load the encoder"),
+        ("config.json", json.dumps({"model_type": "no such"}), "Cannot load the encoder"),
+        ("preprocessor_config.json", None, "no usable image processor"),
+        ("tokenizer*", None, "no usable tokenizer"),
+    ],
+)
+def test_a_broken_encoder_says_what_to_do(tiny, tmp_path, name, content, message):
+    folder = shutil.copytree(tiny["clip"], tmp_path / "model")
+    for file in folder.glob(name):
+        file.write_text(content) if content else file.unlink()
+    with pytest.raises(InputError, match=message):
+        encoder = Encoder.choose(folder)
+        encoder.pictures([Image.new("RGB", (9, 9))])
+        encoder.texts(["sky"])
+
+
+def test_a_changed_encoder_shares_nothing_with_the_old_one(model, tmp_path):
+    files, _ = write_noise(tmp_path / "images", 4)
+    old = Plain.choose(model)
+    old.images(files[:2])
+    (model / "model.safetensors").write_text("trained further")
+    assert not Plain.choose(model).cached(files).any()
+    with pytest.raises(InputError, match="has changed since this run was made"):
+        Plain(old.spec).images(files)
+
+
+def test_bad_files_are_listed_and_rows_stay_aligned(model, tmp_path):
+    files, expected = write_noise(tmp_path / "images", 20)
+    files[1].write_text("not a picture")
+    files[17].unlink()
+    expected[[1, 17]] = 0
+    encoded = Plain.choose(model).images(files)
+    assert_array_equal(encoded.vectors, expected)
+    assert np.flatnonzero(~encoded.ok).tolist() == [1, 17]
+    assert encoded.failures.keys() == {str(files[1]), str(files[17])}
+
+
+def test_tiles_see_a_corner_and_leave_the_whole_alone(model, tmp_path):
+    picture = Image.new("RGB", (200, 100))
+    picture.paste("white", (190, 90, 200, 100))
+    picture.save(file := tmp_path / "corner.png")
+    encoder = Plain.choose(model)
+    whole, tiled = encoder.images([file]), encoder.images([file], tiles=True)
+    assert encoder.encoded == 1 + len(TILES)
+    assert_array_equal(tiled.vectors, whole.vectors)
+    assert whole.vectors[0].argmax() >= 189  # the last pixel: nothing was cropped away
+    assert np.flatnonzero(np.ptp(tiled.tiles[0], axis=1)).tolist() == [len(TILES) - 1]
+
+
+def test_cancelling_keeps_what_was_reported_done(model, tmp_path):
+    files, _ = write_noise(tmp_path / "images", 600)
+    reported = []
+
+    def cancel(what, done, total):
+        reported.append(done)
+        if done:
+            raise KeyboardInterrupt
+
+    with listen(cancel), pytest.raises(KeyboardInterrupt):
+        Plain.choose(model).images(files)
+    assert Plain.choose(model).cached(files).sum() == reported[-1] < 600
+
+
+@pytest.mark.parametrize("numeric", ["fp32", pytest.param("int8", marks=x86)])
+def test_threads_share_one_encoder_from_its_first_use(tiny, tmp_path, monkeypatch, numeric):
+    """As the review page does: a fix, a search and an overlay at once."""
+    files, _ = write_noise(tmp_path / "images", 20)
+    shown = [Image.open(file).convert("RGB") for file in files[:3]]
+
+    def calls(encoder):
+        return 3 * [
+            lambda: encoder.images(files).vectors,
+            lambda: encoder.patches(shown),
+            lambda: encoder.pictures(shown),
+            lambda: encoder.texts(["sky", "a wooden ruler"]),
+        ]
+
+    with ThreadPoolExecutor(8) as pool:
+        together = list(pool.map(lambda call: call(), calls(on(numeric, tiny["clip"]))))
+    monkeypatch.setenv("UNSPUR_CACHE", str(tmp_path / "alone"))
+    for result, call in zip(together, calls(on(numeric, tiny["clip"])), strict=True):
+        assert_allclose(result, call(), atol=1e-3)
+
+
+def test_embed_fills_the_cache_for_every_split(tiny, tmp_path):
+    for split in ("train", "test"):
+        (tmp_path / "data" / split).mkdir(parents=True)
+        files, _ = write_noise(tmp_path / "data" / split / "cat", 2, seed=len(split))
+    files[0].write_bytes(b"")
+    table = unspur.embed(tmp_path / "data", encoder=tiny["clip"])
+    assert sorted(table.problem) == ["", "", "", "the file is empty"]
+    assert Encoder.choose(tiny["clip"]).cached(list(tmp_path.rglob("*.bmp"))).sum() == 3
