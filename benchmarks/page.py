@@ -71,8 +71,9 @@ def synthetic_run(folder: Path, images: int, classes: int) -> Path:
     files = [str(folder / f"row-{row}.jpg") for row in range(images)]
     for file, number in zip(files, rng.integers(PHOTOS, size=images), strict=True):
         Path(file).hardlink_to(folder / f"{number}.jpg")
-    table = pd.DataFrame({"path": files, "label": np.array(chosen)[y]})
-    return unspur.find(table, folder / "synthetic", embeddings=vectors).path
+    table = pd.DataFrame({"path": files, "label": np.array(chosen)[y], "row": range(images)})
+    # Without units of their own, the links to one file would count as one image.
+    return unspur.find(table, folder / "synthetic", embeddings=vectors, unit="row").path
 
 
 def measure(browser: Browser, run: Path) -> dict[str, str]:

@@ -69,6 +69,14 @@ def test_bad_input_gets_a_page_that_says_what_is_wrong(run, address, says):
     assert "Back to the cards" in response.text
 
 
+def test_a_search_gives_each_class_its_share_and_only_images_that_have_the_value(run):
+    lookup = Review(run).look_up("column:site=a", [])
+    is_a = (run.training.data.columns["site"] == "a").to_numpy()
+    shares = [(name, is_a[run.training.y == c].mean()) for c, name in enumerate(run.classes)]
+    assert [(link.class_name, link.share) for link in lookup.links] == shares
+    assert lookup.gallery and is_a[[picture.id for picture in lookup.gallery]].all()
+
+
 def test_many_writers_lose_no_mark(run):
     clients = [signed_in(run), signed_in(run)]
 

@@ -103,11 +103,11 @@ class Used:
 
 @dataclass(frozen=True)
 class Link:
-    """The share of one class's images, and of the rest, that show a concept."""
+    """The share of a class's images that show a concept. ``high`` is above the average class."""
 
     class_name: str
-    here: float
-    elsewhere: float
+    share: float
+    high: bool
 
 
 @dataclass(frozen=True)

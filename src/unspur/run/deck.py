@@ -138,6 +138,14 @@ class Deck:
             cards[at] = self._card(records[at], self._strips(records[at], inside, outside))
         return [cards[at] for at in range(len(records))]
 
+    def links(self, shows: np.ndarray) -> list[views.Link]:
+        """Each class's share of the rows that show a concept (n,), highest first."""
+        shares = np.bincount(self.rows.y, shows) / np.bincount(self.rows.y)
+        return [
+            views.Link(self.classes[c], shares[c], shares[c] > shares.mean())
+            for c in np.argsort(-shares, kind="stable")
+        ]
+
     def marks(self) -> list[views.Mark]:
         return [
             views.Mark(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from unspur.run.rows import Rows
 
 CARDS_A_PAGE, PICTURES_A_PAGE = 8, 60
-_GALLERY, _LINKED_CARDS, _REASONS, _CHANCES = 18, 3, 6, 3
+_GALLERY, _LINKED_CARDS, _REASONS, _AGAINST, _CHANCES = 18, 3, 6, 2, 3
 _SMALL, _LARGE = 320, 1024
 
 
@@ -59,6 +60,7 @@ class Review:
             threading.Lock() for _ in range(4)
         )
         self._deck = lru_cache(1)(lambda *versions: Deck(run))
+        self._cards = lru_cache(1)(_page_of_cards)
         self._outcome = lru_cache(1)(self._measure)
         self._patches = lru_cache(128)(self._encode_patches)
         self._drawn = lru_cache(512)(drawn)
@@ -73,13 +75,9 @@ class Review:
 
     def cards(self, class_index: int | None, page: int) -> tuple[list[views.Card], int]:
         """A page of one class's cards or of the highlights, and how many more there are."""
-        deck = self.deck
-        if class_index is None:
-            table = deck.highlights()
-        else:
-            table = deck.findings[deck.findings["class"] == self._class(class_index)]
-        start, end = page * CARDS_A_PAGE, (page + 1) * CARDS_A_PAGE
-        return deck.cards(table[start:end]), max(0, len(table) - end)
+        return self._cards(
+            self.deck, None if class_index is None else self._class(class_index), page
+        )
 
     def wall(self, class_index: int | None, page: int) -> tuple[list[views.Picture], int]:
         """A page of images to pick from, and how many more there are."""
@@ -99,26 +97,24 @@ class Review:
             raise InputError("Name what the images share in plain words, such as 'scanner tag'.")
         examples = {concept: files} if files else {}
         with self._encoding:
-            table = self.run.search(concept, examples=files)
-            table = table.sort_values("strength", ascending=False, kind="stable").assign(rank=0)
-            concept = table.concept.iloc[0]  # of a column's values, the one most tied to a class
-            table = deck.as_listed(table[table.concept == concept])
-            scores = scoring.scores(self.run, [concept], deck.rows, examples)[:, 0]
+            table, scores = self._search(deck, concept, files)
+            concept = table.concept.iloc[0]
             cards = deck.cards(_most_linked(table), examples)
             note = self._doubt(concept) if not files else ""
         self._examples.pop(concept, None)
         self._examples |= examples
+        # Each class has a level of its own, but bars side by side need the same one.
+        links = deck.links(scores > table.level.iloc[table.strength.abs().argmax()])
         scores[picked] = -np.inf
         rows = deck.shuffled()
         if scoring.sort_of(concept) != "phrase" and "=" in concept:  # it is there or it is not
             rows = rows[scores[rows] > 0]
-        links = map(views.Link, table["class"], table.share_in_class, table.share_elsewhere)
         return views.Lookup(
             concept=concept,
             title=deck.title(concept, high=True),
             gallery=deck.pictures(rows[lowest(-scores[rows])], _GALLERY, concept, captions=True),
             cards=cards,
-            links=sorted(links, key=lambda link: -link.here),
+            links=links,
             heat=deck.has_heat(concept),
             examples=deck.pictures(picked, len(picked), captions=True),
             note=note,
@@ -164,10 +160,7 @@ class Review:
         picture = views.Picture(picture_id, deck.classes[row.y[0]])
         if table is None:
             return views.Why(picture, answers, "", [], run.is_bottleneck)
-        strongest = table.sort_values("contribution", key=abs, ascending=False)[:_REASONS]
-        sizes = strongest.contribution.abs()
-        strongest = strongest[sizes > sizes.max() / 20]
-        reasons = [self._reason(deck, record) for record in strongest.to_dict("records")]
+        reasons = [self._reason(deck, record) for record in _main_reasons(table)]
         heading = f"Why it says “{table.attrs['prediction']}”"
         return views.Why(picture, answers, heading, reasons, run.is_bottleneck)
 
@@ -229,6 +222,22 @@ class Review:
         with self._measuring:
             return self._outcome(self.deck, evaluated)
 
+    def _search(self, deck: Deck, concept: str, files: list[str]) -> tuple[Any, np.ndarray]:
+        """A row for each class, strongest first, and meanwhile the score of every image.
+
+        Of a column's values, it is for the one that is most tied to a class.
+        """
+        run, examples = self.run, {concept: files} if files else {}
+        names = [concept] if files else scoring.expand(run, scoring.spelled(concept))
+        if scoring.sort_of(names[0]) == "phrase":
+            scoring.directions(run, names, examples)  # or both threads would encode it
+        with ThreadPoolExecutor(1) as pool:
+            scores = pool.submit(scoring.scores, run, names, deck.rows, examples)
+            table = run.search(concept, examples=files)
+        table = table.sort_values("strength", ascending=False, kind="stable").assign(rank=0)
+        best = table.concept.iloc[0]
+        return deck.as_listed(table[table.concept == best]), scores.result()[:, names.index(best)]
+
     def _measure(self, deck: Deck, evaluated: int | None) -> views.Outcome | None:
         fix = self._fix()
         return outcome(deck, fix, self._held_out) if fix else None
@@ -282,6 +291,21 @@ class Review:
         if not self.run.is_bottleneck and record["score"] < 0:
             return replace(reason, title=f"no {reason.title}")
         return replace(reason, heat=deck.has_heat(concept))
+
+
+def _page_of_cards(deck: Deck, class_name: str | None, page: int) -> tuple[list[views.Card], int]:
+    table = deck.findings
+    table = deck.highlights() if class_name is None else table[table["class"] == class_name]
+    start, end = page * CARDS_A_PAGE, (page + 1) * CARDS_A_PAGE
+    return deck.cards(table[start:end]), max(0, len(table) - end)
+
+
+def _main_reasons(table: Any) -> list[Any]:
+    """The largest contributions for the prediction, then the largest against it."""
+    sizes = table.contribution.abs()
+    ordered = table[sizes > sizes.max() / 20].sort_values("contribution", key=abs, ascending=False)
+    against = ordered.query("contribution < 0")[:_AGAINST].to_dict("records")
+    return ordered.query("contribution > 0")[: _REASONS - len(against)].to_dict("records") + against
 
 
 def _most_linked(table: Any) -> Any:

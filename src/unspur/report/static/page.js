@@ -104,7 +104,13 @@ $("#filter")?.addEventListener("input", ({ target }) => {
     item.hidden = !$("span", item).textContent.toLowerCase().includes(target.value.toLowerCase());
   }
 });
-$(".side [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+// Not scrollIntoView, which would move the page as well as the list.
+const [list, chosen] = [$(".side ul"), $(".side [aria-current]")];
+if (chosen) {
+  const [outer, inner] = [list, chosen].map((part) => part.getBoundingClientRect());
+  const from = (edge, size) => inner[edge] - outer[edge] + (inner[size] - outer[size]) / 2;
+  list.scrollBy(from("left", "width"), from("top", "height"));
+}
 
 // Load the text model while the phrase is being typed.
 $("#phrase").addEventListener("focus", () => ask("warm", {}).catch(() => {}), { once: true });
