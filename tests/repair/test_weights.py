@@ -26,6 +26,13 @@ def test_weights_stay_near_one_under_independence():
     assert result.effective_size > 0.97 * 1500
 
 
+def test_a_few_counterexamples_are_weighted_up():
+    y = np.arange(48) % 2
+    rare = np.arange(48) < 8
+    weights = permutation_weights(y ^ rare, y).weights
+    assert weights[rare].mean() > 2.5 * weights[~rare].mean()
+
+
 def test_the_seed_decides_the_weights():
     rng = np.random.default_rng(2)
     y = rng.integers(2, size=200)

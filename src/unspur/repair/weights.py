@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unspur.concepts.moments import balanced
 from unspur.errors import InputError
+from unspur.repair.linear import fit_softmax, log_softmax
 
 _LARGEST_LOG_ODDS = 8.0
-_SMALLEST_LEAF = 10
+_LEAF_ROWS = 2, 10
 
 
 @dataclass(frozen=True)
@@ -54,22 +56,31 @@ def permutation_weights(
 
     rng = np.random.default_rng(seed)
     one_hot = np.eye(len(classes))[labels]
+    v = (v - v.mean(0)) / v.std(0).clip(1e-9)
+    leaf = int(np.clip(len(v) // 50, *_LEAF_ROWS))
 
-    def pairs(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def pairs(rows: np.ndarray, log_p: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         label_rows = [rows, *(rng.permutation(rows) for _ in range(permutations))]
-        x = np.vstack([np.hstack([one_hot[source], v[rows]]) for source in label_rows])
+        x = np.vstack(
+            [np.c_[one_hot[source], v[rows], log_p[rows, labels[source]]] for source in label_rows]
+        )
         shuffled = np.arange(len(x)) >= len(rows)
         return x, shuffled, np.where(shuffled, 1 / permutations, 1.0)
 
     log_odds = np.empty(len(v))
     for fit, held in KFold(folds, shuffle=True, random_state=seed).split(v):
-        x, shuffled, weight = pairs(fit)
-        held_x, held_shuffled, held_weight = pairs(held)
+        # Neither the label nor the scores differ by themselves between real and shuffled pairs, so
+        # a tree would have no first split. A linear guess at how well the two agree gives it one.
+        even = balanced(labels[fit], len(classes))
+        slope, bias = fit_softmax(v[fit], labels[fit], len(classes), l2=1e-3, weights=even)
+        log_p = log_softmax(v @ slope.T + bias)
+        x, shuffled, weight = pairs(fit, log_p)
+        held_x, held_shuffled, held_weight = pairs(held, log_p)
         eta = HistGradientBoostingClassifier(
             learning_rate=0.2,
             max_iter=200,
             max_leaf_nodes=max(8, 2 * len(classes)),
-            min_samples_leaf=_SMALLEST_LEAF * (permutations + 1),
+            min_samples_leaf=leaf * (permutations + 1),
             max_bins=32,
             early_stopping=True,
             n_iter_no_change=3,
