@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from unspur.bottleneck.augment import Pasted, plan_pastes
+from unspur.bottleneck.augment import pasted, plan_pastes
 from unspur.bottleneck.model import Bottleneck, Head, read
 from unspur.bottleneck.retrain import METHODS, debug
-from unspur.bottleneck.training import balanced, fit
+from unspur.bottleneck.training import fit
 from unspur.errors import InputError
 
 
@@ -40,10 +40,12 @@ def test_inputs_receive_the_concepts_of_other_classes(planted):
     model, (x, y), _, background = planted
     strength = model.head.weight.detach().numpy() * background
     pastes = plan_pastes(y, strength, read(model, x), count=5)
-    pasted = Pasted(model, x, x, pastes)[np.arange(len(x))].numpy()
-    changed = (pasted != x).any(-1)
+    made = pasted(model, x, x, pastes)
+    one_batch = pasted(model, torch.tensor(x), x, pastes)[np.arange(len(x))]
+    assert np.array_equal(made, one_batch)
+    changed = (made != x).any(-1)
     assert changed.sum((1, 2)).max() == 5
-    assert (pasted.argmax(-1) == 3 - y[:, None, None])[changed].mean() > 0.9
+    assert (made.argmax(-1) == 3 - y[:, None, None])[changed].mean() > 0.9
 
 
 def test_forgetting_lowers_the_kept_prototypes_on_marked_patches(planted):
@@ -94,7 +96,7 @@ def entangled(agreement, seed):
 )
 def test_a_users_own_bottleneck_can_be_debugged(options, repairs):
     (x, y), model = entangled(0.93, 0), Mine()
-    fit(model, x, y, weights=balanced(y))
+    fit(model, x, y)
     debugged = debug(model, x, y, np.array([False, True, False]), **options)
     assert (accuracy(debugged.model, *entangled(0.0, 1)) > 0.85) == repairs
     if debugged.weighting:

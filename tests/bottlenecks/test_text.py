@@ -1,7 +1,9 @@
 import numpy as np
+import torch
 from scipy.special import softmax
 
 from unspur.bottleneck.meaning import look_alikes, phrases_showing, prototypes_showing, translate
+from unspur.bottleneck.model import Head
 from unspur.bottleneck.retrain import debug
 from unspur.bottleneck.sparse import sparse_head
 from unspur.bottleneck.text import train_concepts
@@ -29,6 +31,26 @@ def test_retraining_leaves_the_text_vectors_alone():
     fixed = debug(model, z, y, np.arange(8) == 0, method="cbdebug").model
     assert fixed.vectors.equal(model.vectors)
     assert model.head.weight[1, 0] > 0 == fixed.head.weight[1, 0] < fixed.head.weight[1, 1]
+
+
+def test_the_head_prefers_the_concepts_that_images_show():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=600)
+    z = 0.05 * rng.normal(size=(600, 8))
+    z[:, :2] += 0.1 * y[:, None]  # Two concepts are equally telling,
+    z[:, 0] += 0.5  # but only the first is ever in the picture.
+    shown, unseen = train_concepts(z, y, np.eye(8)).head.weight[1, :2]
+    assert shown > unseen
+    z[:, :2] += -0.5, 0.5
+    unseen, shown = train_concepts(z, y, np.eye(8)).head.weight[1, :2]
+    assert shown > unseen
+
+
+def test_a_centred_head_is_undecided_midway_between_two_classes():
+    head, means = Head(2, 3), np.array([[2.0, 0, 1], [0, 5, 1]])
+    head.weight.data = torch.tensor([[1.0, 0, 3], [0, 2, 0]])
+    head.centre(means)
+    assert head(torch.tensor(means.mean(0)).float()).diff().abs() < 1e-5
 
 
 def test_a_prototype_takes_the_meaning_of_its_cells():

@@ -55,10 +55,20 @@ def plan_pastes(
     return Pastes(rows, donors, bank.places[donors, concepts].astype(int), targets)
 
 
-@dataclass(frozen=True)
-class Pasted:
-    """``inputs`` after ``model.paste``, made a batch at a time."""
+def pasted(model: Bottleneck, inputs: Inputs, bank: Inputs, pastes: Pastes) -> Inputs:
+    """``inputs`` after ``model.paste``. An array is pasted once, the rest a batch at a time."""
+    lazy = _Pasted(model, inputs, bank, pastes)
+    if not isinstance(inputs, np.ndarray) or inputs.dtype.kind != "f":
+        return lazy
+    made = inputs.copy()
+    for start in range(0, len(pastes.rows), model.batch_size):
+        rows = pastes.rows[start : start + model.batch_size]
+        made[rows] = lazy[rows].cpu().numpy()
+    return made
 
+
+@dataclass(frozen=True)
+class _Pasted:
     model: Bottleneck
     inputs: Inputs
     bank: Inputs

@@ -40,6 +40,12 @@ class Head(nn.Module):
         self.weight.masked_fill_(self.removed, 0)
 
     @torch.no_grad()
+    def centre(self, means: np.ndarray) -> None:
+        """Set the bias to put each boundary midway between the classes' mean activations (k, m)."""
+        scores = self.weight.new_tensor(means) @ (self.weight - self.weight.mean(0)).T
+        self.bias.copy_(-(scores.diagonal() + scores.mean(0)) / 2)
+
+    @torch.no_grad()
     def project(self, shrink: float) -> None:
         """After a step: subtract ``shrink`` from every weight, and stop at zero."""
         self.weight.sub_(shrink).clamp_(min=0).masked_fill_(self.removed, 0)
@@ -93,9 +99,14 @@ class Bottleneck(nn.Module):
         encoder = [p for name, p in self.named_parameters() if not name.startswith("head.")]
         return [{"params": self.head.parameters(), "lr": 0.05}, {"params": encoder, "lr": 5e-4}]
 
-    def learns_concepts(self) -> bool:
-        """Whether there is anything to train besides the head."""
-        return any(not name.startswith("head.") for name, _ in self.named_parameters())
+    def prices(self) -> np.ndarray | float:
+        """(m,) what a unit of weight costs on each concept, where the head is solved exactly."""
+        return 1.0
+
+    def is_linear(self) -> bool:
+        """Whether all there is to train is a head whose outputs are the logits."""
+        only_head = all(name.startswith("head.") for name, _ in self.named_parameters())
+        return only_head and type(self).logits is Bottleneck.logits
 
     def batch(self, inputs: Inputs, rows: np.ndarray) -> Tensor:
         """``inputs[rows]`` in single precision, on the model's device."""

@@ -15,7 +15,8 @@ from torch.nn import functional
 
 from unspur.bottleneck.backbone import Backbone
 from unspur.bottleneck.model import Bottleneck, Head, Inputs
-from unspur.bottleneck.training import balanced, class_loss, count_epochs, descend
+from unspur.bottleneck.training import class_loss, count_epochs, descend
+from unspur.concepts.moments import balanced
 from unspur.encode.hardware import has_bf16
 
 PROTOTYPES = 256
@@ -27,6 +28,7 @@ _LAYER_RATE = 5e-4
 _BACKBONE_RATE = 5e-5
 _CHANNELS_DROPPED = 0.15
 _IMAGES_TO_CLUSTER = 600
+_TWINS = 0.9
 _EPSILON = 1e-8
 # The weights of alignment and tanh, relative to cross-entropy, are the paper's 5 : 2 : 2.
 _ALIGNMENT, _TANH, _PRETRAINING_TANH = 2.5, 1.0, 5.0
@@ -70,9 +72,7 @@ class PIPNet(Bottleneck):
         gone = self.head.removed.all(0)[:, None]
         vectors = torch.where(gone, self.vectors.detach(), self.vectors)
         vectors = _SHARPNESS * functional.normalize(vectors, dim=-1)
-        if self.training and not features.is_cuda and has_bf16():
-            features, vectors = features.bfloat16(), vectors.bfloat16()
-        return (features @ vectors.T).float().softmax(-1)
+        return (features @ vectors.to(features.dtype).T).softmax(-1)
 
     def locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
         presence, cells = self.shares(self.features(x)).max(1)
@@ -99,15 +99,16 @@ class PIPNet(Bottleneck):
         """
         if self.backbone is None:
             features = self.features(x)
-            kept = torch.rand(2, len(x), 1, x.shape[-1], device=x.device) > _CHANNELS_DROPPED
-            views = [features * (mask / (1 - _CHANNELS_DROPPED)) for mask in kept]
+            features = features.bfloat16() if has_bf16() and not x.is_cuda else features
+            kept = features.new_ones(2, len(x), 1, x.shape[-1])
+            views = [features * mask for mask in functional.dropout(kept, _CHANNELS_DROPPED)]
         else:
             x = x.flip(2) if torch.rand(()) < 0.5 else x
             views = [self.features(_recolour(x)) for _ in range(2)]
         first, second = (self.shares(view) for view in views)
         # Half the plain gradient is the mean of each view against the other's detached output.
-        alignment = -(torch.linalg.vecdot(first, second) + _EPSILON).log().mean() / 2
-        presence = torch.stack([first.max(1).values, second.max(1).values])
+        alignment = -(torch.linalg.vecdot(first, second).float() + _EPSILON).log().mean() / 2
+        presence = torch.stack([first.max(1).values, second.max(1).values]).float()
         tanh = -(presence.sum(1).tanh() + _EPSILON).log().mean()
         return presence.flatten(0, 1), alignment, tanh
 
@@ -176,7 +177,7 @@ def train_prototypes(
     """
     epochs = count_epochs(model, len(y), epochs, 8 if model.backbone is None else 60)
     pretraining = max(1, epochs // 6)
-    weights = balanced(y)
+    weights = balanced(y, len(model.head.weight))
     _initialise(model, inputs, seed)
 
     def loss(rows: np.ndarray, epoch: int) -> Tensor:
@@ -209,5 +210,11 @@ def _initialise(model: PIPNet, inputs: Inputs, seed: int) -> None:
     for _ in range(12):
         nearest = (patches @ centres.T).argmax(1)
         centres = functional.normalize(centres.index_add(0, nearest, patches), dim=-1)
+    # Twins would split a plain background into shares so small that inference counts none of them.
+    covered = (patches @ centres.T).amax(1)
+    for index in range(1, count):
+        if (centres[:index] @ centres[index]).max() > _TWINS:
+            centres[index] = patches[covered.argmin()]
+            covered = covered.maximum(patches @ centres[index])
     model.vectors.copy_(centres)
     model.head.weight.copy_(torch.as_tensor(rng.normal(1, 0.1, model.head.weight.shape)))

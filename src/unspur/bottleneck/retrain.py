@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unspur.bottleneck.augment import Pasted, Pastes, plan_pastes
+from unspur.bottleneck.augment import Pastes, pasted, plan_pastes
 from unspur.bottleneck.model import Bottleneck, Inputs, Reading, read
-from unspur.bottleneck.training import balanced, fit
+from unspur.bottleneck.training import fit
+from unspur.concepts.moments import class_means
 from unspur.errors import InputError, some
 from unspur.repair.offset import shortcut_offset
 from unspur.repair.weights import Weighting, permutation_weights
@@ -76,7 +77,7 @@ def debug(
     others = np.empty((len(y), 0)) if scores is None else scores.reshape(len(y), -1)
 
     def label(reading: Reading) -> np.ndarray:
-        return np.hstack([_evidence(reading, y, marked.any(0)), others])
+        return np.hstack([_evidence(reading, y, marked), others])
 
     weighting, offset, penalty = None, None, None
     if method == "reweight" or (method == "cbdebug" and first == "reweight"):
@@ -84,30 +85,27 @@ def debug(
     if method in ("augment", "cbdebug"):
         chance = 1.0 if weighting is None else _chance(weighting.weights)
         pastes = plan_pastes(y, strength, shown, count=model.pastes(), chance=chance, seed=seed)
-        inputs = paste(pastes) if paste else Pasted(model, inputs, bank, pastes)
+        inputs = paste(pastes) if paste else pasted(model, inputs, bank, pastes)
     if method == "cbdebug" and weighting is None:
         weighting = permutation_weights(label(read(model, inputs)), y, seed=seed)
     if method == "protopdebug":
         penalty = _forgetting(fixed, bank, shown, marked.any(0))
-    weights = balanced(y, weighting.weights if weighting else None)
     if method == "auto" and (v := label(reading)).size:
         offset = shortcut_offset(v, y, k) - np.log(np.bincount(y, minlength=k) / len(y))
     fit(
         fixed,
         inputs,
         y,
-        weights=weights,
+        weights=weighting.weights if weighting else None,
         offset=offset,
         penalty=penalty,
         epochs=epochs,
         seed=seed,
         checkpoint=checkpoint,
     )
+    if method == "auto" and fixed.is_linear():  # A fitted bias would lean on the training mix.
+        fixed.head.centre(class_means(reading.activations, y, k))
     return Debugged(fixed, weighting)
-
-
-def _class_means(reading: Reading, y: np.ndarray) -> np.ndarray:
-    return np.stack([reading.activations[y == label].mean(0) for label in range(y.max() + 1)])
 
 
 def _strength(model: Bottleneck, reading: Reading, y: np.ndarray, marked: np.ndarray) -> np.ndarray:
@@ -118,7 +116,7 @@ def _strength(model: Bottleneck, reading: Reading, y: np.ndarray, marked: np.nda
     strength = model.head.weight.detach().cpu().numpy() * marked
     if strength.any():
         return strength
-    means = _class_means(reading, y)
+    means = class_means(reading.activations, y, len(marked))
     return (means - means.mean(0)).clip(0) * marked
 
 
@@ -128,8 +126,12 @@ def _evidence(reading: Reading, y: np.ndarray, marked: np.ndarray) -> np.ndarray
     One phrase can mark a hundred prototypes. Apart, they would single out each image, and nothing
     could be weighted against them.
     """
-    owner = _class_means(reading, y)[:, marked].argmax(0)
-    return reading.activations[:, marked] @ (owner[:, None] == np.unique(owner))
+    barred, activations = marked[:, marked.any(0)], reading.activations[:, marked.any(0)]
+    means = class_means(activations, y, len(marked))
+    owner = np.where(barred, means, -np.inf).argmax(0)
+    # Where a class may use a concept, its usual level there is evidence, and no shortcut.
+    evidence = ~barred * (means - np.where(barred, means, np.inf).min(0))
+    return (activations - evidence[y]) @ (owner[:, None] == np.unique(owner))
 
 
 def _chance(weights: np.ndarray) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+
+from unspur.repair.linear import log_softmax
 
 _ADDED_PER_CLASS = 25
 _MOST_ROUNDS = 12
@@ -15,14 +16,14 @@ def sparse_head(
     *,
     weights: np.ndarray,
     offset: np.ndarray | None = None,
-    l1: float,
+    l1: np.ndarray | float,
     l2: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Non-negative elastic-net softmax regression: weight (k, m) and bias (k,).
 
     ``activations`` is (n, m), ``removed`` (k, m) pins weights at zero, and ``offset`` (n, k) is
     added to the logits. The penalties are fractions of the steepest gradient at zero, so they mean
-    the same however much the offset leaves to learn.
+    the same however much the offset leaves to learn. ``l1`` may differ by concept, (m,).
 
     Few of thousands of concepts end up used, so the problem is solved on a working set, which
     grows by the concepts whose gradient outweighs the penalty.
@@ -32,31 +33,31 @@ def sparse_head(
     base = np.zeros_like(truth) if offset is None else offset
 
     def fit_and_slope(logits: np.ndarray) -> tuple[float, np.ndarray]:
-        log_p = log_softmax(logits + base, axis=1)
+        log_p = log_softmax(logits + base)
         return -float((share * truth * log_p).sum()), share * (np.exp(log_p) - truth)
 
-    def objective(flat: np.ndarray, x: np.ndarray) -> tuple[float, np.ndarray]:
+    def objective(flat: np.ndarray, x: np.ndarray, price: np.ndarray) -> tuple[float, np.ndarray]:
         w, b = flat[k:].reshape(k, -1), flat[:k]
         loss, slope = fit_and_slope(x @ w.T + b)
-        gradient = np.r_[slope.sum(0), (slope.T @ x + l1 + l2 * w).ravel()]
-        return loss + l1 * w.sum() + l2 / 2 * np.square(w).sum(), gradient
+        gradient = np.r_[slope.sum(0), (slope.T @ x + price + l2 * w).ravel()]
+        return loss + (price * w).sum() + l2 / 2 * np.square(w).sum(), gradient
 
     weight, bias = np.zeros(removed.shape), np.zeros(k)
     steepest = np.abs(fit_and_slope(np.zeros_like(truth))[1].T @ activations).max()
-    l1, l2 = l1 * steepest, l2 * steepest
+    prices, l2 = np.broadcast_to(l1 * steepest, removed.shape[1]), l2 * steepest
     for _ in range(_MOST_ROUNDS):
         working = weight.any(0)
         _, slope = fit_and_slope(activations[:, working] @ weight[:, working].T + bias)
-        gain = -(slope.T.astype(activations.dtype) @ activations) - l1
+        gain = -(slope.T.astype(activations.dtype) @ activations) - prices
         gain[removed | working] = -np.inf
-        if working.any() and gain.max() < 0.02 * l1:
+        if working.any() and (gain < 0.02 * prices).all():
             break
         working[np.argsort(-gain, axis=1)[:, :_ADDED_PER_CLASS]] = True
         bounds = [(None, None)] * k + [(0, 0 if cut else None) for cut in removed[:, working].flat]
         solved = minimize(
             objective,
             np.r_[bias, weight[:, working].ravel()],
-            args=(activations[:, working].astype(np.float64),),
+            args=(activations[:, working].astype(np.float64), prices[working]),
             jac=True,
             method="L-BFGS-B",
             bounds=bounds,

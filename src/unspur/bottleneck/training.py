@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from unspur.bottleneck.model import Bottleneck, Inputs, read
 from unspur.bottleneck.sparse import sparse_head
+from unspur.concepts.moments import balanced, class_means
 from unspur.errors import InputError
 from unspur.files import atomic
 from unspur.progress import bar, log
@@ -22,7 +23,7 @@ Loss = Callable[[np.ndarray, int], Tensor]
 
 SECONDS_BETWEEN_CHECKPOINTS = 20.0
 RETRAINING_EPOCHS = 5
-_L1, _L2 = 0.03, 0.03
+_L1, _L2 = 0.03, 0.1
 
 
 def count_epochs(model: Bottleneck, rows: int, asked: int | None, usual: int) -> int:
@@ -30,13 +31,6 @@ def count_epochs(model: Bottleneck, rows: int, asked: int | None, usual: int) ->
     if asked is not None and asked < 1:
         raise InputError("Train for at least 1 epoch.")
     return asked or max(usual, math.ceil(model.least_steps / math.ceil(rows / model.batch_size)))
-
-
-def balanced(y: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """Rescale ``weights`` (n,) so that every class weighs the same and the mean is 1."""
-    weights = np.ones(len(y)) if weights is None else weights
-    weights = weights / np.bincount(y, weights)[y]
-    return weights / weights.mean()
 
 
 def class_loss(
@@ -56,7 +50,7 @@ def fit(
     inputs: Inputs,
     y: np.ndarray,
     *,
-    weights: np.ndarray,
+    weights: np.ndarray | None = None,
     offset: np.ndarray | None = None,
     penalty: Callable[[], Tensor] | None = None,
     epochs: int | None = None,
@@ -65,12 +59,16 @@ def fit(
 ) -> None:
     """Fit ``model`` in place to the weighted loss, with ``offset`` (n, k) added to its logits.
 
-    A model with nothing to learn but a plain linear head is solved exactly.
+    ``weights`` (n,) are rescaled so that every class weighs the same. A model with nothing to learn
+    but a plain linear head is solved exactly.
     """
-    if not model.learns_concepts() and type(model).logits is Bottleneck.logits:
+    k = len(model.head.weight)
+    weights = np.ones(len(y)) if weights is None else weights / class_means(weights, y, k)[y]
+    weights = weights * balanced(y, k)
+    if model.is_linear():
         activations, removed = read(model, inputs).activations, model.head.removed.cpu().numpy()
         weight, bias = sparse_head(
-            activations, y, removed, weights=weights, offset=offset, l1=_L1, l2=_L2
+            activations, y, removed, weights=weights, offset=offset, l1=_L1 * model.prices(), l2=_L2
         )
         solved = {"weight": torch.tensor(weight), "bias": torch.tensor(bias)}
         model.head.load_state_dict(solved, strict=False)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from unspur.concepts.vocabulary import listed
 from unspur.errors import InputError
 from unspur.files import StrPath
 from unspur.run import scoring
@@ -56,7 +57,6 @@ def train(
         raise InputError(f"There is no kind {kind!r}. Choose 'prototypes' or 'concepts'.")
     if kind == "concepts" and (backbone or train_backbone or epochs):
         raise InputError("Text concepts have no backbone and no epochs. Leave those options out.")
-    from unspur.run import cards
     from unspur.run.bottlenecks import training
 
     run = training.train(
@@ -67,11 +67,10 @@ def train(
         train_backbone=train_backbone,
         epochs=epochs,
         seed=seed,
-        words=training.words(vocabulary, phrases),
+        words=None if vocabulary is None and not phrases else listed(vocabulary, phrases),
         **options,
     )
-    run.write_findings()
-    cards.write_report(run, embed_images=embed_images)
+    run.report(embed_images=embed_images)
     return run
 
 
@@ -162,9 +161,9 @@ def describe_mark(run: Run, mark: Mark) -> list[str]:
     seen = shown(run)
     used = np.flatnonzero(reached & (own.used | seen.used).any(0))
     used = used[np.argsort(-own.reliance.max(0)[used], kind="stable")]
-    listed = ", ".join(seen.title(index) for index in used[:_LISTED])
-    listed += f" and {len(used) - _LISTED} more" * (len(used) > _LISTED)
-    notes = [f"It reaches {len(used)} that the model uses: {listed}."] if len(used) else []
+    named = ", ".join(seen.title(index) for index in used[:_LISTED])
+    named += f" and {len(used) - _LISTED} more" * (len(used) > _LISTED)
+    notes = [f"It reaches {len(used)} that the model uses: {named}."] if len(used) else []
     if unused := reached.sum() - len(used):
         notes.append(f"It reaches {unused} unused, which retraining may not turn to.")
     return notes

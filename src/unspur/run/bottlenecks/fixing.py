@@ -18,7 +18,6 @@ from unspur.encode.stream import batch_size, batches
 from unspur.errors import InputError, some
 from unspur.progress import bar
 from unspur.repair.paste import mixup, paste
-from unspur.run import marks as marks_file
 from unspur.run import scoring
 from unspur.run.bottlenecks import models
 from unspur.run.bottlenecks.findings import findings
@@ -54,8 +53,7 @@ def fit(run: Run, request: Request) -> Fix:
     if request.val is not None:
         raise InputError("Fixing a bottleneck uses no --val. Score on it with `unspur evaluate`.")
     own, rows = Concepts(run, run.part("trained")), run.training
-    accepted = [mark for mark in marks_file.read(run.path) if mark.accepted]
-    marked = own.marked([*request.marks, *accepted])
+    marked = own.marked(request.marks)
     shortcuts = [mark for mark in request.marks if not mark.accepted]
     beyond = [mark for mark in shortcuts if not own.reach(mark).any()]
     measured = [mark for mark in shortcuts if mark in beyond or mark.examples]

@@ -23,6 +23,7 @@ from unspur.bottleneck.prototypes import PIPNet
 from unspur.bottleneck.text import ConceptNet
 from unspur.concepts import vocabulary
 from unspur.concepts.directions import unit
+from unspur.concepts.moments import class_gaps, class_means, position_in_class
 from unspur.data.images import UnreadableImage, open_image
 from unspur.encode import hardware, hub
 from unspur.encode.cache import ArrayCache
@@ -30,6 +31,7 @@ from unspur.encode.stream import batch_size, batches
 from unspur.errors import InputError, some
 from unspur.files import cache_dir
 from unspur.progress import bar
+from unspur.run import scoring
 from unspur.run.bottlenecks.stored import Concepts
 from unspur.run.folder import Part
 
@@ -151,19 +153,15 @@ def describe(run: Run, model: Bottleneck, x: Inputs) -> Concepts:
     """All that is stored of ``model``: its weights, and enough to show and mark it without them."""
     reading, y = read(model, x), run.training.y
     phrases = run.settings["vocabulary"] or vocabulary.phrases()
-    text = vocabulary.vectors(run.encoder, phrases)
-    sums = np.stack([reading.activations[y == c].sum(0) for c in range(len(run.classes))])
-    counts = np.bincount(y)[:, None]
     state: Part = {f"model/{name}": w.cpu().numpy() for name, w in model.state_dict().items()}
     state |= {
         "names": list(phrases),
-        "typical_phrase": text.mean(0) if len(text) >= 100 else run.background,
-        "gap": sums / counts - (sums.sum(0) - sums) / (len(y) - counts),
+        "gap": class_gaps(class_means(reading.activations, y, len(run.classes))),
         "abstained": int(np.isnan(reading.logits[:, 0]).sum()),
     }
     if isinstance(model, PIPNet):
         meanings = _meanings(run, model, x)
-        match = meanings @ unit(text - state["typical_phrase"]).T
+        match = meanings @ unit(vocabulary.vectors(run.encoder, phrases) - scoring.centre(run)).T
         state |= {
             "names": [phrases[best] for best in match.argmax(1)],
             "name_match": match.max(1),
@@ -189,9 +187,8 @@ def checkpoint(run: Run, *options: Any) -> Iterator[Path]:
 def _meanings(run: Run, model: PIPNet, x: Inputs) -> np.ndarray:
     """Each prototype in the encoder's text space, learned from equally many images a class."""
     rows = run.training
-    order = np.lexsort((rows.keys, rows.y))
-    place_in_class = np.arange(len(order)) - np.searchsorted(rows.y[order], rows.y[order])
-    sample = order[np.argsort(place_in_class, kind="stable")[:_IMAGES_TO_NAME_FROM]]
+    places = position_in_class(rows.y, rows.keys)
+    sample = np.lexsort((rows.y, places))[:_IMAGES_TO_NAME_FROM]
     parts = (np.array(part) for part in batches(sample, batch_size()))
     features = torch.cat([model.features(model.batch(x, part)).cpu() for part in parts])
     patches = _patches(run, sample, model.grid)

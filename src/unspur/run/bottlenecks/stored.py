@@ -83,7 +83,7 @@ class Concepts:
 
     def centred(self, text: np.ndarray) -> np.ndarray:
         """Text vectors less what all phrases share, at length 1."""
-        return unit(text - self.state["typical_phrase"])
+        return unit(text - scoring.centre(self.run))
 
     def index(self, concept: str) -> int:
         if concept not in self.ids:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,6 @@ from unspur.bottleneck.model import Bottleneck, Inputs
 from unspur.bottleneck.prototypes import PIPNet, prototype_count, train_prototypes
 from unspur.bottleneck.text import train_concepts
 from unspur.concepts import vocabulary
-from unspur.data.names import check_phrase
 from unspur.encode import hardware, hub
 from unspur.errors import InputError
 from unspur.files import StrPath
@@ -24,19 +21,6 @@ from unspur.run.bottlenecks import models
 from unspur.run.bottlenecks.findings import findings
 from unspur.run.core import Run
 from unspur.run.folder import Folder, write_json
-
-
-def words(listed: StrPath | Sequence[str] | None, extra: Sequence[str]) -> list[str] | None:
-    """The phrases to use, or None for exactly the default vocabulary."""
-    if listed is None and not extra:
-        return None
-    if isinstance(listed, str | os.PathLike):
-        listed = vocabulary.read_list(listed)
-    extra = [extra] if isinstance(extra, str) else extra
-    found = [*(vocabulary.phrases() if listed is None else listed), *extra]
-    if not found:
-        raise InputError("The vocabulary is empty. List some phrases.")
-    return list(dict.fromkeys(map(check_phrase, found)))
 
 
 def train(
