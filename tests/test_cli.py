@@ -80,7 +80,8 @@ def test_the_loop(work, command, given, model):
     shown = command(f"find {given} --out run {TINY} {model}").stdout
     assert check_findings("run").concept[0] in shown
     assert "must not matter" in command("mark run brightness").stdout
-    assert "Repaired with" in command("fix run").stdout
+    fixed = command("fix run")
+    assert "Repaired with" in fixed.stdout and "split" not in fixed.stderr
     command(f"predict run data/test.csv --out out.csv {model}")
     right = read("out.csv").prediction == read("data/test.csv").label
     after = json.loads(command(f"evaluate run data/test.csv --json {model}").stdout)["after"]

@@ -11,7 +11,20 @@ Listener = Callable[[str, int, int], None]
 
 log = logging.getLogger("unspur")
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_quiet = ContextVar("quiet", default=False)
 _SECONDS_BETWEEN_LINES = 15
+
+log.addFilter(lambda record: not _quiet.get())
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Drop remarks, for work that repeats what the user has been told about already."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from unspur.encode.encoder import Encoder
 from unspur.encode.spec import EncoderSpec
 from unspur.errors import InputError, some
 from unspur.files import StrPath
-from unspur.progress import log
+from unspur.progress import log, quiet
 from unspur.repair.linear import log_softmax
 from unspur.run import marking, scoring
 from unspur.run import marks as marks_file
@@ -126,14 +127,13 @@ class Run:
             options: the method's own, such as ``ensemble`` (Holmex's lambda) or ``good``.
         """
         from unspur.metrics import decide
-        from unspur.run import training
 
         decide(np.zeros((0, len(self.classes))), threshold)  # refuses a bad one before any work
         if val is None and predictions is not None:
             raise InputError("Here --predictions are the outputs for --val. Give both, or neither.")
         with self.folder.working():
-            if training.changed(self):
-                raise InputError(f"The training data has changed. {training.again(self)}")
+            if advice := self._training_changed():
+                raise InputError(f"The training data has changed. {advice}")
             marks = self.marks_in_force()
             held_out = None if val is None else self._held_out(val, predictions)
             options = {name: value for name, value in options.items() if value is not None}
@@ -291,12 +291,11 @@ class Run:
 
     def current_fix(self) -> Fix | None:
         """The fix to predict with, or None before any. Refuses an outdated one."""
-        from unspur.run import training
-
         if what := self.outdated():
-            raise InputError(f"{what} changed after the last fix. Run `unspur fix {self.path}`.")
-        if (fix := self.last_fix) and training.changed(self, quick=True):
-            log.warning("The training data has changed since this fix. %s", training.again(self))
+            again = f"unspur fix {shlex.quote(str(self.path))}"
+            raise InputError(f"{what} changed after the last fix. Run `{again}`.")
+        if (fix := self.last_fix) and (advice := self._training_changed(quick=True)):
+            log.warning("The training data has changed since this fix. %s", advice)
         return fix
 
     def part(self, name: str) -> Part:
@@ -353,6 +352,13 @@ class Run:
     def _stamp(self) -> str:
         """Changes with the data, the encoder, and the user's model or the trained one."""
         return self.part("summary")["stamp"] + (self.folder.version("trained") or "")
+
+    def _training_changed(self, *, quick: bool = False) -> str | None:
+        """What to do, if the training data on disk is no longer what the run was made from."""
+        from unspur.run import training
+
+        with quiet():
+            return training.again(self) if training.changed(self, quick=quick) else None
 
     def _check_output(self, out: Path, *inputs: Any) -> None:
         """Only earlier predictions may be overwritten, and not while they are an input."""

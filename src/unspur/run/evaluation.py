@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import json
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ class Evaluation:
     groups_from: str
     """``column`` (ground truth), ``estimate`` (from the marked concepts) or ``classes``."""
     shared_with_training: int
+    classes: list[str]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -60,7 +62,7 @@ class Evaluation:
         return f"{shown.to_string()}\n{self._footnote()}"
 
     def _repr_html_(self) -> str:
-        return f"{self._shown().to_html(index=False)}<p>{self._footnote()}</p>"
+        return f"{self._shown().to_html(index=False)}<p>{html.escape(self._footnote())}</p>"
 
     def _figures(self, s: Scores) -> list[tuple[Any, ...]]:
         cell = "class" if self.groups_from == "classes" else "group"
@@ -97,7 +99,7 @@ class Evaluation:
     def _footnote(self) -> str:
         note = "Percent, with 95% intervals."
         if self.before.diagnostics is not None:
-            note += " Sensitivity is for the second class."
+            note += f" Sensitivity is for {self.classes[1]!r}."
         if self.groups_from == "estimate":
             note += " Groups are estimates from the marked concepts, not ground truth."
         return note
@@ -115,6 +117,7 @@ def evaluate(run: Run, rows: Rows) -> Evaluation:
         None if fix is None or after is None else score(y, after, threshold=fix.threshold, **how),
         groups_from,
         int(np.isin(rows.keys, run.part("rows")["keys"].view("S32"))[rows.keys != b""].sum()),
+        run.classes,
     )
 
 
