@@ -84,7 +84,9 @@ def describe(
         if outputs is not None:
             leans = reliance(outputs, _beyond_suspects(own, scores), y[pool], c)
         for at, pick in enumerate(own):
-            against = (1 - here[at]) * counts[c] + elsewhere[at] * (counts.sum() - counts[c])
+            # If few of a class show a concept, the rest of it are no exception to anything.
+            lacking = (1 - here[at]) * counts[c] * (pick.level is None)
+            against = lacking + elsewhere[at] * (counts.sum() - counts[c])
             record = {
                 "class": classes[c],
                 "rank": at + 1,

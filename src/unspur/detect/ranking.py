@@ -27,7 +27,7 @@ _STYLE_FACTOR = 2.0  # words for a style fit a little of everything
 _NEARLY = 0.6
 _SYNONYMS = 0.55
 _NEAR_CLASS, _IS_CLASS, _IS_KIN = 0.25, 0.4, 0.15
-_LIVING = ("animal", "plant", "food")
+_LIVING = ("animal", "plant")
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,11 @@ class Ranking:
         if phrases.classes is not None:
             alike = unit(phrases.classes) @ self._meanings.T
             likeness[:, :p] = np.where(self.strength[:, :p] < 0, alike.max(axis=0), alike)
-            kin = np.isin(phrases.kinds, _LIVING) & (np.c_[phrases.class_kinds] == phrases.kinds)
+            # Among living things, and in a part of any class, the class's own kind is a subtype.
+            kinds, own = (
+                np.where(x == "food", "plant", x) for x in (phrases.kinds, phrases.class_kinds)
+            )
+            kin = (own[:, None] == kinds) & (np.isin(kinds, _LIVING) | self.is_rare[:, :p])
             describes[:, :p] = likeness[:, :p] >= np.where(kin, _IS_KIN, _IS_CLASS)
         self.strength *= np.where(
             describes, 1, np.interp(likeness, (_NEAR_CLASS, _IS_CLASS), (1, 0.6))

@@ -22,14 +22,14 @@ def reasons(
     if not len(lesson.marked):
         said.append("Nothing is marked as a shortcut, so nothing was removed.")
     elif chosen.reliance[most] < _LEAST_RELIANCE:
-        said.append(f"Your model hardly leans on {some(lesson.marked.names)}.")
+        said.append(f"The model hardly leans on {some(lesson.marked.names)}.")
     else:
         said.append(
-            f"Your model leans on {some(lesson.marked.names)}: about {chosen.reliance[most]:.0%} "
+            f"The model leans on {some(lesson.marked.names)}: about {chosen.reliance[most]:.0%} "
             f"of its evidence for {classes[most]!r}. That pull was taken out."
         )
     if chosen.share > 0.995:
-        return [*said, "Your model was kept, as there was no reason to prefer the encoder."]
+        return [*said, "The model was kept, as there was no reason to prefer the encoder."]
     said.append(
         f"A classifier on the encoder that ignores the marks gets {chosen.student.accuracy:.0%} "
         "right in cross-validation, with counterexamples weighted up."
@@ -47,7 +47,7 @@ def reasons(
     )
     if chosen.share < 0.05:
         return [*said, "It needs little help, so it makes nearly all of the decision."]
-    return [*said, f"It makes {1 - chosen.share:.0%} of the decision, and your model the rest."]
+    return [*said, f"It makes {1 - chosen.share:.0%} of the decision, and the model the rest."]
 
 
 def caveats(chosen: Chosen, lesson: Lesson, classes: Sequence[str], *, held_out: bool) -> list[str]:

@@ -84,7 +84,7 @@ def settled(weight: np.ndarray, stats: Moments) -> LinearRepair:
 
 
 def _toward_even_errors(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """(k,) biases that put each boundary as many deviations from its class as from the rest."""
+    """(k,) biases that move each boundary halfway to where both its sides err as often."""
     k = logits.shape[1]
     logits = logits - logits.mean(axis=1, keepdims=True)
     means = class_means(logits, y, k)
@@ -92,7 +92,7 @@ def _toward_even_errors(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
     own = np.diag(variances)
     own, rest = np.sqrt(own), np.sqrt(((variances.sum(axis=0) - own) / (k - 1)).clip(0))
     trust = 1 / (1 + _FEW_ROWS / np.bincount(y, minlength=k).clip(1))
-    return trust * np.diag(class_gaps(means)) * (own - rest) / (own + rest + 1e-12) / 2
+    return trust * np.diag(class_gaps(means)) * (own - rest) / (own + rest + 1e-12) / 4
 
 
 def _fit(

@@ -86,7 +86,9 @@ def blend(run: Run, request: Request) -> Fix:
         reasons.insert(-1, f"The weights were settled on {len(val):,} held-out images.")
     if run.kind == "probe":
         reasons.insert(0, "You gave no model, so a linear probe on the encoder stands in for it.")
-    caveats = account.caveats(chosen, lesson, run.classes, held_out=val is not None)
+    caveats = account.caveats(
+        chosen, lesson, run.classes, held_out=val is not None or run.kind == "probe"
+    )
     return Fix("blend", reasons, caveats, _state(repair))
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from unspur.concepts import vocabulary
-from unspur.concepts.directions import thinned
+from unspur.concepts.directions import project
 from unspur.data.images import open_image
 from unspur.data.names import check_phrase
 from unspur.encode.cache import content_key
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from unspur.run.core import Run
 
 _SIGHT_ROWS = 2000
-_SIGHT_QUANTILE = 0.97
-_SIGHT_SHARE = 0.01
+_SIGHT_QUANTILES = (0.1, 0.98)
+_STANDS_OUT, _VARIES = 2.5, 2.2  # in deviations over the vocabulary
 
 
 def mark(
@@ -76,19 +76,24 @@ def undo(run: Run, concepts: Sequence[str], *, class_name: str | None) -> list[s
 
 
 def sight(run: Run) -> Part:
-    """A sample of the images, each with the score that a phrase must reach to be seen in it."""
-    z = thinned(run.training.embeddings, _SIGHT_ROWS)
-    words = vocabulary.vectors(run.encoder, vocabulary.phrases())
-    return {"images": z.astype(np.float16), "bar": np.quantile(z @ words.T, _SIGHT_QUANTILE, 1)}
+    """A sample of the images, with the mean and deviation of each one's scores for all words."""
+    rows = run.training
+    z = rows.embeddings[np.argsort(rows.keys, kind="stable")[:_SIGHT_ROWS]]
+    scores = project(z, vocabulary.vectors(run.encoder, vocabulary.phrases()))
+    return {"images": z, "mean": scores.mean(axis=1), "spread": scores.std(axis=1)}
 
 
 def is_seen(run: Run, phrase: str) -> bool:
-    """Whether the phrase is among the best descriptions of at least a few training images."""
+    """Whether the phrase stands out among words in a few images, and not in all of them.
+
+    A word that the encoder does not know fits every image fairly well.
+    """
     part = run.folder.part("sight")
     if part is None:
         return True
-    scores = part["images"].astype(np.float32) @ vocabulary.vectors(run.encoder, [phrase])[0]
-    return bool((scores >= part["bar"]).mean() >= _SIGHT_SHARE)
+    scores = project(part["images"], vocabulary.vectors(run.encoder, [phrase]))[:, 0]
+    low, high = np.quantile((scores - part["mean"]) / part["spread"], _SIGHT_QUANTILES)
+    return bool(high >= _STANDS_OUT and high - low >= _VARIES)
 
 
 def _is_class(run: Run, name: str, class_name: str | None) -> bool:
