@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import ParameterGrid
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.tasks import DEVELOPMENT, load_tasks, markdown
@@ -30,7 +31,7 @@ from unspur.encode.encoder import Encoder
 from unspur.repair.linear import LinearRepair, fit_softmax
 
 
-def jtt(z, y, groups, marked, z_test, *, first_l2=1e-2, upweight=20, l2=1e-3):
+def jtt(z, y, groups, marked, z_test, *, first_l2=0.1, upweight=100, l2=1e-6):
     """Just Train Twice (Liu et al. 2021): train again, weighing up a weak probe's errors."""
     wrong = probe(z, y, first_l2)(z).argmax(axis=1) != y
     return probe(z, y, l2, np.where(wrong, upweight, 1))(z_test)
@@ -55,7 +56,7 @@ def leace(z, y, groups, marked, z_test, *, within_class=False, l2=1e-3):
     return probe(z @ projection, y, l2)(z_test @ projection)
 
 
-def group_dro(z, y, groups, marked, z_test, *, l2=1e-3, step=0.01, adjustment=0):
+def group_dro(z, y, groups, marked, z_test, *, l2=1e-5, step=0.1, adjustment=2):
     """GroupDRO (Sagawa et al. 2020): raise the weight of whichever group has the highest loss.
 
     A group's loss is first raised by ``adjustment`` over the root of its size.
@@ -82,14 +83,12 @@ def group_dro(z, y, groups, marked, z_test, *, l2=1e-3, step=0.01, adjustment=0)
     return (z_test - centre) @ weight.detach().numpy().T + bias.detach().numpy()
 
 
-def dfr(z, y, groups, marked, z_test, *, lasso=True, c=0.1):
+def dfr(z, y, groups, marked, z_test, *, lasso=False, c=0.01):
     """DFR (Kirichenko et al. 2023): average ten probes, each on groups cut to the smallest's size.
 
     The encoder never saw the training rows, so they serve as DFR's held-out set. The paper's
     penalty is the ``lasso``; the other is ridge.
     """
-    from sklearn.multiclass import OneVsRestClassifier
-
     members, rng, scaler = cells(y, groups), np.random.default_rng(0), StandardScaler().fit(z)
     x, x_test, size = scaler.transform(z), scaler.transform(z_test), min(map(len, members))
     model = LogisticRegression(C=c, class_weight="balanced", max_iter=500, random_state=0)
@@ -103,7 +102,7 @@ def dfr(z, y, groups, marked, z_test, *, lasso=True, c=0.1):
     return np.c_[-logits, logits] / 2 if logits.ndim == 1 else logits
 
 
-def linear_probe(z, y, groups, marked, z_test, *, l2=1e-3):
+def linear_probe(z, y, groups, marked, z_test, *, l2=1e-7):
     """The control for the others: a probe with classes balanced, and nothing else."""
     return probe(z, y, l2)(z_test)
 
@@ -116,10 +115,10 @@ BASELINES: dict[str, Callable[..., np.ndarray]] = {
     "DFR (true groups)": dfr,
 }
 GRIDS = {
-    linear_probe: {"l2": [1e-5, 1e-4, 1e-3, 1e-2, 1e-1]},
-    jtt: {"first_l2": [1e-3, 1e-1], "upweight": [5, 20, 100], "l2": [1e-4, 1e-3, 1e-2]},
+    linear_probe: {"l2": [1e-7, 1e-6, 1e-5, 1e-4, 1e-3]},
+    jtt: {"first_l2": [1e-3, 1e-1], "upweight": [5, 20, 100], "l2": [1e-6, 1e-5, 1e-4, 1e-3]},
     leace: {"within_class": [False, True], "l2": [1e-5, 1e-4, 1e-3, 1e-2]},
-    group_dro: {"l2": [1e-4, 1e-3, 1e-2], "step": [0.01, 0.1], "adjustment": [0, 2]},
+    group_dro: {"l2": [1e-5, 1e-4, 1e-3, 1e-2], "step": [0.01, 0.1], "adjustment": [0, 2]},
     dfr: [{"lasso": [True], "c": [0.1, 1, 10]}, {"lasso": [False], "c": [0.001, 0.01, 0.1, 1]}],
 }
 
