@@ -4,10 +4,10 @@ Most commands encode a handful of phrases, and importing torch and transformers 
 times as long as that. The arithmetic is theirs, in float32.
 """
 
+import json
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 from sentencepiece import SentencePieceProcessor
 
 from unspur.errors import InputError
@@ -15,7 +15,6 @@ from unspur.errors import InputError
 _TOKENS = 64  # SigLIP learned from text padded to this length, and attends to the padding
 _LAYERS = 12
 _HEADS = 12
-_VOCABULARY = "text_model.embeddings.token_embedding.weight"
 
 
 class DefaultTextTower:
@@ -24,17 +23,11 @@ class DefaultTextTower:
     def __init__(self, folder: Path) -> None:
         try:
             self.tokenizer = SentencePieceProcessor(str(folder / "tokenizer.model"))
-            file = safe_open(folder / "model.safetensors", "numpy")
-        except (SafetensorError, OSError, RuntimeError) as error:
+            self.weights = _mapped(folder / "model.safetensors", "text_model.")
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(
                 f"Cannot load the encoder in {folder}; delete it and fetch it again."
             ) from error
-        self.vocabulary = file.get_slice(_VOCABULARY)  # 786 MB, of which a few rows are read
-        self.weights = {
-            name.removeprefix("text_model."): file.get_tensor(name)
-            for name in file.offset_keys()
-            if name.startswith("text_model.") and name != _VOCABULARY
-        }
 
     def vectors(self, phrases: list[str]) -> np.ndarray:
         """``(m, d)`` unit vectors. Each is computed alone, so that none depends on another."""
@@ -43,7 +36,7 @@ class DefaultTextTower:
     def _vector(self, phrase: str) -> np.ndarray:
         ids = [*self.tokenizer.encode(phrase.lower())[: _TOKENS - 1], self.tokenizer.eos_id()]
         ids += [self.tokenizer.pad_id()] * (_TOKENS - len(ids))
-        x = np.concatenate([self.vocabulary[i : i + 1] for i in ids])
+        x = self.weights["embeddings.token_embedding.weight"][ids]
         x += self.weights["embeddings.position_embedding.weight"]
         for layer in range(_LAYERS):
             at = f"encoder.layers.{layer}."
@@ -72,3 +65,16 @@ class DefaultTextTower:
     def _norm(self, x: np.ndarray, name: str) -> np.ndarray:
         x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
         return x * self.weights[name + ".weight"] + self.weights[name + ".bias"]
+
+
+def _mapped(file: Path, prefix: str) -> dict[str, np.ndarray]:
+    """Float32 tensors of a safetensors file, in place. The library would copy them."""
+    data = np.memmap(file, mode="r")
+    start = 8 + int.from_bytes(data[:8].tobytes(), "little")
+    return {
+        name.removeprefix(prefix): np.ndarray(
+            at["shape"], "<f4", data, start + at["data_offsets"][0]
+        )
+        for name, at in json.loads(data[8 : min(start, 1 << 20)].tobytes()).items()
+        if name.startswith(prefix)
+    }
