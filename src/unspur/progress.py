@@ -64,14 +64,17 @@ def bar(what: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 def _lines() -> Listener:
-    start = last = time.monotonic()
+    start = last = 0.0
+    first = 0
 
     def tell(what: str, done: int, total: int) -> None:
-        nonlocal last
+        nonlocal start, last, first
         now = time.monotonic()
-        if done and now - last >= _SECONDS_BETWEEN_LINES:
+        if not first:  # the first step also loads a model, so the pace is measured after it
+            start, last, first = now, now, done
+        elif done > first and now - last >= _SECONDS_BETWEEN_LINES:
             last = now
-            left = (now - start) * (total - done) / done
+            left = (now - start) * (total - done) / (done - first)
             print(f"{what}: {done}/{total}, {left:.0f} s left", file=sys.stderr)
 
     return tell
