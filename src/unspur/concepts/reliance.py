@@ -11,7 +11,7 @@ import numpy as np
 
 from unspur.concepts.moments import balanced, class_gaps, class_means
 
-_MEMORISED = 0.97  # accuracy
+_MEMORISED = (0.92, 0.97)  # accuracy
 _MOST_SEPARATION = 3.5  # in deviations; about 96% accuracy on two classes
 _MOST_DAMPING = 4.0
 _CEILING, _KNEE = 0.6, 0.2
@@ -25,7 +25,7 @@ class Outputs:
     gaps: np.ndarray  # (k,) how much higher a class's logit is on its own rows than on the others'
     around: np.ndarray  # (n, k) less their class's mean
     separation: np.ndarray  # (k,) the gaps, in deviations inside a class
-    memorised: bool
+    memorised: float  # from 0 to 1
 
     def share(self, gap: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """The share of the gap in each of ``classes`` that is owed to what made ``gap`` here.
@@ -35,16 +35,15 @@ class Outputs:
         and bent toward the 0.6 at which models that lean wholly on a shortcut are found.
         """
         share = np.clip(gap / self.gaps[classes], 0, 1)
-        if not self.memorised:
-            return share
         damping = np.clip(self.separation / _MOST_SEPARATION, 1, _MOST_DAMPING)
-        return np.maximum(share, -_CEILING * np.expm1(-share * damping[classes] / _KNEE))
+        bent = np.maximum(share, -_CEILING * np.expm1(-share * damping[classes] / _KNEE))
+        return share + self.memorised * (bent - share)
 
 
 def read_outputs(logits: np.ndarray, y: np.ndarray) -> Outputs:
     centred = logits - logits.mean(axis=1, keepdims=True, dtype=np.float32)
     means = class_means(centred, y, logits.shape[1])
-    memorised = bool((logits.argmax(axis=1) == y).mean() > _MEMORISED)
+    memorised = float(np.interp((logits.argmax(axis=1) == y).mean(), _MEMORISED, (0, 1)))
     gaps, around = np.diag(class_gaps(means)).clip(1e-12), centred - means[y]
     return Outputs(centred, gaps, around, gaps / around.std(axis=0).clip(1e-12), memorised)
 

@@ -25,6 +25,7 @@ _PROMISING = 1e-3  # a p-value before it is corrected for the number of concepts
 _SUSPECT, _RARE_SUSPECT = 1.0, 0.7
 _STYLE_FACTOR = 2.0  # words for a style fit a little of everything
 _NEARLY = 0.6
+_FLOOR = 0.6  # a strong concept stays near the top, however many like it are above
 _SYNONYMS = 0.55
 _NEAR_CLASS, _IS_CLASS, _IS_KIN = 0.25, 0.4, 0.15
 _LIVING = ("animal", "plant")
@@ -143,7 +144,7 @@ class Ranking:
         favour = self._favour[among] * np.where(self.p_value[c, among] < _CHANCE, 1, 0.5)
         picks: list[Pick] = []
         while len(picks) < count and (left > 0).any():
-            at = int((left * favour).argmax())
+            at = int((np.maximum(left, _FLOOR * np.abs(strength)) * (left > 0) * favour).argmax())
             alike = vectors @ vectors[at] * (strength * strength[at] > 0)
             folded = (alike > _SYNONYMS) & (left > 0)
             folded[at] = False

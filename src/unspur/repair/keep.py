@@ -45,7 +45,10 @@ def fit_kept(lesson: Lesson, logits: np.ndarray) -> Kept:
 
     trust = (1 - reliance.clip(max=0.99)) / (1 + _DOUBT * reliance**2)
     scale = 1 / max(mean_margin(outputs.centred), 1e-12)
-    scale *= _MARGIN if outputs.memorised else lesson.temperature(scale * outputs.centred, _MARGIN)
+    if outputs.memorised < 1:
+        scale *= lesson.temperature(scale * outputs.centred, _MARGIN)
+    else:
+        scale *= _MARGIN
     prior = np.log(lesson.counts / lesson.counts.mean())
     own = LinearRepair(np.zeros_like(pull), -trust * (prior - prior.mean()), trust * scale)
     midway = ((stats.means - stats.gaps / 2) * pull).sum(axis=1)
