@@ -110,7 +110,9 @@ def find(
     vocabulary: Vocabulary = None,
     class_names: ClassNames = None,
     ranking: Annotated[str, _option("'shortcuts', or 'holmex' for the paper's.")] = "shortcuts",
-    background: Annotated[str, _option("The word subtracted from every phrase.")] = "other",
+    background: Annotated[
+        str, _option("Holmex's methods subtract this word.", metavar="WORD")
+    ] = "other",
     tiles: Tiles = False,
     read_all: Annotated[bool, _option("Read every image, not just enough.", "--all")] = False,
     fail_on_shortcut: Annotated[
@@ -347,7 +349,7 @@ def demo(
 def _show_findings(run: "unspur.Run", classes: int = 20, rows: int = 5) -> None:
     findings = run.findings
     for class_name, found in list(findings.groupby("class", sort=False))[:classes]:
-        print(f"{class_name}")
+        print(class_name if found.flagged.any() else f"{class_name} (no suspect found)")
         for row in found.head(rows).itertuples():
             print(f" {'!' if row.flagged else ' '} {row.rank}. {row.concept}: {row.summary}")
     if len(run.classes) > classes:

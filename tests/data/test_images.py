@@ -53,8 +53,10 @@ def colour_tiff(samples, order, deflate):
     [
         (2, Turn.FLIP_LEFT_RIGHT),
         (3, Turn.ROTATE_180),
+        (4, Turn.FLIP_TOP_BOTTOM),
         (5, Turn.TRANSPOSE),
         (6, Turn.ROTATE_90),
+        (7, Turn.TRANSVERSE),
         (8, Turn.ROTATE_270),
     ],
 )

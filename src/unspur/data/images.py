@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from unspur.data.depth import full_scale, to_bytes
 from unspur.errors import InputError
@@ -23,6 +23,16 @@ FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM
 _PILLOW_FORMATS = FORMATS[: FORMATS.index("HEIF")]  # never EPS, which Pillow hands to Ghostscript
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _HEAD_BYTES = 132
+# By EXIF orientation. ImageOps.exif_transpose also rewrites the other tags, and fails on bad ones.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # Pillow warns a little below MAX_PIXELS, which is checked here for every file.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -116,9 +126,11 @@ def _decode(stream: BinaryIO, at_least: int | None) -> Decoded:
     if at_least:
         opened.draft(None, (at_least, at_least))
     image, white = _load(opened, stream)
-    if _orientation(opened) in (5, 6, 7, 8):
+    if (orientation := _orientation(opened)) in (5, 6, 7, 8):
         width, height = height, width
-    image = _upright(_as_rgb(image), _orientation(opened))
+    image = _as_rgb(image)
+    if orientation in _TURNS:
+        image = image.transpose(_TURNS[orientation])
     image.info = {}
     kind = "JPEG" if opened.format == "MPO" else str(opened.format)
     return Decoded(image, (width, height), kind, white)
@@ -147,18 +159,6 @@ def _orientation(opened: Image.Image) -> Any:
         return opened.getexif().get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, OSError):
         return 1
-
-
-def _upright(image: Image.Image, orientation: Any) -> Image.Image:
-    if orientation == 1:
-        return image
-    # A bare copy, because exif_transpose rewrites the other tags and fails on malformed ones.
-    image = image.copy()
-    image.info = {}
-    image.getexif().clear()
-    image.getexif()[ExifTags.Base.Orientation] = orientation
-    ImageOps.exif_transpose(image, in_place=True)
-    return image
 
 
 def _load(opened: ImageFile.ImageFile, stream: BinaryIO) -> tuple[Image.Image, float]:
