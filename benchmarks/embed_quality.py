@@ -1,68 +1,57 @@
-"""Does the default numeric path cost results? Compare it with full precision on tasks.
+"""Does the default path cost results? Run ``find`` and ``fix`` on it and at full precision.
 
-    python -m benchmarks.embed_quality TASKS_FOLDER [TASK ...]
+    python -m benchmarks.embed_quality FOLDER [--tasks NAME...]
 
-Full precision is each folder's ``siglip2.npz``. The default path's vectors come through the cache.
+Full precision is each folder's ``siglip2.npz``. Noise is half the width of a 95% interval, from
+resampling the test rows of each cell: of the task's figure, and of the difference on the same rows.
 """
 
 import argparse
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 
-from benchmarks.tasks import DEVELOPMENT, Task, load_tasks, markdown
+from benchmarks.findings import planted
+from benchmarks.repair import Row, Trial
+from benchmarks.tasks import Task, load_tasks, markdown
 from unspur.encode.encoder import Encoder
-from unspur.repair.linear import fit_softmax
-from unspur.repair.offset import shortcut_offset
+from unspur.metrics import decide
 
 
-def unit(x: np.ndarray) -> np.ndarray:
-    return x / np.linalg.norm(x, axis=1, keepdims=True)
-
-
-def results(task: Task, encoder: Encoder, train: np.ndarray, test: np.ndarray) -> dict[str, float]:
-    """Worst-group accuracy of three simple classifiers, and how well the marks can be seen."""
-    y, k = task.y("train"), len(task.classes)
-    names = encoder.texts([f"a photo of a {name}." for name in task.classes])
-    marks = encoder.texts([f"a photo of a {concept}." for concept, _ in task.marks])
-    basis = np.linalg.qr((names[1:] - names[0]).T)[0]
-    marks = marks - marks @ basis @ basis.T
-    mean, spread = train.mean(0), (train - train.mean(0)).std()
-    x, new = (train - mean) / spread, (test - mean) / spread
-    probe = LogisticRegression(C=0.01, class_weight="balanced", max_iter=500).fit(x, y)
-    v = train @ marks.T
-    offset = shortcut_offset((v - v.mean(0)) / v.std(0), y, k)
-    weight, bias = fit_softmax(x, y, k, l2=100 / len(y), offset=offset)
-    groups = task.rows("test")["group"]
-    seen = max(roc_auc_score(groups == group, test @ marks[0]) for group in set(groups))
+def compare(task: Task) -> dict[str, object]:
+    ranks, right = [], []
+    for shipped in (True, False):
+        with tempfile.TemporaryDirectory() as folder:
+            trial = Trial(task, Path(folder, "run"), shipped=shipped)
+            found = planted(task, trial.run.findings)
+            ranks.append(("none" if task.shortcuts else None) if found is None else found["rank"])
+            right.append(100.0 * (decide(trial.probabilities(Row())) == task.y("test")))
+    both, rng = np.array(right), np.random.default_rng(0)
+    cells = task.rows("test").groupby(["label", "group"]).indices.values()
+    worst = np.min([both[:, cell].mean(1) for cell in cells], axis=0)
+    again = np.min([both[:, rng.choice(c, (1000, len(c)))].mean(2) for c in cells], axis=0)
     return {
-        "zero-shot": task.score(test @ names.T).worst,
-        "probe": task.score(probe.predict(new)).worst,
-        "offset probe": task.score(new @ weight.T + bias).worst,
-        "mark's AUROC": 100 * seen,
+        "worst group, fp32": worst[0],
+        "worst group, default": worst[1],
+        "difference": worst[1] - worst[0],
+        "noise of the figure": 1.96 * np.std(again[0]),
+        "noise of the difference": 1.96 * np.std(again[1] - again[0]),
+        "rank, fp32": ranks[0],
+        "rank, default": ranks[1],
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    parser.add_argument("tasks", nargs="*", default=DEVELOPMENT)
+    parser.add_argument("--tasks", nargs="+")
     options = parser.parse_args()
-    encoder, rows = Encoder.choose(), {}
-    for task in load_tasks(options.folder, options.tasks):
-        exact = [task.shipped(split) for split in ("train", "test")]
-        fast = [encoder.images(task.files(s)).vectors.astype(np.float32) for s in ("train", "test")]
-        centre = exact[0].mean(0)
-        cosine = (unit(exact[0] - centre) * unit(fast[0] - centre)).sum(1).mean()
-        before, after = results(task, encoder, *exact), results(task, encoder, *fast)
-        rows[task.name] = {"centred cosine, %": 100 * float(cosine)}
-        for name in before:
-            rows[task.name] |= {f"{name}, fp32": before[name], f"{name}, default": after[name]}
-    table = pd.DataFrame(rows).T.rename_axis("task")
-    table.loc["mean"] = table.mean()
-    print(f"Default path: {encoder.spec.numeric}\n\n{markdown(table)}")
+    tasks = load_tasks(options.folder, options.tasks)
+    table = pd.DataFrame(map(compare, tasks), [task.name for task in tasks], dtype=object)
+    table.loc["mean"] = table.iloc[:, :3].mean()
+    print(f"Default path: {Encoder.choose().spec.numeric}\n\n{markdown(table.rename_axis('task'))}")
 
 
 if __name__ == "__main__":
