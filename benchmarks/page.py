@@ -42,7 +42,8 @@ SCREEN = f"""async () => {{
 }}"""
 MARK = f"""async (card) => {{
     const start = performance.now();
-    await new Promise((done) => {{
+    await new Promise((done, fail) => {{
+        setTimeout(() => fail(new Error("The mark was not saved.")), 30_000);
         new MutationObserver(done).observe(card, {{ attributeFilter: ["data-verdict"] }});
         card.querySelector("[data-action=shortcut]").click();
     }});

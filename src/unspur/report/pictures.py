@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageEnhance
 from unspur.data.images import thumbnail
 from unspur.report.views import Box
 
-_OUTSIDE = 0.62  # how much of its brightness the picture keeps outside a box
+_OUTSIDE = 0.75  # how much of its brightness the picture keeps outside a box
 _HEAT_STOPS = (0.0, 0.35, 0.65, 1.0)
 # Brightness rises with the heat, so the map reads without colour vision.
 _HEAT_RGBA = np.array(

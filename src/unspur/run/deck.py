@@ -291,7 +291,8 @@ class Deck:
             found = {name: known[name][rows] for name in names if name in known}
             if worded := [name for name in names if name in vectors]:
                 tiles = None if self.rows.tiles is None else self.rows.tiles[rows]
-                values = project(self.rows.embeddings[rows], [vectors[w] for w in worded], tiles)
+                directions = np.stack([vectors[name] for name in worded])
+                values = project(self.rows.embeddings[rows], directions, tiles)
                 found.update(zip(worded, values.T, strict=True))
             return found
 
