@@ -8,7 +8,7 @@ from unspur.repair.linear import LinearRepair, fit_softmax
 # An image's cosines with phrases differ by hundredths. Unscaled, any ordinary penalty would leave
 # the white boxes almost flat, and their difference too small to move the black box.
 _SCORE_SCALE = 100.0
-_L2 = 3e-4
+_L2 = 1e-3
 
 
 def fit_transfer(
