@@ -82,7 +82,11 @@ def describe(
         elsewhere = (stands_for * others) @ (scores > levels) / (counts.sum() - counts[c])
         leans = np.full(len(own), np.nan)
         if outputs is not None:
-            leans = reliance(outputs, _beyond_suspects(own, scores), y[pool], c)
+            rivals = picks if len(classes) == 2 else own  # two logits are one decision
+            suspects = [pick.concept for pick in rivals if pick.role == "suspect"]
+            beyond = _beyond(pooled[np.searchsorted(listed, suspects)].T, scores)
+            own_scores = np.where(np.isin(concepts, suspects), scores, beyond)
+            leans = reliance(outputs, own_scores, y[pool], c)
         for at, pick in enumerate(own):
             # If few of a class show a concept, the rest of it are no exception to anything.
             lacking = (1 - here[at]) * counts[c] * (pick.level is None)
@@ -107,14 +111,13 @@ def describe(
     return pd.DataFrame(records, columns=COLUMNS).astype({"flagged": bool, "rank": int})
 
 
-def _beyond_suspects(picks: Sequence[Pick], scores: np.ndarray) -> np.ndarray:
-    """The scores, less what the suspects explain of the rest: a stand-in gets no blame."""
-    flagged = np.array([pick.role == "suspect" for pick in picks])
-    if not flagged.any():
+def _beyond(suspects: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """``scores`` less what ``suspects`` explain: a stand-in gets no blame."""
+    if not suspects.size:
         return scores
-    centred = scores - scores.mean(axis=0)
-    explained = centred[:, flagged] @ np.linalg.lstsq(centred[:, flagged], centred)[0]
-    return np.where(flagged, scores, scores - explained)
+    suspects = suspects - suspects.mean(axis=0)
+    explained = suspects @ np.linalg.lstsq(suspects, scores - scores.mean(axis=0))[0]
+    return scores - explained
 
 
 def _levels(picks: Sequence[Pick], inside: np.ndarray, outside: np.ndarray) -> np.ndarray:

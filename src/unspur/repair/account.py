@@ -70,6 +70,6 @@ def caveats(chosen: Chosen, lesson: Lesson, classes: Sequence[str], *, held_out:
     if not held_out:
         said.append(
             "How good your model is on new images cannot be told from its training rows. "
-            "Held-out images (--val) would settle how much of it to keep."
+            "Held-out images (unspur fix --val) would settle how much of it to keep."
         )
     return said
