@@ -12,7 +12,6 @@ import json
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +26,7 @@ from unspur.models.loading import load_model
 from unspur.repair.linear import fit_softmax
 
 TASKS = ("waterbirds-95", "waterbirds-100", "blond-gender")
-FINE_TUNING_ROWS = 1600
+FINE_TUNING_ROWS = 1200
 FINE_TUNING_SIZE = 128
 
 
@@ -105,18 +104,16 @@ def measure(task, work, fine_tuned, seed):
     shutil.rmtree(home / "run", ignore_errors=True)
     run = unspur.find(home / "train.csv", home / "run", model=home / "model")
 
-    def export(method):
-        start = time.process_time()
-        print(run.fix("last-layer", seed=seed), file=sys.stderr)
-        print(f"{method}: {time.process_time() - start:.0f} CPU seconds", file=sys.stderr)
-        folders[method] = home / method.replace(", ", "-").replace(" ", "-")
-        shutil.rmtree(folders[method], ignore_errors=True)
-        run.export(folders[method])
+    def export(name, method):
+        print(run.fix(method, seed=seed), file=sys.stderr)
+        folders[name] = home / name.replace(", ", "-").replace(" ", "-")
+        shutil.rmtree(folders[name], ignore_errors=True)
+        run.export(folders[name])
 
-    export("last-layer, no marks")
+    export("refitted, no marks", "last-layer")
     for concept, class_name in task.marks:
         run.mark(concept, class_name=class_name)
-    export("last-layer")
+    export("default repair", "auto")
     scores = score_exports(task, folders, work / "scorer")
 
     # These need the encoder afterwards, so unspur scores them.
@@ -141,7 +138,8 @@ def main():
     args = parser.parse_args()
     tasks = load_tasks(args.folder, args.tasks or (TASKS[:1] if args.fine_tuned else TASKS))
     work = args.work.resolve()
-    print(markdown([row for t in tasks for row in measure(t, work, args.fine_tuned, args.seed)]))
+    for task in tasks:
+        print(markdown(measure(task, work, args.fine_tuned, args.seed)), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from unspur.repair.lastlayer import fit_last_layer
+from unspur.concepts.marked import Marked
+from unspur.repair.lastlayer import fit_last_layer, in_play
+from unspur.repair.lesson import Lesson
 
 
 def draw(n, rng, *, agree, d=12):
@@ -52,3 +54,14 @@ def test_the_scale_of_the_features_and_of_the_old_layer_does_not_matter():
     scaled = fit_last_layer(50 * x, y, 10 * leaning(), offset=offset, changes=[50 * change])
     np.testing.assert_allclose(50 * scaled[0], weight, atol=1e-3)
     np.testing.assert_allclose(scaled[1], bias, atol=1e-3)
+
+
+def test_a_mark_is_in_play_if_the_labels_or_the_logits_follow_it():
+    rng = np.random.default_rng(0)
+    y, scores = np.arange(400) % 2, rng.normal(size=(400, 3))
+    scores[:, 0] += y
+    margin = 4 * y + scores[:, 1] + rng.normal(size=400)
+    everywhere, unused = np.ones((3, 2), bool), np.zeros((3, 1))
+    marked = Marked(["tied", "used", "idle"], scores, unused, unused, everywhere)
+    lesson = Lesson(scores, y, marked, everywhere, unused[0], np.bincount(y))
+    assert in_play(lesson, np.outer(margin, [0, 1])).tolist() == [True, True, False]

@@ -143,13 +143,29 @@ def test_the_repair_removes_a_marked_shortcut(data, mark, world, tmp_path, monke
     run = start(world, tmp_path, data=data, marks=(), **python_model(colour_model()))
     table, _ = held_out(world)
     if data == "train":
-        run.fix()
+        run.fix("last-layer")
         assert run.evaluate(table).after.accuracy < 0.2
     run.mark(mark)
     run.fix()
     assert run.evaluate(table).before.accuracy < 0.2
     monkeypatch.setattr(type(run.encoder), "images", lambda *_, **__: pytest.fail("encoded"))
     assert (run.predict(table)["prediction"] == pd.read_csv(table)["label"]).mean() > 0.9
+
+
+def test_the_default_leaves_a_model_alone_when_no_mark_matters(world, tmp_path):
+    rows = pd.read_csv(world / "mixed" / "rows.csv")
+    rows["path"], rows["day"] = (
+        [world / "mixed" / path for path in rows["path"]],
+        rows.index // 2 % 2,
+    )
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    run = start(
+        world, tmp_path, data=tmp_path, marks=["column:day"], **python_model(colour_model())
+    )
+    assert "left as it is" in repr(run.fix())
+    assert not tiny.changed(colour_model().state_dict(), run.module().state_dict())
+    run.fix("last-layer")
+    assert tiny.changed(colour_model().state_dict(), run.module().state_dict())
 
 
 def test_a_phrase_or_examples_give_pasted_counterexamples_the_same_each_time(world, tmp_path):
@@ -197,7 +213,7 @@ def test_a_repair_that_needs_the_encoder_is_one_graph_and_a_module(source, world
     else:
         options = {"model": tiny.save_onnx(tmp_path / "own.onnx", own, labels=OUTPUTS)}
     run = start(world, tmp_path, marks=["lake"], **options)
-    run.fix("transfer-ensemble")
+    run.fix("blend" if source in ("nothing", "table") else "transfer-ensemble")
     expected = run.predict(table, **reading)[CLASSES]
 
     out = run.export(tmp_path / "repaired.onnx")

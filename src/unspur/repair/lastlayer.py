@@ -4,9 +4,32 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from unspur.concepts.moments import balanced, class_gaps, class_means
+from unspur.concepts.reliance import read_outputs
+from unspur.repair.lesson import Lesson
 from unspur.repair.linear import fit_softmax
 
 _STEADINESS = 0.6  # the price of each kind of change, per squared logit that it moves
+_TIED = 0.5  # a gap between classes, in deviations of the concept inside a class
+_FOLLOWED = 0.1  # a logit's change per such deviation, as a share of its gap between classes
+
+
+def in_play(lesson: Lesson, logits: np.ndarray) -> np.ndarray:
+    """(s,) bool: the marked concepts that the labels, or a model's ``logits`` (n, k), follow.
+
+    The second matters where the rows are cleaner than those that the model learned from.
+    """
+    scores, y, k = lesson.marked.scores.astype(np.float64), lesson.y, lesson.k
+    means, shares = class_means(scores, y, k), balanced(y, k) / len(y)
+    around = scores - means[y]
+    spread = np.sqrt(shares @ around**2).clip(1e-9)
+    chance = 3 / np.sqrt(np.bincount(y, minlength=k).clip(1))
+    tied = np.maximum(_TIED, chance) < np.abs(class_gaps(means) / spread).T
+    outputs = read_outputs(logits, y)
+    slopes = np.abs((around / spread).T * shares @ outputs.around)
+    luck = 3 * outputs.around.std(axis=0) * np.sqrt(shares @ shares)
+    followed = slopes > np.maximum(_FOLLOWED * outputs.gaps, luck)
+    return ((tied | followed) & lesson.marked.scope).any(axis=1)
 
 
 def fit_last_layer(
