@@ -108,7 +108,7 @@ class Evaluation:
 def evaluate(run: Run, rows: Rows) -> Evaluation:
     fix, y = run.current_fix(), rows.y
     before = run.probabilities(rows, None)
-    after = fix and run.probabilities(rows, fix)
+    after = None if fix is None else run.probabilities(rows, fix)
     groups, groups_from = _groups(run, rows)
     units = rows.units if run.settings["unit"] in rows.data.columns else None
     how: dict[str, Any] = {"classes": run.classes, "groups": groups, "units": units}
