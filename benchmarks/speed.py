@@ -61,6 +61,10 @@ STEPS: dict[str, Callable[[], object]] = {
     "train data.csv --out parts --kind prototypes": lambda: unspur.train(
         "data.csv", "parts", kind="prototypes"
     ),
+    "mark words ruler": lambda: unspur.Run("words").mark("ruler"),
+    "fix words": lambda: unspur.Run("words").fix(),
+    "mark parts ruler": lambda: unspur.Run("parts").mark("ruler"),
+    "fix parts": lambda: unspur.Run("parts").fix(),
 }
 
 

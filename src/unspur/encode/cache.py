@@ -84,7 +84,8 @@ class ArrayCache:
     def _salvage(self) -> None:
         """Replace a damaged file with the rows that can still be read from it."""
         with atomic(self.file) as draft, _connect(draft) as fresh:
-            kept = fresh.executemany(_INSERT, filter(_sound, _readable(self.file))).rowcount
+            rows = filter(_sound, _readable(self.file))
+            kept = fresh.executemany(_INSERT, rows).rowcount
         log.warning("%s was damaged. Kept %d entries; the rest are made again.", self.file, kept)
 
 

@@ -14,6 +14,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from safetensors import safe_open
@@ -26,7 +27,7 @@ import openvino.opset13 as op
 
 __all__ = ["ov", "vision_graph"]
 
-Node = ov.Node
+Node: TypeAlias = ov.Node
 # What transformers assumes where a config.json is silent.
 _DEFAULTS = {
     "siglip": {"hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6},

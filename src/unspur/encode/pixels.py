@@ -57,7 +57,8 @@ class Preprocessing:
         """``(len(TILES), side, side, 3)`` uint8."""
         boxes = np.array(TILES) * (picture.size * 2)
         size = (self.side, self.side)
-        return np.stack([picture.resize(size, self.resample, tuple(box)) for box in boxes])
+        parts = (picture.resize(size, self.resample, tuple(box)) for box in boxes)
+        return np.stack([np.asarray(part) for part in parts])
 
     @property
     def tiled_side(self) -> int:
