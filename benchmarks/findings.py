@@ -1,6 +1,8 @@
 """Does ``find`` name the planted shortcut, stay quiet on chance, and see what the model leans on?
 
 python -m benchmarks.findings FOLDER [--tasks NAME...] [--shuffles N] [--shipped]
+
+Where a task has the rows for it, a second test hides a shortcut in a tenth of one class.
 """
 
 import tempfile
@@ -53,20 +55,39 @@ def measure(task: Task, folder: Path, *, shipped: bool, shuffles: int) -> dict[s
     }
 
 
+def in_a_tenth(task: Task, folder: Path) -> dict[str, object] | None:
+    """Split the largest group into classes 0 and 1, and make a tenth of class 0 counterexamples."""
+    rows = task.rows("train").assign(path=task.files("train")).sample(frac=1, random_state=0)
+    label, group = rows.value_counts(["label", "group"]).idxmax()
+    usual, odd = (rows[(rows.label == label) & ((rows.group == group) == is_)] for is_ in (1, 0))
+    size = min(len(usual) * 10 // 19, 10 * len(odd))
+    others = [name for name in task.shortcuts if name != label]
+    if size < 1000 or not others:
+        return None
+    paths = [*odd.path[: size // 10], *usual.path[: 2 * size - size // 10]]
+    run = unspur.find(pd.DataFrame({"path": paths, "label": np.arange(2 * size) // size}), folder)
+    best = planted(task, run.findings.query("`class` == '0'").assign(**{"class": others[0]}))
+    about = {"task": task.name, "images read": f"{len(run.training)} of {2 * size}"}
+    return about | ({} if best is None else dict(best[["concept", "rank", "role", "summary"]]))
+
+
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--shuffles", type=int, default=20)
     options = arguments.parse_args()
-    rows = []
+    rows, rare = [], []
     for task in load_tasks(options.folder, options.tasks):
         with tempfile.TemporaryDirectory() as folder:
             rows.append(
                 measure(task, Path(folder), shipped=options.shipped, shuffles=options.shuffles)
             )
+            rare.append(None if options.shipped else in_a_tenth(task, Path(folder) / "tenth"))
     table = pd.DataFrame(rows, dtype=object)
     print(markdown(table))
     agreement = table[["reliance, %", "test gap"]].astype(float).corr("spearman").iloc[0, 1]
     print(f"\nRank correlation of reliance and test gap: {agreement:.2f}")
+    if rare := [row for row in rare if row]:
+        print(f"\nIn a tenth of one class\n\n{markdown(rare)}")
 
 
 if __name__ == "__main__":

@@ -79,7 +79,7 @@ class Ranking:
         self.p_value = np.where(self.is_rare, p_tail, p_mean)
 
         likeness, describes = np.zeros((k, m)), np.zeros((k, m), bool)
-        if phrases.classes is not None:
+        if phrases.classes is not None and phrases.class_kinds is not None:
             alike = unit(phrases.classes) @ self._meanings.T
             likeness[:, :p] = np.where(self.strength[:, :p] < 0, alike.max(axis=0), alike)
             # Among living things, and in a part of any class, the class's own kind is a subtype.
