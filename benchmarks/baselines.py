@@ -7,8 +7,8 @@ Each takes ``(z, y, groups, marked, z_test)`` and returns the test rows' (n, k) 
 (n, s) the marked concepts' scores. Only GroupDRO and DFR read the groups.
 
 LEACE's eraser is the authors' own, from PyPI's ``concept-erasure``. JTT, GroupDRO and DFR are ours,
-written from their descriptions. PyPI's ``spuco`` 2.0.3 has them, but brings twenty more packages
-and trains through data loaders, and its DFR needs a solver that takes only two classes.
+written from their descriptions. PyPI's ``spuco`` 2.0.3 has them too. We did not run it: it brings
+twenty more packages, and its trainers are built for image data sets and networks, not arrays.
 
 A function's defaults are the settings in GRIDS with the best mean worst group on the development
 tasks' test rows, which is the privilege that unspur's defaults had.

@@ -50,5 +50,5 @@ def _block(inputs: int, outputs: int) -> list[nn.Module]:
 
 
 def _pixels(pictures: Sequence[Image.Image]) -> torch.Tensor:
-    small = np.stack([picture.resize((_SIDE, _SIDE)) for picture in pictures])
+    small = np.stack([np.asarray(picture.resize((_SIDE, _SIDE))) for picture in pictures])
     return torch.from_numpy(small).permute(0, 3, 1, 2) / 127.5 - 1

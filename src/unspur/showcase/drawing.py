@@ -45,7 +45,7 @@ def _table(rng: np.random.Generator, wooden: bool) -> Image.Image:
     else:
         colour = rng.choice(_CLOTHS)
         shade = 0.015 * (noise(rng, 6, 6) + noise(rng, 256, 40) + noise(rng, 40, 256))
-    return as_image(colour * (1 + np.rot90(shade, rng.integers(2))[..., None]))
+    return as_image(colour * (1 + np.rot90(shade, int(rng.integers(2)))[..., None]))
 
 
 def _leaf(rng: np.random.Generator, disease: np.random.Generator | None) -> Image.Image:
@@ -122,7 +122,7 @@ def lay_ruler(picture: Image.Image, rng: np.random.Generator) -> None:
     """Put a ruler along one edge of a ``CANVAS`` x ``CANVAS`` picture."""
     layer = Image.new("RGBA", (CANVAS, CANVAS))
     pen, font, ink = ImageDraw.Draw(layer), ImageFont.load_default(24), (40, 32, 24)
-    top = rng.integers(408, 424)
+    top = int(rng.integers(408, 424))
     pen.rounded_rectangle((24, top, 488, top + 72), 6, fill=tuple(rng.choice(_RULERS)))
     for tick in range(55):
         x = 40 + 8 * tick
