@@ -24,6 +24,7 @@ from benchmarks.tasks import load_tasks, markdown
 from unspur.encode.hardware import fast_dtype
 from unspur.models.loading import load_model
 from unspur.repair.linear import fit_softmax
+from unspur.run import blackbox
 
 TASKS = ("waterbirds-95", "waterbirds-100", "blond-gender")
 FINE_TUNING_ROWS = 1200
@@ -80,14 +81,16 @@ def fine_tune(task, rows, folder):
 
 
 def score_exports(task, folders, cache):
+    """Each folder's figures, and the unrepaired model's logits on the test rows."""
     scorer = Path(__file__).with_name("score_export.py")
     command = [sys.executable, "-I", scorer, task.test, *folders.values(), "--cache", cache]
     scores = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     names = ("accuracy", "mean_group", "worst_group")
-    return {
+    figures = {
         method: [100 * scores[str(folder)][name] for name in names]
         for method, folder in folders.items()
     }
+    return figures, np.array(scores[str(folders["unrepaired"])]["logits"])
 
 
 def measure(task, work, fine_tuned, seed):
@@ -114,12 +117,12 @@ def measure(task, work, fine_tuned, seed):
     for concept, class_name in task.marks:
         run.mark(concept, class_name=class_name)
     export("default repair", "auto")
-    scores = score_exports(task, folders, work / "scorer")
+    scores, logits = score_exports(task, folders, work / "scorer")
 
     # These need the encoder afterwards, so unspur scores them.
+    embeddings = run.rows(task.test).embeddings
     for method in ("transfer", "transfer-ensemble", "zero-shot") if fine_tuned else ("zero-shot",):
-        run.fix(method)
-        result = task.score(run.predict(task.test)["prediction"])
+        result = task.score(blackbox.linear(run, run.fix(method))(embeddings, logits))
         scores[method] = [result.accuracy, result.mean, result.worst]
     columns = ("accuracy", "mean group", "worst group")
     return [

@@ -2,7 +2,7 @@
 
     python benchmarks/score_export.py TEST.csv FOLDER... [--cache DIR]
 
-Prints one JSON object: folder -> accuracy, mean group and worst group. Models run at full
+Prints one JSON object: folder -> accuracy, mean group, worst group and logits. Models run at full
 precision. Folders whose weights are equal up to the last layer share one pass over the images.
 """
 
@@ -49,7 +49,8 @@ def score(folder, table, cache):
     model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
     names = np.array(json.loads((folder / "config.json").read_text())["label_names"])
     files = [str((table.parent / row["path"]).resolve()) for row in rows]
-    right = names[logits(model, files, cache).argmax(1)] == [row["label"] for row in rows]
+    outputs = logits(model, files, cache)
+    right = names[outputs.argmax(1)] == [row["label"] for row in rows]
     cells = np.array([f"{row['label']} / {row['group']}" for row in rows])
     groups = {str(cell): float(right[cells == cell].mean()) for cell in np.unique(cells)}
     return {
@@ -57,6 +58,7 @@ def score(folder, table, cache):
         "mean_group": float(np.mean(list(groups.values()))),
         "worst_group": min(groups.values()),
         "groups": groups,
+        "logits": outputs.tolist(),
     }
 
 

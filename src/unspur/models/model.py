@@ -114,10 +114,13 @@ class Model:
         found = self._cached(keys, lambda i: self.network.prepare(pictures[i]), fast=True)
         return np.stack([found[key] for key in keys])
 
-    def open(self, file: str) -> Any:
-        """An image as the model's transform takes it, or None if it cannot be read."""
+    def open(self, file: str, *, at_least: int | None = None) -> Any:
+        """An image as the model's transform takes it, or None if it cannot be read.
+
+        ``at_least`` lets a large JPEG be decoded at a fraction of its size: see `open_image`.
+        """
         try:
-            return (self._loader or open_image)(file)
+            return self._loader(file) if self._loader else open_image(file, at_least=at_least)
         except (UnreadableImage, OSError):
             return None
 

@@ -137,7 +137,7 @@ def _patches(run: Run, rows: Rows) -> np.ndarray:
 
 def _picture(run: Run, file: str) -> Image.Image | None:
     """None where the user's loader gives something that cannot be edited, such as an array."""
-    picture = run.model.open(file)
+    picture = run.model.open(file, at_least=_LARGEST_SIDE)
     if not isinstance(picture, Image.Image) or picture.mode not in ("RGB", "L"):
         return None
     return picture.reduce(max(1, min(picture.size) // _LARGEST_SIDE))

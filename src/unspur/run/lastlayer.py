@@ -24,7 +24,7 @@ _MOST_VAL_WEIGHT = 10.0
 # A penalised layer falls short of the margins that the offset asks for, most of all on the few
 # counterexamples in a rare class. Asking for more makes up for it.
 _STRETCH = 1.3
-_MOST_EDIT_WEIGHT = 0.5
+_MOST_EDIT_WEIGHT = 1.0
 
 
 def fit(run: Run, request: Request) -> Fix:
