@@ -155,4 +155,6 @@ def _summary(row: dict[str, Any], is_quantity: bool) -> str:
         f"{about}{count:,} counterexample{'s' * (count != 1)}" if count else "no counterexamples"
     )
     lean = "" if np.isnan(row["reliance"]) else _LEANINGS[bisect(RELIANCE_STEPS, row["reliance"])]
+    if lean and row["role"] != "suspect":
+        lean = f"Apart from any suspects, {lean[0].lower()}{lean[1:]}"
     return f"{shares}, with {exceptions}. {_ROLES[row['role']]} {lean}".strip()
