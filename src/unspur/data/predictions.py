@@ -124,13 +124,15 @@ def _from_table(table: Table, data: Data, classes: Sequence[str]) -> np.ndarray:
         raise _missing_classes(table, classes, columns)
 
     paths: list[str] = []
-    blocks: list[np.ndarray] = []
+    values = np.empty((0, len(columns)))
     for batch in table.batches():
         if path_at is not None:
             paths.extend(table.text(batch[path_at]))
-        kind = float_type((len(blocks) + 1) * len(batch) * len(classes))
-        blocks.append(parse_numbers(batch[list(columns.values())]).astype(kind, copy=False))
-    values = _stacked(blocks)
+        # Grown in place: joining the batches would hold a huge table twice.
+        start, end = len(values), len(values) + len(batch)
+        values = values.astype(float_type(end * len(classes)), copy=False)
+        values.resize((end, len(columns)), refcheck=False)
+        values[start:] = parse_numbers(batch[list(columns.values())])
     unknown = _unknown_classes(table, head, data, list(columns.values()), path_at)
     if one_of_two:
         both = from_one_column(values[:, 0])
@@ -195,17 +197,6 @@ def _first_bad_cell(table: Table, columns: list[int], row: int) -> str:
     at = columns[np.argmin(parse_numbers(cells[columns])[0] < np.inf)]
     value = str(cells[at].iloc[0])[:40]
     return f"On {table.where(cells.index)}, column {table.names[at]!r} holds {value!r}"
-
-
-def _stacked(blocks: list[np.ndarray]) -> np.ndarray:
-    """Concatenate, letting go of each block once it is copied."""
-    end, width = sum(map(len, blocks)), blocks[0].shape[1]
-    values = np.empty((end, width), float_type(end * width))
-    while blocks:
-        block = blocks.pop()
-        values[end - len(block) : end] = block
-        end -= len(block)
-    return values
 
 
 def _gathered(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
