@@ -100,7 +100,8 @@ def logits(run: Run, rows: Rows, fix: Fix | None) -> np.ndarray:
     if fix is None and rows.logits is not None:
         return np.where((rows.keys != b"")[:, None] & _opens(rows)[:, None], rows.logits, np.nan)
     repair = linear(run, fix)
-    return np.where(rows.ok[:, None], repair(rows.embeddings, rows.logits), np.nan)
+    outputs = None if run.kind == "model" and not np.any(repair.keep) else rows.logits
+    return np.where(rows.ok[:, None], repair(rows.embeddings, outputs), np.nan)
 
 
 def linear(run: Run, fix: Fix | None) -> LinearRepair:
