@@ -8,9 +8,11 @@ from unspur.concepts import vocabulary
 from unspur.concepts.presence import cut
 from unspur.detect.findings import COLUMNS
 from unspur.run.bottlenecks.stored import Concepts
+from unspur.run.marking import is_seen
 
 _SETTINGS = ("place", "weather", "style", "artefact")
-_LEAST_RELIANCE = 0.01
+# One shortcut is spread over many prototypes, but over few phrases.
+_LEAST_RELIANCE = {"prototypes": 0.01, "concepts": 0.03}
 _IS_THE_CLASS, _IS_ITS_SORT = 0.75, 0.3
 
 
@@ -18,7 +20,7 @@ def findings(own: Concepts) -> pd.DataFrame:
     """The usual columns, with each concept's ``name`` and its ``weight`` for the class.
 
     Strength is the concept's share of what sets the class's score apart. It is flagged if that
-    share counts and it does not look like a description of the class.
+    share counts, some images show it, and it does not look like a description of the class.
     """
     run, used = own.run, np.flatnonzero(own.used.any(0))
     if own.are_prototypes:
@@ -32,7 +34,9 @@ def findings(own: Concepts) -> pd.DataFrame:
         inside = run.training.y == c
         for rank, index in enumerate(own.leading(c), start=1):
             at, share = np.searchsorted(used, index), float(reliance[c, index])
-            role = "weak" if share < _LEAST_RELIANCE else "suspect"
+            counts = share >= _LEAST_RELIANCE[run.kind]
+            seen = counts and (own.are_prototypes or is_seen(run, own.ids[index]))
+            role = "suspect" if seen else "weak"
             role = "class" if describes[c, index] else role
             looks = f"It looks like “{own.names[index]}”. " * own.are_prototypes
             weight = float(own.weight[c, index])
