@@ -27,7 +27,7 @@ ROWS = {
         method: {"method": method}
         for method in ("remove", "retrain", "protopdebug", "augment", "reweight", "cbdebug")
     },
-    "cbdebug-reweight-first": {"method": "cbdebug", "first": "reweight"},
+    "cbdebug-augment-first": {"method": "cbdebug", "first": "augment"},
     "cbdebug-pixels": {"method": "cbdebug", "pixels": True},
     "auto": {},
 }

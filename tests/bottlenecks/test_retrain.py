@@ -90,7 +90,7 @@ def entangled(agreement, seed):
     [
         ({"method": "retrain"}, False),
         ({"method": "reweight"}, True),
-        ({"method": "cbdebug", "first": "reweight"}, True),
+        ({"method": "cbdebug"}, True),
         ({"method": "auto"}, True),
     ],
 )

@@ -42,7 +42,7 @@ def debug(
     scores: np.ndarray | None = None,
     bank: Inputs | None = None,
     paste: Callable[[Pastes], Inputs] | None = None,
-    first: Literal["augment", "reweight"] = "augment",
+    first: Literal["augment", "reweight"] = "reweight",
     epochs: int | None = None,
     seed: int = 0,
     checkpoint: Path | None = None,
@@ -55,8 +55,8 @@ def debug(
 
     Concepts are pasted from their best examples in ``bank``, which defaults to ``inputs``. The
     model's own ``paste`` does it, unless ``paste`` is given to build the augmented inputs.
-    ``cbdebug`` augments ``first``, as the paper does. If it reweights first, it then augments
-    mostly the inputs whose weights are low.
+    ``cbdebug`` reweights ``first``, and then augments mostly the inputs whose weights are low. The
+    paper's order, which augments first, measures worse.
     """
     if method not in METHODS:
         raise InputError(f"There is no method {method!r}. Choose from {some(METHODS, 7)}.")
