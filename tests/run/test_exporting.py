@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ import unspur
 from unspur.errors import InputError
 from unspur.models.graph import open_session
 from unspur.models.preprocessing import from_settings
+from unspur.run import blackbox
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 CLASSES, OUTPUTS = ["ant", "bee"], ["bee", "ant"]
@@ -196,7 +198,9 @@ def test_a_threshold_carries_into_the_export(outputs, world, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["nothing", "table", "module", "onnx"])
-def test_a_repair_that_needs_the_encoder_is_one_graph_and_a_module(source, world, tmp_path):
+def test_a_repair_that_needs_the_encoder_is_one_graph_and_a_module(
+    source, world, tmp_path, monkeypatch
+):
     table, files = held_out(world)
     own = tiny.module(2, ending=nn.Softmax(1))
     options, reading, inputs = {}, {}, {"model_pixels": batch(files)}
@@ -213,7 +217,10 @@ def test_a_repair_that_needs_the_encoder_is_one_graph_and_a_module(source, world
     else:
         options = {"model": tiny.save_onnx(tmp_path / "own.onnx", own, labels=OUTPUTS)}
     run = start(world, tmp_path, marks=["lake"], **options)
-    run.fix("blend" if source in ("nothing", "table") else "transfer-ensemble")
+    run.fix("blend" if source == "nothing" else "transfer-ensemble")
+    if source == "table":  # the default repair may keep more of one class's logit than another's
+        uneven = replace(blackbox.linear(run, run.last_fix), keep=np.array([0.9, 0.2]))
+        monkeypatch.setattr(blackbox, "linear", lambda *_: uneven)
     expected = run.predict(table, **reading)[CLASSES]
 
     out = run.export(tmp_path / "repaired.onnx")
