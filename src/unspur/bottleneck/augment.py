@@ -86,5 +86,6 @@ class _Pasted:
             donors = self.model.batch(self.bank, distinct)[which].unflatten(0, (len(at), -1))
             places = torch.as_tensor(self.pastes.places[at], device=x.device)
             targets = torch.as_tensor(self.pastes.targets[at], device=x.device)
-            x[changed] = self.model.paste(x[changed], donors, places, targets)
+            into = torch.as_tensor(changed, device=x.device)
+            x[into] = self.model.paste(x[into], donors, places, targets)
         return x

@@ -33,6 +33,9 @@ class Backbone(nn.Module):
     ``folder`` holds a timm model or a transformers vision model, in safetensors.
     """
 
+    mean: Tensor
+    std: Tensor
+
     def __init__(self, folder: Path, *, trainable: bool = False) -> None:
         super().__init__()
         import transformers

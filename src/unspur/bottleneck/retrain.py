@@ -89,7 +89,7 @@ def debug(
     if method == "cbdebug" and weighting is None:
         weighting = permutation_weights(label(read(model, inputs)), y, seed=seed)
     if method == "protopdebug":
-        penalty = _forgetting(fixed, bank, shown, marked.any(0))
+        penalty = _forgetting(fixed, bank, shown, np.asarray(marked.any(0)))
     if method == "auto" and (v := label(reading)).size:
         offset = shortcut_offset(v, y, k) - np.log(np.bincount(y, minlength=k) / len(y))
     fit(

@@ -46,7 +46,7 @@ def sparse_head(
     steepest = np.abs(fit_and_slope(np.zeros_like(truth))[1].T @ activations).max()
     prices, l2 = np.broadcast_to(l1 * steepest, removed.shape[1]), l2 * steepest
     for _ in range(_MOST_ROUNDS):
-        working = weight.any(0)
+        working = np.asarray(weight.any(0))
         _, slope = fit_and_slope(activations[:, working] @ weight[:, working].T + bias)
         gain = -(slope.T.astype(activations.dtype) @ activations) - prices
         gain[removed | working] = -np.inf

@@ -69,7 +69,7 @@ def fit(run: Run, request: Request) -> Fix:
     if options.pop("pixels", False) and backbone is None:
         options["paste"] = lambda pastes: _on_pixels(own, x, donors, pastes)
     about = [run.folder.version("trained"), method, request.seed, repr(request.options), *names]
-    with models.checkpoint(run, about, hashlib.sha256(marked).hexdigest()) as checkpoint:
+    with models.checkpoint(run, about, hashlib.sha256(marked.tobytes()).hexdigest()) as checkpoint:
         debugged = debug(
             model,
             x,

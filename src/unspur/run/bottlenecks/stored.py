@@ -111,7 +111,8 @@ class Concepts:
         """(m,) bool: the concepts that show what ``mark`` names, with their unused look-alikes."""
         sort = scoring.sort_of(mark.concept)
         if sort == "prototype":
-            return meaning.look_alikes(self.index(mark.concept), self.meanings, self.used.any(0))
+            used = np.asarray(self.used.any(0))
+            return meaning.look_alikes(self.index(mark.concept), self.meanings, used)
         if sort != "phrase":
             return np.zeros(len(self.ids), bool)
         if mark.examples:
