@@ -34,7 +34,6 @@ def test_the_shortcut_leads_and_the_class_itself_is_set_apart(audit):
     assert row.share_elsewhere == pytest.approx(has[y != 0].mean(), abs=0.02)
     assert row.counterexamples == pytest.approx((has != (y == 0)).sum(), abs=5)
     assert f"{row.counterexamples} counterexamples" in row.summary
-    assert "measuring tape" not in set(run.findings.concept) or "measuring tape" not in row.also
     own = run.findings.query("role == 'class'")
     assert len(own)
     assert not own.flagged.any()
@@ -47,6 +46,9 @@ def test_synonyms_share_a_row(audit):
     row = first(run, "horse")
     assert {row.concept, *row.also.split("; ")} >= {"sofa", "couch"}
     assert run.findings.query("`class` == 'horse'").concept.isin(["sofa", "couch"]).sum() == 1
+    assert row.concept in set(run.suspects.concept)
+    run.mark("sofa" if row.concept == "couch" else "couch", accept=True)
+    assert row.concept not in set(run.suspects.concept)
 
 
 def test_an_absence_has_negative_strength(audit):

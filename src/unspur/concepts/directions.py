@@ -30,7 +30,7 @@ def from_phrases(
 ) -> np.ndarray:
     """Directions (m, d) for phrases, less ``background`` and what tells the class names apart.
 
-    Without that last step "ocean" scores every waterbird highly, on land as well.
+    Without that last step "snow" scores every husky highly, indoors as well.
     """
     vectors = text - background
     if classes is None:

@@ -234,7 +234,7 @@ def _output_classes(
             f"--model-classes (model_classes= in Python); the data has {some(classes)}."
         )
     names = [str(name) for name in (carried or [] if given is None else given)]
-    if set(names) != set(classes):  # allow for "Blond Hair" against "blond_hair"
+    if set(names) != set(classes):  # allow for "Leaf Rust" against "leaf_rust"
         spelled = {_fold(name): name for name in classes}
         names = [spelled.get(_fold(name), name) for name in names]
     if sorted(names) == sorted(classes):

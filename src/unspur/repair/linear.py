@@ -7,6 +7,9 @@ import numpy as np
 
 from unspur.concepts.moments import balanced as balanced
 
+LARGE = 2_000_000
+"""Rows times classes, past which a fit settles for a few steps."""
+
 
 @dataclass(frozen=True)
 class LinearRepair:

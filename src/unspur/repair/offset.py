@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unspur.repair.linear import fit_softmax, log_softmax
+from unspur.repair.linear import LARGE, fit_softmax, log_softmax
 
 
 def shortcut_offset(v: np.ndarray, y: np.ndarray, k: int, *, l2: float = 1e-3) -> np.ndarray:
@@ -13,5 +13,5 @@ def shortcut_offset(v: np.ndarray, y: np.ndarray, k: int, *, l2: float = 1e-3) -
     """
     v = np.asarray(v, np.float64).reshape(len(y), -1)
     v = (v - v.mean(axis=0)) / np.maximum(v.std(axis=0), 1e-9)
-    weight, bias = fit_softmax(v, y, k, l2=l2)
+    weight, bias = fit_softmax(v, y, k, l2=l2, steps=20 if len(y) * k > LARGE else 300)
     return log_softmax(v @ weight.T + bias)

@@ -18,7 +18,7 @@ from unspur.concepts.moments import (
 )
 from unspur.progress import bar
 from unspur.repair.lesson import Lesson
-from unspur.repair.linear import LinearRepair, fit_softmax
+from unspur.repair.linear import LARGE, LinearRepair, fit_softmax
 from unspur.repair.words import Language, choose_words
 
 _START = 0.6  # the words' share of the starting logits; short of 1, so that labels can correct them
@@ -27,7 +27,6 @@ _CLEAR_GAIN = 0.04  # cross-validation rewards what is left of a shortcut by up 
 _MOST_MARGIN = 11.0  # however few errors cross-validation finds
 _FOLDS, _ENOUGH_HELD_OUT = 3, 3000
 _FEW_ROWS = 20  # too few to know a class's spread
-_LARGE = 2_000_000  # rows times classes
 
 _Recipe = tuple[bool, float]  # whether the class names guide the start, and the penalty
 
@@ -105,7 +104,7 @@ def _fit(
     for by_name, penalty in recipes:
         start, words = starts[by_name]
         start = _START * settled(lesson.eraser(start), lesson.stats).weight
-        l2, steps = penalty / len(y), 15 if len(y) * k > _LARGE else 100
+        l2, steps = penalty / len(y), 10 if len(y) * k > LARGE else 100
         fitted = fit_softmax(z, y, k, l2=l2, offset=lesson.offset, start=start, steps=steps)
         fits.append((LinearRepair(*fitted), words))
     return fits

@@ -70,11 +70,15 @@ class Run:
 
     @property
     def suspects(self) -> pd.DataFrame:
-        """The flagged findings that nobody has accepted as fine."""
-        flagged = self.findings.query("flagged")
-        marks = marks_file.read(self.path)
-        said = map(lambda *row: marks_file.verdict(marks, *row), flagged.concept, flagged["class"])
-        return flagged.loc[[not (mark and mark.accepted) for mark in said]]
+        """The flagged findings that nobody has accepted as fine, by any of their synonyms."""
+        flagged, marks = self.findings.query("flagged"), marks_file.read(self.path)
+
+        def is_open(concept: str, also: str, class_name: str) -> bool:
+            said = (marks_file.verdict(marks, c, class_name) for c in (concept, *also.split("; ")))
+            first = next(filter(None, said), None)
+            return not (first and first.accepted)
+
+        return flagged.loc[list(map(is_open, flagged.concept, flagged.also, flagged["class"]))]
 
     def search(self, concept: str, *, examples: Sequence[StrPath] = ()) -> pd.DataFrame:
         """How any concept goes with each class, in the columns of `findings`."""

@@ -19,12 +19,18 @@ _TOP = 3
 _UNSETTLED_CLASSES = 0.05
 
 
+def places(rows: Rows) -> np.ndarray:
+    """(n,) each row's turn within its class. A missing file takes none, and is reported at once."""
+    missing = rows.keys == b""
+    return np.where(missing, -1, position_in_class(rows.y, np.where(missing, b"~", rows.keys)))
+
+
 def rounds(rows: Rows, *, everything: bool) -> Iterator[np.ndarray]:
     """Ever larger sets of row numbers. They follow from content, not from order or the cache."""
     is_free = rows.data.embeddings is not None and len(rows) <= _FREE_ROWS
-    places = position_in_class(rows.y, rows.keys)
+    turns = places(rows)
     for step in count():
-        read = np.flatnonzero(places < _FIRST * _GROWTH**step)
+        read = np.flatnonzero(turns < _FIRST * _GROWTH**step)
         if everything or is_free or len(read) > _WORTH_SAMPLING * len(rows):
             yield np.arange(len(rows))
             return

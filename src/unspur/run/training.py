@@ -27,6 +27,7 @@ from unspur.encode.spec import DEFAULT_ENCODER
 from unspur.errors import InputError, some
 from unspur.files import StrPath
 from unspur.progress import log
+from unspur.run import sampling
 from unspur.run.folder import Folder
 from unspur.run.rows import Rows
 
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from unspur.run.core import Run
 
 _QUICK_CHECK_ROWS = 50_000
-_MOST_ROWS, _MOST_CELLS = 100_000, 50_000_000  # in a fit; cells are rows times classes
+_MOST_ROWS, _MOST_CELLS = 100_000, 30_000_000  # in a fit; cells are rows times classes
 
 
 @contextmanager
@@ -194,11 +195,11 @@ def complete(run: Run, *, for_sample: bool = False) -> None:
             return
         rows = _listed(run)
         read = np.arange(len(rows))
-        if for_sample:
-            wanted = even_sample(rows.y, rows.keys, _enough(run, _MOST_ROWS))
-            if len(wanted) <= summary["read"]:  # both are the first rows of each class, by key
+        turns, most = sampling.places(rows), _enough(run, _MOST_ROWS)
+        if for_sample and (turns >= 0).sum() > most:
+            read = np.flatnonzero(turns < np.sort(turns[turns >= 0])[most])
+            if len(read) <= summary["read"]:  # both are the first rows of each class
                 return
-            read = np.sort(wanted)
         files, keys = np.array(rows.files, object)[read], rows.keys[read]
         gone = (keys != b"") & (np.array(content_keys(files.tolist()), "S32") != keys)
         if gone.any():
