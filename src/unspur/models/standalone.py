@@ -106,7 +106,7 @@ def with_inputs(
 
 
 def to_graph(module: nn.Module, examples: dict[str, Tensor]) -> onnx.ModelProto:
-    """One graph from the named inputs to ``logits``, checked on ``examples``, for any batch size."""
+    """One graph from the named inputs to ``logits``, checked on ``examples``; any batch size."""
     inputs = tuple(examples.values())
     shapes = torch.export.ShapesCollection()
     for tensor in inputs:
