@@ -130,7 +130,8 @@ def test_two_processes_share_a_cache(model, tmp_path):
     assert finish(model, files, expected) == 0
 
 
-def test_a_full_disk_says_what_to_do_and_keeps_finished_work(model, tmp_path):
+def test_a_full_disk_says_what_to_do_and_keeps_finished_work(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # small batches, of which some fit
     files, expected = write_noise(tmp_path / "images", 300)
 
     def fill():
