@@ -1,5 +1,7 @@
 """Directions among image embeddings that score a concept."""
 
+from functools import lru_cache
+
 import numpy as np
 
 _CHUNK = 8192
@@ -35,7 +37,7 @@ def from_phrases(
     vectors = text - background
     if classes is None:
         return vectors
-    return without(vectors, span(classes - classes.mean(axis=0), _MOST_CLASS_AXES))
+    return without(vectors, _class_axes(classes.astype(np.float32).tobytes(), len(classes)))
 
 
 def from_examples(examples: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -69,6 +71,13 @@ def project(z: np.ndarray, directions: np.ndarray, tiles: np.ndarray | None = No
 def thinned(x: np.ndarray, most: int = _MOST_ROWS) -> np.ndarray:
     """At most ``most`` evenly spaced rows, as float32."""
     return np.asarray(x[:: -(-len(x) // most)], np.float32)
+
+
+@lru_cache(maxsize=2)
+def _class_axes(names: bytes, k: int) -> np.ndarray:
+    """Kept, since every search on the review page needs them several times."""
+    classes = np.frombuffer(names, np.float32).reshape(k, -1)
+    return span(classes - classes.mean(axis=0), _MOST_CLASS_AXES)
 
 
 def _whiten(centred: np.ndarray, vectors: np.ndarray, shrink: float) -> np.ndarray:
