@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from unspur.encode.text import DefaultTextTower
     from unspur.encode.towers import ImageTower, TextTower
 
-_NUMERICS = ("fp32", "bf16", "fp16", *int8.KEEP)
+_NUMERICS = ("fp32", "bf16", "fp16", *int8.MERGES)
 _LEAST_AGREEMENT = 0.96
 _LEAST_WIDTH = 256  # a narrower model is done before it would be converted and checked
 
@@ -222,7 +222,7 @@ class Encoder:
 
     @cached_property
     def _converted(self) -> ArrayCache:
-        runtime = version("openvino" if self.spec.numeric in int8.KEEP else "torch")
+        runtime = version("openvino" if self.spec.numeric in int8.MERGES else "torch")
         machine = [runtime, *hardware.fingerprint()]
         return ArrayCache(f"converted {self.spec.numeric} {self.spec.revision} {machine}")
 
@@ -250,7 +250,7 @@ class Encoder:
 
     @cached_property
     def _tower(self) -> "ImageTower | int8.Int8Tower":
-        if (numeric := self.spec.numeric) in int8.KEEP:
+        if (numeric := self.spec.numeric) in int8.MERGES:
             return int8.Int8Tower(self.folder, numeric, self._converted, lambda: self._calibration)
         from unspur.encode.towers import ImageTower
 
@@ -283,7 +283,9 @@ class Encoder:
 
     def _encode(self, jobs: list[Job], ray: str | None) -> Generator[list[Result], None, None]:
         if not ray:
-            return encode_files(jobs, self.preprocessing, self.embed_pixels)
+            # In 8 bits each core has a picture of its own, and idles at the end of every batch.
+            size = batch_size() * (4 if self.spec.numeric in int8.MERGES else 1)
+            return encode_files(jobs, self.preprocessing, self.embed_pixels, size)
         from unspur.encode.cluster import encode_on_ray
 
         return encode_on_ray(jobs, self.spec, ray, type(self))

@@ -6,7 +6,7 @@ The graph is built straight from the weights, for one picture, so no vector depe
   an unfamiliar picture is never clipped.
 - Before that, each input channel is centred, and its spread is shared with the weights
   (SmoothQuant, Xiao et al. 2023). Both steps fold into the layer before and cost nothing.
-- Optionally, deep layers merge similar tokens and remember how many patches each stands for
+- Optionally, one layer merges similar tokens, and the rest know how many patches each stands for
   (after Bolya et al. 2023). Tokens that draw attention, or look like no other, are kept.
 """
 
@@ -40,12 +40,12 @@ def vision_graph(
     folder: Path,
     statistics: Mapping[str, np.ndarray],
     *,
-    keep: Mapping[int, int] | None = None,
+    merge: tuple[int, int] | None = None,
     patches: bool = False,
 ) -> ov.Model:
     """``(side, side, 3)`` uint8 to a ``(1, 1, d)`` vector, or ``(1, h * w, d)`` with ``patches``.
 
-    ``statistics`` come from ``calibrate``. ``keep`` maps a layer's index to the number of tokens
+    ``statistics`` come from ``calibrate``. ``merge`` is a layer's index and the number of tokens
     left after its attention. Outputs are not normalised.
     """
     tower = _Tower(folder, statistics)
@@ -54,7 +54,8 @@ def vision_graph(
     x, size = tower.embed(pixels), None
     clip_patches = patches and tower.family == "clip"
     for index in range(tower.depth - clip_patches):
-        x, size = tower.block(f"encoder.layers.{index}.", x, size, (keep or {}).get(index))
+        keep = merge[1] if merge and merge[0] == index else None
+        x, size = tower.block(f"encoder.layers.{index}.", x, size, keep)
     if tower.family == "clip":
         return ov.Model([tower.clip_head(x, patches)], [pixels])
     return ov.Model([tower.siglip_head(x, size, patches)], [pixels])
@@ -146,14 +147,12 @@ class _Tower:
         attention = op.softmax(logits, 3)
         y = op.transpose(op.matmul(attention, v_heads, False, False), [0, 2, 1, 3])
         x = x + _linear8(_quantise(_reshape(y, 1, n, width)), *out)
-        if keep:
-            x, size = _merge(
-                x, _c(np.ones((1, 1, n))) if size is None else size, k, attention, keep
-            )
 
         norm, first = self.smooth(
             at + "mlp.fc1", *self.layer(at + "mlp.fc1"), self.layer(at + "layer_norm2")
         )
+        if keep:
+            x, size = _merge(x, [k, self.norm(x, *norm)], attention, keep)
         y = self.act(_linear8(_quantise(self.norm(x, *norm)), *first))
         return x + _linear8(_quantise(y, after_gelu=True), *self.layer(at + "mlp.fc2")), size
 
@@ -188,23 +187,24 @@ class _Tower:
         return op.matmul(x, _c(self.tensor("visual_projection.weight")), False, True)
 
 
-def _merge(x: Node, size: Node, keys: Node, attention: Node, keep: int) -> tuple[Node, Node]:
+def _merge(x: Node, views: list[Node], attention: Node, keep: int) -> tuple[Node, Node]:
     """Keep the tokens that would be missed most, and average each other into its nearest.
 
-    A token is missed by the attention it draws times its squared distance to the nearest token that
+    A token is missed by the attention it draws times its cubed distance to the nearest token that
     draws more. Looking only upwards makes sure that one of any group of look-alikes stays.
+    Distance is the mean cosine distance in ``views``. Returns the tokens and their sizes.
     """
     n = x.shape[1]
-    drawn = op.matmul(size, op.reduce_mean(attention, [1]), False, False)
-    keys = op.normalize_l2(keys, [2], 1e-12, "add")
-    distance = _c(1) - op.matmul(keys, keys, False, True)
+    drawn = op.reduce_mean(_reshape(attention, 1, -1, n), [1], True)
+    looks = op.concat([op.normalize_l2(view, [2], 1e-12, "add") for view in views], 2)
+    distance = _c(1) - op.matmul(looks, looks, False, True) * _c(1 / len(views))
     upwards = op.select(op.greater(drawn, _reshape(drawn, 1, n, 1)), distance, _c(2))
     gap = _reshape(op.reduce_min(upwards, [2]), n)
-    missed = gap * gap * _reshape(drawn, n)
+    missed = gap * gap * gap * _reshape(drawn, n)
     kept = op.topk(missed, keep, 0, "max", "index", stable=True).output(1)
     nearest = op.topk(op.gather(distance, kept, 2), 1, 2, "min", "value", stable=True).output(1)
     joins = op.equal(_reshape(nearest, 1, 1, n), np.arange(keep, dtype=np.int32)[None, :, None])
-    shares = op.select(joins, size, _c(0))
+    shares = op.select(joins, _c(1), _c(0))
     size = op.maximum(op.reduce_sum(shares, [2], True), _c(1e-6))  # exact twins leave one empty
     return op.matmul(shares / size, x, False, False), _reshape(size, 1, 1, keep)
 

@@ -16,8 +16,10 @@ from unspur.encode.cache import ArrayCache
 from unspur.errors import InputError
 from unspur.files import atomic
 
-# Tokens left after a layer's attention, of 196. Measured for the default encoder alone.
-KEEP = {"int8": {}, "int8-merged": {5: 136, 8: 88, 10: 64}}
+# A layer, and the tokens left after its attention, of 196. Measured for the default encoder alone:
+# merging earlier loses fine detail, and merging again later loses much and saves little.
+# Runs and caches record these names, so different vectors need a new name.
+MERGES = {"int8": None, "int8-merged": (6, 112)}
 
 
 def suits(config: dict[str, Any], folder: Path) -> bool:
@@ -43,7 +45,7 @@ class Int8Tower:
         cache: ArrayCache,
         statistics: Callable[[], dict[str, np.ndarray]],
     ) -> None:
-        self._folder, self._keep = folder, KEEP[numeric]
+        self._folder, self._merge = folder, MERGES[numeric]
         self._cache, self._statistics = cache, statistics
         self._mapped: list[np.ndarray] = []  # OpenVINO reads weights from these in place
 
@@ -59,7 +61,7 @@ class Int8Tower:
 
     @cached_property
     def _whole(self) -> "_Queue":
-        return _Queue(self._compile("whole", keep=self._keep))
+        return _Queue(self._compile("whole", merge=self._merge))
 
     @cached_property
     def _patchwise(self) -> "_Queue":

@@ -54,10 +54,13 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def encode_files(
-    jobs: Iterable[Job], preprocessing: Preprocessing, embed: Callable[[np.ndarray], np.ndarray]
+    jobs: Iterable[Job],
+    preprocessing: Preprocessing,
+    embed: Callable[[np.ndarray], np.ndarray],
+    size: int | None = None,
 ) -> Generator[list[Result], None, None]:
-    """Results in the order of ``jobs``, a batch at a time. ``embed`` maps pixels to vectors."""
-    size = batch_size()
+    """Results in the order of ``jobs``, ``size`` at a time. ``embed`` maps pixels to vectors."""
+    size = size or batch_size()
 
     def encode(batch: list[tuple[Result, list[np.ndarray]]]) -> list[Result]:
         pixels = [picture for _, pictures in batch for picture in pictures]
