@@ -1,9 +1,8 @@
 """The exact sparse head over concepts that do not learn."""
 
 import numpy as np
-from scipy.optimize import minimize
 
-from unspur.repair.linear import log_softmax
+from unspur.repair.linear import log_softmax, minimise
 
 _ADDED_PER_CLASS = 25
 _MOST_ROUNDS = 12
@@ -54,14 +53,12 @@ def sparse_head(
             break
         working[np.argsort(-gain, axis=1)[:, :_ADDED_PER_CLASS]] = True
         bounds = [(None, None)] * k + [(0, 0 if cut else None) for cut in removed[:, working].flat]
-        solved = minimize(
+        solved = minimise(
             objective,
             np.r_[bias, weight[:, working].ravel()],
             args=(activations[:, working].astype(np.float64), prices[working]),
-            jac=True,
-            method="L-BFGS-B",
             bounds=bounds,
             options={"maxiter": 200, "ftol": 1e-7},
-        ).x
+        )
         bias, weight[:, working] = solved[:k], solved[k:].reshape(k, -1)
     return weight, bias

@@ -1,7 +1,8 @@
 """Linear repairs, and the softmax regression that fits them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,20 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
 
+def minimise(
+    loss: Callable[..., tuple[float, np.ndarray]], start: Any, **settings: Any
+) -> np.ndarray:
+    """L-BFGS-B on a ``loss`` that also returns its gradient."""
+    from scipy.optimize import minimize
+    from threadpoolctl import ThreadpoolController
+
+    # SciPy's wheel has a BLAS of its own, whose idle threads spin and starve those of NumPy's.
+    pools = ThreadpoolController()
+    own = [pool["filepath"] for pool in pools.info() if "scipy.libs" in pool["filepath"]]
+    with pools.select(filepath=own).limit(limits=1):
+        return minimize(loss, start, jac=True, method="L-BFGS-B", **settings).x
+
+
 def fit_softmax(
     x: np.ndarray,
     y: np.ndarray,
@@ -70,8 +85,6 @@ def fit_softmax(
     ``x`` is (n, d); ``y`` is class indices (n,) or soft labels (n, k); ``offset`` is (n, k) and
     ``weights`` (n,). Returns ``W`` (k, d) and ``b`` (k,).
     """
-    from scipy.optimize import minimize
-
     n, d = x.shape
     dtype = np.float64 if n * max(d, k) < 500_000 else np.float32
     share = np.full(n, 1 / n) if weights is None else weights / weights.sum()
@@ -107,7 +120,7 @@ def fit_softmax(
         return value, np.concatenate([residual.sum(axis=0) * fit_bias, slope.ravel()])
 
     limits = {"maxiter": steps, "ftol": 1e-11 if dtype is np.float64 else 1e-8, "gtol": 1e-7}
-    best = minimize(loss, np.zeros(k * (d + 1)), jac=True, method="L-BFGS-B", options=limits).x
+    best = minimise(loss, np.zeros(k * (d + 1)), options=limits)
     weight = start + (best[k:].reshape(k, d) * scale) @ axes.T
     return weight, best[:k] * fit_bias - weight @ centre
 
@@ -122,8 +135,6 @@ def fit_scales(
     weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """The (t,) scales, none negative, under which a sum of logits ``terms`` (t, n, k) fits best."""
-    from scipy.optimize import minimize
-
     share = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
     rows = np.arange(len(y))
 
@@ -135,4 +146,4 @@ def fit_scales(
         away = scales - start
         return l2 * away @ away / 2 - share @ log_p[rows, y], slope + l2 * away
 
-    return minimize(loss, start, jac=True, bounds=[(0, None)] * len(terms), tol=1e-7).x
+    return minimise(loss, start, bounds=[(0, None)] * len(terms), tol=1e-7)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unspur.concepts.directions import span
 from unspur.concepts.moments import (
     Moments,
     class_gaps,
@@ -23,6 +24,8 @@ from unspur.repair.words import Language, choose_words
 
 _START = 0.6  # the words' share of the starting logits; short of 1, so that labels can correct them
 _FIRM, _LOOSE = 0.2, 0.01  # how a fit is held to its start
+_OPEN = 0.2  # the share of a label that the marks must leave open, for a fit to go where it likes
+_DIMMEST = 0.2
 _CLEAR_GAIN = 0.04  # cross-validation rewards what is left of a shortcut by up to this much
 _MOST_MARGIN = 11.0  # however few errors cross-validation finds
 _FOLDS, _ENOUGH_HELD_OUT = 3, 3000
@@ -105,9 +108,25 @@ def _fit(
         start, words = starts[by_name]
         start = _START * settled(lesson.eraser(start), lesson.stats).weight
         l2, steps = penalty / len(y), 10 if len(y) * k > LARGE else 100
-        fitted = fit_softmax(z, y, k, l2=l2, offset=lesson.offset, start=start, steps=steps)
-        fits.append((LinearRepair(*fitted), words))
+        lens = _lens(lesson, language.words[np.unique(words)]) if penalty == _FIRM else None
+        offset = lesson.offset + z @ start.T.astype(z.dtype)
+        seen = z if lens is None else z @ lens
+        change, bias = fit_softmax(seen, y, k, l2=l2, offset=offset, steps=steps)
+        weight = start + (change if lens is None else change @ lens)
+        fits.append((LinearRepair(weight, bias), words))
     return fits
+
+
+def _lens(lesson: Lesson, words: np.ndarray) -> np.ndarray | None:
+    """(d, d) dims all but what tells ``words`` (w, d) apart, if the marks give a class away.
+
+    With no counterexamples, whatever else separates the classes may be the shortcut's unnamed rest.
+    """
+    dimming = np.clip((1 - lesson.tie.max()) / _OPEN, _DIMMEST, 1)
+    if dimming == 1:
+        return None
+    axes = span(lesson.eraser.free(words - words.mean(axis=0)))
+    return (dimming * np.eye(axes.shape[1]) + (1 - dimming) * axes.T @ axes).astype(np.float32)
 
 
 def _cross_validate(
