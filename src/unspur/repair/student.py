@@ -10,16 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.directions import span
-from unspur.concepts.moments import (
-    Moments,
-    class_gaps,
-    class_means,
-    moments,
-    position_in_class,
-)
+from unspur.concepts.moments import Moments, moments, position_in_class
 from unspur.progress import bar
 from unspur.repair.lesson import Lesson
-from unspur.repair.linear import LARGE, LinearRepair, fit_softmax
+from unspur.repair.linear import LARGE, LinearRepair, fit_softmax, log_softmax
 from unspur.repair.words import Language, choose_words
 
 _START = 0.6  # the words' share of the starting logits; short of 1, so that labels can correct them
@@ -29,7 +23,7 @@ _DIMMEST = 0.2
 _CLEAR_GAIN = 0.04  # cross-validation rewards what is left of a shortcut by up to this much
 _MOST_MARGIN = 11.0  # however few errors cross-validation finds
 _FOLDS, _ENOUGH_HELD_OUT = 3, 3000
-_FEW_ROWS = 20  # too few to know a class's spread
+_EVENING_STEPS, _LEAST_ERROR = 30, 0.01
 
 _Recipe = tuple[bool, float]  # whether the class names guide the start, and the penalty
 
@@ -67,7 +61,7 @@ def fit_student(lesson: Lesson, language: Language, units: np.ndarray) -> Studen
     temperature = held.temperature(trials[best], _MOST_MARGIN)
     logits = temperature * trials[best]
     scale = logits.std(axis=0).mean() / max(classifier(held.z).std(axis=0).mean(), 1e-12)
-    shift = _toward_even_errors(logits, held.y)
+    shift = _toward_even_errors(logits, held)
     classifier = LinearRepair(scale * classifier.weight, scale * classifier.bias + shift)
     return Student(classifier, recipes[best][0], words, rows, logits + shift, accuracies[best])
 
@@ -85,16 +79,21 @@ def settled(weight: np.ndarray, stats: Moments) -> LinearRepair:
     return LinearRepair(weight, scale * lead / 2 - (stats.means * weight).sum(axis=1))
 
 
-def _toward_even_errors(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """(k,) biases that move each boundary halfway to where both its sides err as often."""
-    k = logits.shape[1]
-    logits = logits - logits.mean(axis=1, keepdims=True)
-    means = class_means(logits, y, k)
-    variances = class_means((logits - means[y]) ** 2, y, k)
-    own = np.diag(variances)
-    own, rest = np.sqrt(own), np.sqrt(((variances.sum(axis=0) - own) / (k - 1)).clip(0))
-    trust = 1 / (1 + _FEW_ROWS / np.bincount(y, minlength=k).clip(1))
-    return trust * np.diag(class_gaps(means)) * (own - rest) / (own + rest + 1e-12) / 4
+def _toward_even_errors(logits: np.ndarray, held: Lesson) -> np.ndarray:
+    """(k,) biases under which classes expect the same error, with counterexamples weighted up.
+
+    A class moves less, the fewer errors there are to judge it by.
+    """
+    y, k = held.y, held.k
+    chances, sizes = np.exp(log_softmax(logits)), np.bincount(y, minlength=k).clip(1)
+    own, bias = chances[np.arange(len(y)), y], np.zeros(k)
+    for _ in range(_EVENING_STEPS):
+        odds = np.exp(bias).astype(chances.dtype)
+        wrong = 1 - own * odds[y] / (chances @ odds)
+        error = k * np.bincount(y, held.weights * wrong, k) + 0.5 / sizes + _LEAST_ERROR
+        excess = np.log(error) - np.log(error).mean()
+        bias = (bias + excess / 2) / (1 + 1 / (error * sizes))
+    return bias
 
 
 def _fit(
