@@ -5,6 +5,8 @@ import synthetic
 
 import unspur
 from unspur.detect.findings import COLUMNS
+from unspur.detect.ranking import Phrases, Ranking
+from unspur.detect.survey import Survey
 from unspur.run import sampling
 
 CLASSES = ["horse", "guitar", "pizza"]
@@ -69,6 +71,17 @@ def test_a_shortcut_in_a_tenth_of_one_class_is_found_from_a_sample(audit, monkey
     assert row.share_in_class == pytest.approx(0.1, abs=0.04)
     assert "about" in row.summary
     assert not audit(y, z, read_all=True).findings.estimated.any()
+
+
+@pytest.mark.parametrize(
+    ("gap", "p_value", "is_open"), [(0.7, 5e-4, True), (0.7, 1e-9, False), (0.3, 5e-4, False)]
+)
+def test_reading_goes_on_while_a_modest_leading_link_could_be_chance(gap, p_value, is_open):
+    means, p_mean = np.zeros((2, 100)), np.ones((2, 100))
+    means[0, 0], p_mean[:, 0] = gap, p_value
+    found = Survey(means, means, np.ones(100), np.zeros(100, bool), p_mean, np.ones((2, 100)))
+    no_phrases = Phrases(np.zeros((0, 4)), np.zeros(0, str), 1.0)
+    assert Ranking(found, no_phrases).undecided[0] == is_open
 
 
 @pytest.mark.parametrize("n", [4, 200])

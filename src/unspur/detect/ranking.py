@@ -25,6 +25,7 @@ _PROMISING = 1e-3  # a p-value before it is corrected for the number of concepts
 _SUSPECT, _RARE_SUSPECT = 1.0, 0.7
 _STYLE_FACTOR = 2.0  # words for a style fit a little of everything
 _NEARLY = 0.6
+_NOTABLE = 0.35  # of a suspect's strength; a shortcut in a tenth of a class has a little more
 _FLOOR = 0.6  # a strong concept stays near the top, however many like it are above
 _SYNONYMS = 0.55
 _NEAR_CLASS, _IS_CLASS, _IS_KIN = 0.25, 0.4, 0.15
@@ -104,8 +105,10 @@ class Ranking:
     def undecided(self) -> np.ndarray:
         """(k,) bool: more rows may show that a link which would be among the first is no chance."""
         size, is_sure = np.abs(self.strength) * ~self._describes, self.p_value < _CHANCE
-        rival = np.maximum(self._least, (size * is_sure).max(axis=1, keepdims=True))
-        return np.asarray((self._promising & ~is_sure & (size >= _NEARLY * rival)).any(axis=1))
+        surest = (size * is_sure).max(axis=1, keepdims=True)
+        rivals = size >= _NEARLY * np.maximum(self._least, surest)
+        leads = size >= np.maximum(_NOTABLE * self._least, surest)
+        return np.asarray((self._promising & ~is_sure & (rivals | leads)).any(axis=1))
 
     def pick(
         self, c: int, j: int, *, left: float | None = None, also: tuple[int, ...] = ()
