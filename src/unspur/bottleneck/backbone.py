@@ -141,23 +141,25 @@ class FrozenBackbone:
         keys = content_keys(files)
         found = cache.get(filter(None, keys))
         missing = [row for row, key in enumerate(keys) if key not in found]
-        failures = {}
+        like = next(iter(found.values())) if found else self.pictures([Image.new("RGB", (1, 1))])[0]
+        # Filled in place: small arrays held between batches fragment the heap by gigabytes.
+        features, failures = np.zeros((len(keys), *like.shape), like.dtype), {}
+        for row, key in enumerate(keys):
+            if key in found:
+                features[row] = found[key]
         with bar("Reading patches", len(missing)) as advance:
             for rows in batches(missing, batch_size()):
                 pictures = {}
                 for row in rows:
                     try:
-                        pictures[keys[row]] = open_image(files[row], at_least=self.module.side)
+                        pictures[row] = open_image(files[row], at_least=self.module.side)
                     except UnreadableImage as error:
                         failures[row] = error.reason
-                if pictures:
-                    features = self.pictures(list(pictures.values()))
-                    cache.put(pictures.keys(), features)
-                    found.update(zip(pictures, features, strict=True))
+                if read := list(pictures):
+                    features[read] = self.pictures(list(pictures.values()))
+                    cache.put([keys[row] for row in read], features[read])
                 advance(len(rows))
-        like = next(iter(found.values())) if found else self.pictures([Image.new("RGB", (1, 1))])[0]
-        blank = np.zeros_like(like)
-        return np.stack([found.get(key, blank) for key in keys]), failures
+        return features, failures
 
     @torch.inference_mode()
     def pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:
