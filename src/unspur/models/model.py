@@ -163,6 +163,8 @@ class Model:
         todo = list({key: i for i, key in enumerate(keys) if key and key not in found}.values())
         if not todo:
             return found
+        # One block: small arrays held between batches fragment the heap by gigabytes.
+        block: np.ndarray | None = None
         progress = bar("Running the model", len(todo)) if shown else nullcontext(lambda _: None)
         with progress as advance, ThreadPoolExecutor(_READERS) as readers:
             for start in range(0, len(todo), _CHUNK):
@@ -171,7 +173,11 @@ class Model:
                 ready = {keys[row]: one for row, one in pairs if one is not None}
                 if ready:
                     values = self._run(list(ready.values()), fast)
-                    found.update(zip(ready, values, strict=True))
+                    if block is None:
+                        block = np.empty((len(todo), values.shape[1]), np.float32)
+                    kept = block[start : start + len(values)]
+                    kept[:] = values
+                    found.update(zip(ready, kept, strict=True))
                     if cache:
                         cache.put(list(ready), values)
                 advance(len(rows))
