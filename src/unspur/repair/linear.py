@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from unspur.concepts.moments import balanced as balanced
-
 LARGE = 2_000_000
 """Rows times classes, past which a fit settles for a few steps."""
 

@@ -15,12 +15,10 @@ from unspur.data.names import check_phrase
 from unspur.errors import InputError, some
 from unspur.repair import account
 from unspur.repair.auto import fit_auto, fit_probe
-from unspur.repair.erase import barred_classes
-from unspur.repair.lesson import Lesson
 from unspur.repair.linear import LinearRepair
 from unspur.repair.transfer import fit_transfer
 from unspur.repair.words import Language
-from unspur.run import scoring, training
+from unspur.run import lessons, scoring, training
 from unspur.run.folder import Part
 from unspur.run.kind import Fix, Request
 
@@ -63,23 +61,18 @@ def blend(run: Run, request: Request) -> Fix:
     """The default repair with the encoder."""
     training.complete(run, for_sample=True)
     rows, val = training.sample(run), request.val
-    marked = scoring.marked(run, request.marks, rows)
-    barred, counts = barred_classes(marked, rows.y), np.array(run.part("summary")["counts"])
-    lesson = Lesson(
-        rows.embeddings.astype(np.float32), rows.y, marked, barred, scoring.centre(run), counts
-    )
+    lesson = lessons.from_training(run, request.marks, rows, rows.embeddings.astype(np.float32))
     phrases = list(dict.fromkeys([*vocabulary.phrases(), *(run.settings["vocabulary"] or ())]))
     language = Language(phrases, vocabulary.vectors(run.encoder, phrases), run.class_vectors)
     held_out = None
     if val is not None:
-        theirs = replace(marked, scores=scoring.scores(run, marked.names, val))
         z = val.embeddings.astype(np.float32)
-        held_out = replace(lesson, z=z, y=val.y, marked=theirs), _outputs(run, val)
+        held_out = lessons.held_out(run, lesson, val, z), _outputs(run, val)
     chosen = fit_auto(lesson, _outputs(run, rows), language, units=rows.units, val=held_out)
     repair = _with_probe(run, chosen.repair)
     prior = "Probabilities assume that all classes are equally common."
     if request.options.get("prior") == "training":
-        repair = replace(repair, bias=repair.bias + np.log(counts / counts.sum()))
+        repair = replace(repair, bias=repair.bias + np.log(lesson.counts / lesson.counts.sum()))
         prior = "Probabilities assume that classes are as common as in training."
     reasons = [*account.reasons(chosen, lesson, language, run.classes), prior]
     if val is not None:

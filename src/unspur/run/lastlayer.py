@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from unspur.errors import InputError, some
 from unspur.models.network import Layer
-from unspur.repair.erase import barred_classes
 from unspur.repair.lastlayer import fit_last_layer, in_play
-from unspur.repair.lesson import Lesson
-from unspur.run import edits, scoring, training
+from unspur.run import edits, lessons, scoring, training
 from unspur.run.kind import Fix, Request
 
 if TYPE_CHECKING:
@@ -24,7 +21,6 @@ _MOST_VAL_WEIGHT = 10.0
 # A penalised layer falls short of the margins that the offset asks for, most of all on the few
 # counterexamples in a rare class. Asking for more makes up for it.
 _STRETCH = 1.3
-_MOST_EDIT_WEIGHT = 1.0
 
 
 def fit(run: Run, request: Request) -> Fix:
@@ -38,9 +34,8 @@ def fit(run: Run, request: Request) -> Fix:
     assert old is not None
     training.complete(run, for_sample=True)
     rows, val = training.sample(run, _MOST_ROWS), request.val
-    x, marked = _features(run, rows), scoring.marked(run, request.marks, rows)
-    barred, counts = barred_classes(marked, rows.y), np.array(run.part("summary")["counts"])
-    lesson = Lesson(x, rows.y, marked, barred, scoring.centre(run), counts)
+    lesson = lessons.from_training(run, request.marks, rows, _features(run, rows))
+    x, marked, counts = lesson.z, lesson.marked, lesson.counts
     matter = in_play(lesson, old(x))
     if request.method == "auto" and not matter.any() and val is None and not request.options:
         why = "Nothing is marked"
@@ -53,8 +48,7 @@ def fit(run: Run, request: Request) -> Fix:
     parts = [(x, rows.y, stretch * lesson.offset, np.ones(len(rows)))]
     reasons = [f"Refitted the last layer on {len(rows):,} images."]
     if val is not None:
-        theirs = replace(marked, scores=scoring.scores(run, marked.names, val))
-        held_out = replace(lesson, z=_features(run, val), y=val.y, marked=theirs)
+        held_out = lessons.held_out(run, lesson, val, _features(run, val))
         weight = float(np.clip(len(rows) / len(val), 1, _MOST_VAL_WEIGHT))
         parts.append((held_out.z, val.y, stretch * held_out.offset, np.full(len(val), weight)))
         reasons.append(f"Added the {len(val):,} --val images, each with weight {weight:.2g}.")
@@ -62,7 +56,7 @@ def fit(run: Run, request: Request) -> Fix:
         reasons.append(f"Gave it no credit for what {some(marked.names)} says about the class.")
     made = edits.make(run, rows, lesson, matter, request.seed)
     # Edited pictures look odd, so their labels count only where real counterexamples run out.
-    weight = _MOST_EDIT_WEIGHT * lesson.tie.max() ** 4
+    weight = lesson.tie.max() ** 4
     for edited in made.features:
         shares = np.log(np.bincount(made.y, minlength=lesson.k).clip(1e-3) / len(edited))
         even = np.tile(shares, (len(edited), 1))
