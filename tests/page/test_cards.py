@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from unspur.report import thumbnails
+from unspur.page import thumbnails
 from unspur.run.deck import Deck
 
 

@@ -1,1 +1,1 @@
-"""The local review page."""
+"""The review page, `report.html` and notebook tables."""

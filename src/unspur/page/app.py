@@ -15,9 +15,9 @@ from unspur.data.images import UnreadableImage
 from unspur.errors import InputError
 from unspur.page.guard import Guard, Keys
 from unspur.page.job import Job, Status
+from unspur.page.render import STATIC, render
+from unspur.page.views import Picture
 from unspur.progress import log
-from unspur.report.render import STATIC, render
-from unspur.report.views import Picture
 from unspur.run.marks import Mark
 from unspur.run.review import NoSuchImage, Review
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from unspur.data.images import UnreadableImage
 from unspur.files import atomic
-from unspur.report import thumbnails
-from unspur.report.pictures import drawn
-from unspur.report.render import data_url, render
-from unspur.report.views import Card, Picture
+from unspur.page import thumbnails
+from unspur.page.pictures import drawn
+from unspur.page.render import data_url, render
+from unspur.page.views import Card, Picture
 from unspur.run.deck import Deck
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ import numpy as np
 from unspur.concepts.directions import project
 from unspur.detect.findings import RELIANCE_STEPS
 from unspur.errors import InputError
-from unspur.report import titles, views
-from unspur.report.render import counted
-from unspur.report.views import Card, Lean, Picture, Strip
+from unspur.page import titles, views
+from unspur.page.render import counted
+from unspur.page.views import Card, Lean, Picture, Strip
 from unspur.run import bottlenecks, scoring
 from unspur.run import marks as marks_file
 

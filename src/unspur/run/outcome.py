@@ -11,9 +11,9 @@ import numpy as np
 from unspur.concepts.presence import fit_grouping
 from unspur.errors import InputError
 from unspur.metrics import decide, score
+from unspur.page.render import counted
+from unspur.page.views import Interval, Outcome, Picture, Score, Strip
 from unspur.progress import log
-from unspur.report.render import counted
-from unspur.report.views import Interval, Outcome, Picture, Score, Strip
 from unspur.run import evaluation, scoring
 
 if TYPE_CHECKING:

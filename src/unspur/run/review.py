@@ -14,8 +14,8 @@ from unspur.data.images import open_image
 from unspur.data.names import check_phrase
 from unspur.errors import InputError
 from unspur.metrics import decide
-from unspur.report import titles, views
-from unspur.report.pictures import drawn, with_heat
+from unspur.page import titles, views
+from unspur.page.pictures import drawn, with_heat
 from unspur.run import marking, scoring
 from unspur.run import marks as marks_file
 from unspur.run.deck import Deck, lowest

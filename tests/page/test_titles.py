@@ -1,7 +1,7 @@
 import pytest
 
 from unspur.data.measure import MEASUREMENTS
-from unspur.report.titles import ends, plain
+from unspur.page.titles import ends, plain
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance
 
 from unspur.data.images import thumbnail
-from unspur.report.views import Box
+from unspur.page.views import Box
 
 _OUTSIDE = 0.75  # how much of its brightness the picture keeps outside a box
 _HEAT_STOPS = (0.0, 0.35, 0.65, 1.0)

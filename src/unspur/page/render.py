@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from unspur.report.views import Picture
+from unspur.page.views import Picture
 
 STATIC = Path(__file__).with_name("static")
 

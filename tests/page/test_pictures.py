@@ -3,7 +3,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
-from unspur.report.pictures import with_box, with_heat
+from unspur.page.pictures import with_box, with_heat
 
 
 def grey():

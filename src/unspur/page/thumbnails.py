@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from unspur.data.images import UnreadableImage
-from unspur.report.pictures import drawn
-from unspur.report.views import Box
+from unspur.page.pictures import drawn
+from unspur.page.views import Box
 
 SIZE = 256
 MOST_PICTURES = 1000

@@ -1,1 +1,0 @@
-"""HTML from plain data: the review page, `report.html` and notebook tables."""
