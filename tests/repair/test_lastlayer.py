@@ -3,7 +3,7 @@ import pytest
 
 from unspur.concepts.marked import Marked
 from unspur.repair.lastlayer import fit_last_layer, in_play
-from unspur.repair.lesson import Lesson
+from unspur.repair.training_set import TrainingSet
 
 
 def draw(n, rng, *, agree, d=12):
@@ -63,5 +63,5 @@ def test_a_mark_is_in_play_if_the_labels_or_the_logits_follow_it():
     margin = 4 * y + scores[:, 1] + rng.normal(size=400)
     everywhere, unused = np.ones((3, 2), bool), np.zeros((3, 1))
     marked = Marked(["tied", "used", "idle"], scores, unused, unused, everywhere)
-    lesson = Lesson(scores, y, marked, everywhere, unused[0], np.bincount(y))
-    assert in_play(lesson, np.outer(margin, [0, 1])).tolist() == [True, True, False]
+    data = TrainingSet(scores, y, marked, everywhere, unused[0], np.bincount(y))
+    assert in_play(data, np.outer(margin, [0, 1])).tolist() == [True, True, False]

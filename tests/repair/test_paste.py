@@ -1,7 +1,7 @@
 import numpy as np
 from PIL import Image
 
-from unspur.repair.paste import composite, crop, mixup, paste, random_place
+from unspur.repair.paste import composite, crop, mixup, paste
 
 BLACK = Image.new("RGB", (40, 20))
 RED = Image.new("RGB", (64, 64), (200, 0, 0))
@@ -18,13 +18,6 @@ def test_paste_copies_the_box_and_changes_nothing_else():
 
 def test_a_box_is_never_empty():
     assert crop(BLACK, (1, 1, 1, 1)).size == (1, 1)
-
-
-def test_a_random_place_keeps_the_size_and_stays_inside():
-    rng = np.random.default_rng(0)
-    places = np.array([random_place((0.1, 0.2, 0.4, 0.9), rng) for _ in range(100)])
-    assert places.min() >= 0 and places.max() <= 1 and places[:, 0].std() > 0.1
-    assert np.allclose(places[:, 2:] - places[:, :2], (0.3, 0.7))
 
 
 def test_composite_follows_a_coarse_mask():

@@ -6,20 +6,20 @@ import numpy as np
 
 from unspur.concepts.moments import balanced, class_gaps, class_means
 from unspur.concepts.reliance import read_outputs
-from unspur.repair.lesson import Lesson
 from unspur.repair.linear import fit_softmax
+from unspur.repair.training_set import TrainingSet
 
-_STEADINESS = 0.6  # the price of each kind of change, per squared logit that it moves
+_INVARIANCE_PENALTY = 0.6  # the price of each kind of change, per squared logit that it moves
 _TIED = 0.5  # a gap between classes, in deviations of the concept inside a class
 _FOLLOWED = 0.1  # a logit's change per such deviation, as a share of its gap between classes
 
 
-def in_play(lesson: Lesson, logits: np.ndarray) -> np.ndarray:
+def in_play(data: TrainingSet, logits: np.ndarray) -> np.ndarray:
     """(s,) bool: the marked concepts that the labels, or a model's ``logits`` (n, k), follow.
 
     The second matters where the rows are cleaner than those that the model learned from.
     """
-    scores, y, k = lesson.marked.scores.astype(np.float64), lesson.y, lesson.k
+    scores, y, k = data.marked.scores.astype(np.float64), data.y, data.k
     means, shares = class_means(scores, y, k), balanced(y, k) / len(y)
     around = scores - means[y]
     spread = np.sqrt(shares @ around**2).clip(1e-9)
@@ -29,7 +29,7 @@ def in_play(lesson: Lesson, logits: np.ndarray) -> np.ndarray:
     slopes = np.abs((around / spread).T * shares @ outputs.around)
     luck = 3 * outputs.around.std(axis=0) * np.sqrt(shares @ shares)
     followed = slopes > np.maximum(_FOLLOWED * outputs.gaps, luck)
-    return ((tied | followed) & lesson.marked.scope).any(axis=1)
+    return ((tied | followed) & data.marked.scope).any(axis=1)
 
 
 def fit_last_layer(
@@ -56,7 +56,7 @@ def fit_last_layer(
     x = features.astype(np.float32)
     start = start - start.mean(axis=0)
     start = start / max((x @ start.T).std(axis=0).mean(), 1e-12)  # drop its overconfidence
-    moves = [change * np.sqrt(_STEADINESS / len(change)) for change in changes]
+    moves = [change * np.sqrt(_INVARIANCE_PENALTY / len(change)) for change in changes]
     moved = np.concatenate([np.zeros((0, x.shape[1]), np.float32), *moves]).astype(np.float32)
 
     # With few rows, nothing happens outside their span, and the fit is quicker inside it.

@@ -26,13 +26,6 @@ def crop(image: Image.Image, box: Box) -> Image.Image:
     return image.crop(in_pixels(box, image.size))
 
 
-def random_place(box: Box, rng: np.random.Generator) -> Box:
-    """A box of the same size, anywhere inside the picture."""
-    width, height = box[2] - box[0], box[3] - box[1]
-    left, top = rng.random() * (1 - width), rng.random() * (1 - height)
-    return left, top, left + width, top + height
-
-
 def paste(image: Image.Image, donor: Image.Image, box: Box, *, at: Box) -> Image.Image:
     """CutMix: ``donor``'s ``box``, stretched to cover ``at`` in ``image``."""
     left, top, right, bottom = in_pixels(at, image.size)

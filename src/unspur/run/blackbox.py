@@ -13,11 +13,11 @@ from unspur.concepts import vocabulary
 from unspur.concepts.directions import unit
 from unspur.data.names import check_phrase
 from unspur.errors import InputError, some
-from unspur.repair import account
-from unspur.repair.auto import fit_auto, fit_probe
+from unspur.repair import reasons as account
+from unspur.repair.blend import fit_blend, fit_probe
 from unspur.repair.linear import LinearRepair
+from unspur.repair.text_prior import TextVectors
 from unspur.repair.transfer import fit_transfer
-from unspur.repair.words import Language
 from unspur.run import lessons, scoring, training
 from unspur.run.folder import Part
 from unspur.run.kind import Fix, Request
@@ -63,12 +63,12 @@ def blend(run: Run, request: Request) -> Fix:
     rows, val = training.sample(run), request.val
     lesson = lessons.from_training(run, request.marks, rows, rows.embeddings.astype(np.float32))
     phrases = list(dict.fromkeys([*vocabulary.phrases(), *(run.settings["vocabulary"] or ())]))
-    language = Language(phrases, vocabulary.vectors(run.encoder, phrases), run.class_vectors)
+    language = TextVectors(phrases, vocabulary.vectors(run.encoder, phrases), run.class_vectors)
     held_out = None
     if val is not None:
         z = val.embeddings.astype(np.float32)
         held_out = lessons.held_out(run, lesson, val, z), _outputs(run, val)
-    chosen = fit_auto(lesson, _outputs(run, rows), language, units=rows.units, val=held_out)
+    chosen = fit_blend(lesson, _outputs(run, rows), language, units=rows.units, val=held_out)
     repair = _with_probe(run, chosen.repair)
     prior = "Probabilities assume that all classes are equally common."
     if request.options.get("prior") == "training":

@@ -18,7 +18,7 @@ from unspur.repair import counterexamples
 from unspur.run import scoring, training
 
 if TYPE_CHECKING:
-    from unspur.repair.lesson import Lesson
+    from unspur.repair.training_set import TrainingSet
     from unspur.run.core import Run
     from unspur.run.rows import Rows
 
@@ -40,7 +40,7 @@ class Made:
     """The concepts that the edits change."""
 
 
-def make(run: Run, rows: Rows, lesson: Lesson, wanted: np.ndarray, seed: int) -> Made:
+def make(run: Run, rows: Rows, lesson: TrainingSet, wanted: np.ndarray, seed: int) -> Made:
     """Edit some of ``rows``, whose features are in ``lesson``, for the concepts ``wanted`` (s,)."""
     marked, rng, made = lesson.marked, np.random.default_rng(seed), Made()
     names = np.array(marked.names, object)

@@ -56,7 +56,7 @@ def fit(run: Run, request: Request) -> Fix:
         reasons.append(f"Gave it no credit for what {some(marked.names)} says about the class.")
     made = edits.make(run, rows, lesson, matter, request.seed)
     # Edited pictures look odd, so their labels count only where real counterexamples run out.
-    weight = lesson.tie.max() ** 4
+    weight = lesson.confounding.max() ** 4
     for edited in made.features:
         shares = np.log(np.bincount(made.y, minlength=lesson.k).clip(1e-3) / len(edited))
         even = np.tile(shares, (len(edited), 1))

@@ -1,4 +1,4 @@
-"""A run's rows and marks as a `Lesson`, over the encoder's embeddings or a model's features."""
+"""A run's rows and marks as a `TrainingSet`, over embeddings or a model's features."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from unspur.repair.erase import barred_classes
-from unspur.repair.lesson import Lesson
+from unspur.repair.training_set import TrainingSet
 from unspur.run import scoring
 
 if TYPE_CHECKING:
@@ -18,13 +18,15 @@ if TYPE_CHECKING:
     from unspur.run.rows import Rows
 
 
-def from_training(run: Run, marks: Sequence[Mark], rows: Rows, z: np.ndarray) -> Lesson:
+def from_training(run: Run, marks: Sequence[Mark], rows: Rows, z: np.ndarray) -> TrainingSet:
     """``z`` (n, d) stands for ``rows``, which may be a sample of the training data."""
     marked, counts = scoring.marked(run, marks, rows), np.array(run.part("summary")["counts"])
-    return Lesson(z, rows.y, marked, barred_classes(marked, rows.y), scoring.centre(run), counts)
+    return TrainingSet(
+        z, rows.y, marked, barred_classes(marked, rows.y), scoring.centre(run), counts
+    )
 
 
-def held_out(run: Run, lesson: Lesson, rows: Rows, z: np.ndarray) -> Lesson:
+def held_out(run: Run, lesson: TrainingSet, rows: Rows, z: np.ndarray) -> TrainingSet:
     """The same marks, on other rows."""
     marked = replace(lesson.marked, scores=scoring.scores(run, lesson.marked.names, rows))
     return replace(lesson, z=z, y=rows.y, marked=marked)

@@ -12,11 +12,11 @@ from unspur.repair.erase import Eraser, fit_eraser
 from unspur.repair.linear import fit_scales, mean_margin
 from unspur.repair.offset import shortcut_offset
 
-_HEAVIEST = 20.0
+_MAX_IMPORTANCE = 20.0
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingSet:
     z: np.ndarray  # (n, d)
     y: np.ndarray  # (n,)
     marked: Marked
@@ -28,7 +28,7 @@ class Lesson:
     def k(self) -> int:
         return self.barred.shape[1]
 
-    def take(self, rows: np.ndarray) -> "Lesson":
+    def take(self, rows: np.ndarray) -> "TrainingSet":
         marked = replace(self.marked, scores=self.marked.scores[rows])
         return replace(self, z=self.z[rows], y=self.y[rows], marked=marked)
 
@@ -58,23 +58,23 @@ class Lesson:
         return shortcut_offset(scores - excess[self.y], self.y, self.k, l2=1e-4)
 
     @cached_property
-    def tie(self) -> np.ndarray:
+    def confounding(self) -> np.ndarray:
         """(k,) from 0 to 1: how much of each class's label the marked concepts give away."""
         counts = np.bincount(self.y)
         own = np.bincount(self.y, self.offset[np.arange(len(self.y)), self.y]) / counts
         return np.clip(1 - own / np.log(counts / len(self.y)), 0, 1)
 
     @cached_property
-    def surprise(self) -> np.ndarray:
+    def importance(self) -> np.ndarray:
         """(n,) ``p(y) / p(y | v)``: above 1 where the marked concepts speak against the label."""
         prior = np.log(np.bincount(self.y)[self.y] / len(self.y))
         own = self.offset[np.arange(len(self.y)), self.y]
-        return np.exp(np.minimum(prior - own, np.log(_HEAVIEST)))
+        return np.exp(np.minimum(prior - own, np.log(_MAX_IMPORTANCE)))
 
     @cached_property
     def weights(self) -> np.ndarray:
         """(n,) summing to 1, equal by class, under which marks say little about the label."""
-        weights = self.surprise / np.bincount(self.y, self.surprise)[self.y]
+        weights = self.importance / np.bincount(self.y, self.importance)[self.y]
         return weights / weights.sum()
 
     @cached_property

@@ -4,7 +4,6 @@ import synthetic
 
 import unspur
 from unspur.metrics import calibration_error
-from unspur.repair import student
 from unspur.repair.linear import LinearRepair, fit_scales, log_softmax
 
 CLASSES = ["cow", "guitar"]
@@ -64,19 +63,14 @@ def test_a_shortcut_is_removed_with_or_without_counterexamples_and_names(tmp_pat
     assert any("no counterexamples" in caveat for caveat in task.fix.caveats) == (shares != TIED)
 
 
-@pytest.mark.parametrize(("shares", "left"), [([1, 0], 0.2), ([0.8, 0.2], 1)])
-def test_without_counterexamples_a_fit_keeps_to_its_words(tmp_path, monkeypatch, shares, left):
-    task = Task(tmp_path, {"ruler": shares}, signal=0.6, skill=2, pull=5)
-    lengths, fit = [], student.fit_softmax
-
-    def watch(x, *args, **options):
-        lengths.append(np.median(np.linalg.svdvals(x - x.mean(axis=0))))
-        return fit(x, *args, **options)
-
-    monkeypatch.setattr(student, "fit_softmax", watch)
-    task.before_and_after(("ruler", None))
-    firm, _, loose = lengths[:3]  # most directions are no word's, so the median one is dimmed
-    assert firm / loose == pytest.approx(left, abs=0.03)
+def test_without_counterexamples_the_unnamed_part_of_a_shortcut_is_not_learned(tmp_path):
+    """Every cow comes with a ruler, which is marked, and with a look that no word describes."""
+    look = np.random.default_rng(0).standard_normal(synthetic.CENTRE.shape) / 60
+    task = Task(tmp_path, {"ruler": [1, 0]}, signal=0.6, skill=2, pull=5)
+    for _, shows, z, _ in task.parts.values():
+        z += np.outer(shows["ruler"], look).astype(z.dtype)
+    _, after = task.before_and_after(("ruler", None))
+    assert after.min() > 0.85
 
 
 def test_what_only_the_black_box_knows_is_kept(tmp_path):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.directions import unit
-from unspur.repair.lesson import Lesson
+from unspur.repair.training_set import TrainingSet
 
 _WORDS = 30
 _DECAY = 8.0  # in ranks
@@ -20,7 +20,7 @@ _SUBJECT_PULL, _KIN_PULL, _MARK_PUSH = 0.5, 0.7, 0.3
 
 
 @dataclass(frozen=True)
-class Language:
+class TextVectors:
     """The words that a classifier may be made of."""
 
     phrases: Sequence[str]
@@ -31,12 +31,12 @@ class Language:
 
 
 def choose_words(
-    lesson: Lesson, language: Language, by_name: Collection[bool]
+    data: TrainingSet, text: TextVectors, by_name: Collection[bool]
 ) -> dict[bool, tuple[np.ndarray, np.ndarray]]:
     """Class weights (k, d) and the best words (k, w) behind them, with or without the names."""
-    stats, words, names = lesson.stats, language.words, language.names
-    freed = lesson.eraser.free(words - lesson.background).astype(np.float32)
-    marked, barred = (x[lesson.marked.worded] for x in (lesson.marked.text, lesson.barred))
+    stats, words, names = data.stats, text.words, text.names
+    freed = data.eraser.free(words - data.background).astype(np.float32)
+    marked, barred = (x[data.marked.worded] for x in (data.marked.text, data.barred))
     k, middle = len(stats.means), words.mean(axis=0)
     meanings = unit(words - middle)
     fit = _standard(stats.gaps @ freed.T / stats.spread(freed))
