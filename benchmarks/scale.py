@@ -24,10 +24,10 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from benchmarks.tasks import markdown
+from unspur.cache import content_keys
 from unspur.concepts import vocabulary
 from unspur.concepts.directions import unit
 from unspur.data.measure import MEASUREMENTS
-from unspur.encode.cache import content_keys
 from unspur.encode.encoder import Encoder
 
 SHORTCUT = "ruler"

@@ -26,8 +26,8 @@ from PIL import ExifTags, Image
 import unspur
 from benchmarks import stock
 from benchmarks.tasks import load_tasks, markdown
+from unspur.cache import ArrayCache
 from unspur.concepts import vocabulary
-from unspur.encode.cache import ArrayCache
 from unspur.encode.encoder import Encoder
 from unspur.showcase.drawing import draw_leaf
 

@@ -129,7 +129,7 @@ def _onnxruntime(_: str) -> Model:
 
 
 def _openvino(_: str) -> Model:
-    from unspur.encode.graph import ov
+    from unspur.encode.int8.graph import ov
 
     compiled = ov.Core().compile_model(_exported(), "CPU")
     return lambda pixels: compiled(pixels)[1]

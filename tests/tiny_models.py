@@ -96,7 +96,7 @@ def native_logits(kind, path, files):
         return model(torch.stack([transform(image) for image in images])).numpy()
     import onnx
 
-    from unspur.models.graph import open_session
+    from unspur.models.onnx_network import open_session
 
     batch = torch.stack([pixels(image) for image in images]).numpy()
     return open_session(onnx.load(path)).run(None, {"image": batch})[0]

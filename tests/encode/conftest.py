@@ -1,14 +1,12 @@
-from pathlib import Path
-
 import pytest
-from encode.plain import plain_model
+from encode.plain import IMPORTS, plain_model
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     """An empty cache, for this process and for those that it starts."""
     monkeypatch.setenv("UNSPUR_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    monkeypatch.setenv("PYTHONPATH", IMPORTS)
     return tmp_path / "cache"
 
 

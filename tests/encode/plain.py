@@ -15,6 +15,7 @@ from PIL import Image
 from unspur.encode.encoder import Encoder
 
 WIDTH = 192
+IMPORTS = os.pathsep.join(str(Path(__file__).parents[2] / name) for name in ("tests", "src"))
 
 
 class Plain(Encoder):

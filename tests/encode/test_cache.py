@@ -15,8 +15,8 @@ from encode.plain import Plain, plain_model, write_noise
 from numpy.testing import assert_array_equal
 
 from unspur import InputError
-from unspur.encode import cache as caching
-from unspur.encode.cache import ArrayCache
+from unspur import cache as caching
+from unspur.cache import ArrayCache
 from unspur.progress import listen
 
 
@@ -40,6 +40,36 @@ def test_arrays_come_back_as_they_were_and_only_in_their_namespace():
     for key, array in arrays.items():
         assert_array_equal(found[key], array, strict=True)
     assert ArrayCache("one ").get(arrays) == {}
+
+
+def test_only_what_is_missing_is_computed_once_a_key_and_in_batches():
+    asked = []
+
+    def lengths(keys):
+        def compute(rows):
+            asked.append([keys[row] for row in rows])
+            return [np.array([len(keys[row])]) for row in rows]
+
+        return caching.cached("lengths", keys, compute, batch_size=2)[:, 0].tolist()
+
+    assert lengths(["a", "bb", "a", "ccc"]) == [1, 2, 1, 3]
+    assert lengths(["dddd", "bb"]) == [4, 2]
+    assert asked == [["a", "bb"], ["ccc"], ["dddd"]]
+
+
+def test_each_name_is_missing_by_itself_and_failures_are_not_stored():
+    ArrayCache("old").put(["a"], [np.array(1)])
+    asked = []
+
+    def compute(missing):
+        asked.extend((one.row, one.names) for one in missing)
+        yield [caching.Computed(0, {"new": np.array(2)}), caching.Computed(1, failure="broken")]
+
+    found = caching.compute_missing({"old": "old", "new": "new"}, ["a", "b", "", "b"], compute)
+    assert asked == [(0, ("new",)), (1, ("old", "new"))]
+    assert found.arrays["old"].tolist() == [1, 0, 0, 0]
+    assert found.failures[1] == found.failures[3] == "broken" and "no such" in found.failures[2]
+    assert ArrayCache("new").get(["a", "b"]).keys() == {"a"}
 
 
 def test_many_keys_share_one_file_and_are_found_by_index():
@@ -66,7 +96,7 @@ def test_an_edited_image_is_encoded_again_though_its_size_and_date_are_kept(
     model, tmp_path, monkeypatch, settled
 ):
     if settled:  # the file's hash is then remembered, not computed
-        monkeypatch.setattr(caching, "_SETTLED_NS", 0)
+        monkeypatch.setattr(caching, "_FRESH_NS", 0)
     files, expected = write_noise(tmp_path / "images", 5)
     time.sleep(0.05)  # past a tick of the file system's clock
     finish(model, files, expected)
@@ -77,7 +107,7 @@ def test_an_edited_image_is_encoded_again_though_its_size_and_date_are_kept(
 
 
 def test_a_known_file_is_not_read_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(caching, "_SETTLED_NS", -(10**9))
+    monkeypatch.setattr(caching, "_FRESH_NS", -(10**9))
     files, _ = write_noise(tmp_path / "images", 3)
     keys = caching.content_keys(files)
     monkeypatch.setattr(caching, "content_key", lambda file: pytest.fail(f"read {file}"))
@@ -110,7 +140,7 @@ def test_a_kill_in_the_middle_of_a_write_leaves_the_earlier_ones():
     ArrayCache("torn").put(["kept"], [np.arange(3)])
     script = """
 import os, sys
-from unspur.encode import cache
+from unspur import cache
 with cache._connect(cache.ArrayCache("torn").file) as db:
     db.executemany(cache._INSERT, (cache._row(str(i), cache.np.zeros(999)) for i in range(999)))
     os.kill(os.getpid(), 9)

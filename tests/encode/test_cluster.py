@@ -6,7 +6,7 @@ import socket
 import tempfile
 
 import pytest
-from encode.plain import Plain, plain_model, write_noise
+from encode.plain import IMPORTS, Plain, plain_model, write_noise
 from numpy.testing import assert_array_equal
 
 from unspur import InputError
@@ -75,12 +75,12 @@ def test_an_address_that_does_not_answer_is_refused_and_a_warm_cache_needs_none(
 class TestTwoNodes:
     @pytest.fixture(scope="class")
     @staticmethod
-    def address(converted, pytestconfig):
+    def address(converted):
         from ray.cluster_utils import Cluster
 
         with pytest.MonkeyPatch.context() as patch, cluster.loopback_only():
             patch.setenv("UNSPUR_CACHE", str(converted))
-            patch.setenv("PYTHONPATH", str(pytestconfig.rootpath / "tests"))
+            patch.setenv("PYTHONPATH", IMPORTS)
             nodes = Cluster()
             try:
                 for _ in range(2):

@@ -1,6 +1,6 @@
 """The network under the prototypes, and its patch features for files, through the cache."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +11,12 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
+from unspur.cache import READER_VERSION, Computed, Missing, compute_missing, content_keys
 from unspur.data.images import UnreadableImage, open_image
 from unspur.encode import hardware, hub
-from unspur.encode.cache import ArrayCache, content_keys
 from unspur.encode.pixels import Preprocessing
 from unspur.encode.stream import batch_size, batches
 from unspur.errors import InputError
-from unspur.progress import bar
 
 FROZEN_BACKBONE = "facebook/dinov2-small"
 TRAINED_BACKBONE = "timm/convnext_tiny.fb_in1k"
@@ -136,30 +135,26 @@ class FrozenBackbone:
 
     def files(self, files: Sequence[str]) -> tuple[np.ndarray, dict[int, str]]:
         """Features (n, grid, grid, c) float16, and why each row left at zero could not be read."""
-        how = f"{hardware.fast_dtype()} {_FROZEN_GRID} {_LARGEST_SIDE}"
-        cache = ArrayCache(f"patches {how} {self.revision}")
-        keys = content_keys(files)
-        found = cache.get(filter(None, keys))
-        missing = [row for row, key in enumerate(keys) if key not in found]
-        like = next(iter(found.values())) if found else self.pictures([Image.new("RGB", (1, 1))])[0]
-        # Filled in place: small arrays held between batches fragment the heap by gigabytes.
-        features, failures = np.zeros((len(keys), *like.shape), like.dtype), {}
-        for row, key in enumerate(keys):
-            if key in found:
-                features[row] = found[key]
-        with bar("Reading patches", len(missing)) as advance:
-            for rows in batches(missing, batch_size()):
-                pictures = {}
+
+        def read(missing: list[Missing]) -> Generator[list[Computed], None, None]:
+            for rows in batches((one.row for one in missing), batch_size()):
+                pictures, failed = {}, []
                 for row in rows:
                     try:
                         pictures[row] = open_image(files[row], at_least=self.module.side)
                     except UnreadableImage as error:
-                        failures[row] = error.reason
-                if read := list(pictures):
-                    features[read] = self.pictures(list(pictures.values()))
-                    cache.put([keys[row] for row in read], features[read])
-                advance(len(rows))
-        return features, failures
+                        failed.append(Computed(row, failure=error.reason))
+                grids = self.pictures(list(pictures.values())) if pictures else []
+                made = zip(pictures, grids, strict=True)
+                yield [Computed(row, {"grids": grid}) for row, grid in made] + failed
+
+        def shape() -> tuple[int, ...]:
+            return self.module.grid, self.module.grid, self.module.channels
+
+        how = f"{hardware.fast_dtype()} {_FROZEN_GRID} {_LARGEST_SIDE} {READER_VERSION}"
+        namespaces = {"grids": f"patches {how} {self.revision}"}
+        found = compute_missing(namespaces, content_keys(files), read, progress="Reading patches")
+        return found.array("grids", shape, np.float16), found.failures
 
     @torch.inference_mode()
     def pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:

@@ -12,22 +12,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from unspur.cache import ArrayCache, Computed, Missing, cached, compute_missing, content_keys
 from unspur.data.depth import warn_if_mixed
 from unspur.data.measure import MEASUREMENTS
 from unspur.encode import hardware, hub, int8
-from unspur.encode.cache import ArrayCache, content_keys
 from unspur.encode.calibration import agreement, calibration, sample
 from unspur.encode.pixels import TILES, Preprocessing
 from unspur.encode.spec import DEFAULT_ENCODER, DEFAULT_REVISION, PREPROCESSING, EncoderSpec
 from unspur.encode.stream import Job, Result, batch_size, batches, encode_files
 from unspur.errors import InputError
 from unspur.files import StrPath
-from unspur.progress import bar, log
+from unspur.progress import log
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from unspur.encode.text import DefaultTextTower
+    from unspur.encode.default_text import DefaultTextTower
     from unspur.encode.towers import ImageTower, TextTower
 
 _NUMERICS = ("fp32", "bf16", "fp16", *int8.MERGES)
@@ -60,7 +60,7 @@ class Encoder:
 
     @classmethod
     def choose(cls, name: StrPath = DEFAULT_ENCODER, *, exact: bool = False) -> "Encoder":
-        """The fastest sound path on this machine, or full precision if ``exact``.
+        """The fastest checked path on this machine, or full precision if ``exact``.
 
         The first call on a CPU fetches the model, converts it and checks the conversion.
         """
@@ -71,7 +71,7 @@ class Encoder:
 
         full = on("fp32")
         for fast in map(on, [] if exact else full._faster()):
-            if fast._sound:
+            if fast._agrees:
                 return fast
             log.info("%s strays from full precision as %s.", name, fast.spec.numeric)
         return full
@@ -86,53 +86,39 @@ class Encoder:
         """
         names = [str(file) for file in files]
         keys = content_keys(names)
-        first: dict[str, int] = {}
-        origin = np.array([first.setdefault(key, row) for row, key in enumerate(keys)], int)
-        first.pop("", None)
-        vectors, measured, tiled = (
-            _Column(self._cache(kind), first, len(keys)) for kind in ("images", "measures", "tiles")
-        )
-        wanted = [vectors, measured, tiled] if tiles else [vectors, measured]
-        for column in wanted:
-            column.load()
-        ok = np.all([column.has for column in wanted], axis=0)
-        jobs = [
-            Job(names[row], key, whole=not vectors.has[row], tiles=tiles and not tiled.has[row])
-            for key, row in first.items()
-            if not ok[row]
-        ]
-        reasons = {"": "there is no such file, or it may not be read"}
-        if jobs:
+        kinds = ["images", "measures", *["tiles"] * tiles]
+
+        def encode(missing: list[Missing]) -> Generator[list[Computed], None, None]:
+            jobs = [
+                Job(names[one.row], keys[one.row], "images" in one.names, "tiles" in one.names)
+                for one in missing
+            ]
+            rows = {job.key: one.row for job, one in zip(jobs, missing, strict=True)}
             whites: dict[str, float] = {}
-            with (
-                closing(self._encode(jobs, ray)) as work,
-                bar("Encoding images", len(jobs)) as step,
-            ):
+            with closing(self._encode(jobs, ray)) as work:
                 for results in work:
-                    reasons |= {r.job.key: r.failure for r in results if r.failure}
-                    done = [r for r in results if not r.failure]
-                    measured.store({r.job.key: r.measurements for r in done})
-                    tiled.store({r.job.key: r.vectors[-len(TILES) :] for r in done if r.job.tiles})
-                    vectors.store({r.job.key: r.vectors[0] for r in done if r.job.whole})
-                    whites |= {r.job.file: r.guessed_white for r in done if r.guessed_white}
-                    step(len(results))
+                    whites |= {r.job.file: r.guessed_white for r in results if r.guessed_white}
+                    yield [Computed(rows[r.job.key], _arrays(r), r.failure) for r in results]
             warn_if_mixed(whites)
 
-        ok = np.all([column.has for column in wanted], axis=0)[origin]
-        d = self._width() if vectors.array is None else vectors.array.shape[1]
+        namespaces = {kind: self._namespace(kind) for kind in kinds}
+        found = compute_missing(namespaces, keys, encode, progress="Encoding images")
+        vectors = found.array("images", lambda: [self._width()], np.float16)
         return Encoded(
             keys,
-            vectors.finish(origin, ok, (d,), np.float16),
-            measured.finish(origin, ok, (len(MEASUREMENTS),), np.float32),
-            ok,
-            {names[row]: reasons[keys[row]] for row in np.flatnonzero(~ok)},
-            tiled.finish(origin, ok, (len(TILES), d), np.float16) if tiles else None,
+            vectors,
+            found.array("measures", lambda: [len(MEASUREMENTS)], np.float32),
+            found.ok,
+            {names[row]: reason for row, reason in found.failures.items()},
+            found.array("tiles", lambda: [len(TILES), vectors.shape[1]], np.float16)
+            if tiles
+            else None,
         )
 
     def cached(self, files: Sequence[StrPath]) -> np.ndarray:
         """``(n,)`` bool: which files :meth:`images` would not have to encode."""
         keys = content_keys(files)
-        present = {key for key, _ in self._cache("images").items(keys)}
+        present = {key for key, _ in ArrayCache(self._namespace("images")).items(keys)}
         return np.array([key in present for key in keys], bool)
 
     def pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:
@@ -150,16 +136,13 @@ class Encoder:
         """``(m, d)`` float32 unit vectors, through the cache."""
         if not len(phrases):
             return np.zeros((0, self._width()), np.float32)
-        cache = ArrayCache(f"texts {self.spec.revision}")
-        found = cache.get(phrases)
-        if missing := [phrase for phrase in dict.fromkeys(phrases) if phrase not in found]:
-            with bar("Encoding phrases", len(missing)) as advance:
-                for batch in batches(missing, batch_size()):
-                    vectors = self._text_tower.vectors(batch)
-                    cache.put(batch, vectors)
-                    found.update(zip(batch, vectors, strict=True))
-                    advance(len(batch))
-        return np.stack([found[phrase] for phrase in phrases])
+        return cached(
+            f"texts {self.spec.revision}",
+            [phrase or " " for phrase in phrases],  # the empty key is no key
+            lambda rows: self._text_tower.vectors([phrases[row] or " " for row in rows]),
+            batch_size=batch_size(),
+            progress="Encoding phrases",
+        )
 
     def warm_text(self) -> None:
         """Load the text tower now, so that the first new phrase does not wait for it."""
@@ -208,7 +191,7 @@ class Encoder:
         return ["int8"] * (hardware.is_x86() and int8.suits(config, self.folder)) + floats
 
     @cached_property
-    def _sound(self) -> bool:
+    def _agrees(self) -> bool:
         """Whether this path agrees with full precision on this machine."""
         if self.spec.numeric == "fp32":
             return True
@@ -241,7 +224,7 @@ class Encoder:
                 "be faster.",
                 numeric,
             )
-        if not self._sound:
+        if not self._agrees:
             raise InputError(
                 f"This run's {numeric} encoder strays from full precision on this machine. "
                 "Use the machine that made the run, or start a new run here."
@@ -259,16 +242,16 @@ class Encoder:
     @cached_property
     def _text_tower(self) -> "TextTower | DefaultTextTower":
         if self.spec.revision == DEFAULT_REVISION and not hardware.has_gpu():
-            from unspur.encode.text import DefaultTextTower
+            from unspur.encode.default_text import DefaultTextTower
 
             return DefaultTextTower(self.folder)
         from unspur.encode.towers import TextTower
 
         return TextTower(self.folder)
 
-    def _cache(self, kind: str) -> ArrayCache:
+    def _namespace(self, kind: str) -> str:
         how = " ".join(MEASUREMENTS) if kind == "measures" else self.spec.numeric
-        return ArrayCache(f"{kind} {how} {self.spec.preprocessing} {self.spec.revision}")
+        return f"{kind} {how} {self.spec.preprocessing} {self.spec.revision}"
 
     def _width(self) -> int:
         return self.pictures([]).shape[1]
@@ -291,35 +274,12 @@ class Encoder:
         return encode_on_ray(jobs, self.spec, ray, type(self))
 
 
-class _Column:
-    """One kind of array for every row, filled in place from the cache and from new results."""
-
-    def __init__(self, cache: ArrayCache, rows: dict[str, int], n: int) -> None:
-        self.cache, self.rows = cache, rows
-        self.has = np.zeros(n, bool)
-        self.array: np.ndarray | None = None
-
-    def load(self) -> None:
-        for key, value in self.cache.items(self.rows):
-            self._set(key, value)
-
-    def store(self, values: dict[str, np.ndarray]) -> None:
-        self.cache.put(values.keys(), values.values())
-        for key, value in values.items():
-            self._set(key, value)
-
-    def _set(self, key: str, value: np.ndarray) -> None:
-        if self.array is None:
-            self.array = np.zeros((len(self.has), *value.shape), value.dtype)
-        row = self.rows[key]
-        self.array[row], self.has[row] = value, True
-
-    def finish(
-        self, origin: np.ndarray, ok: np.ndarray, shape: tuple[int, ...], dtype: type
-    ) -> np.ndarray:
-        """The array, with each duplicate copied from its ``origin`` row and failures zeroed."""
-        array = np.zeros((len(ok), *shape), dtype) if self.array is None else self.array
-        copies = np.flatnonzero(origin != np.arange(len(origin)))
-        array[copies] = array[origin[copies]]
-        array[~ok] = 0
-        return array
+def _arrays(result: Result) -> dict[str, np.ndarray]:
+    if result.failure:
+        return {}
+    arrays = {"measures": result.measurements}
+    if result.job.whole:
+        arrays["images"] = result.vectors[0]
+    if result.job.tiles:
+        arrays["tiles"] = result.vectors[-len(TILES) :]
+    return arrays

@@ -4,7 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from unspur.encode.cache import content_keys
+from unspur.cache import content_keys
 from unspur.encode.spec import DEFAULT_ENCODER, DEFAULT_REVISION
 from unspur.errors import InputError
 from unspur.progress import log

@@ -10,9 +10,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from unspur.cache import content_key
 from unspur.data.images import UnreadableImage, open_image
 from unspur.data.measure import open_and_measure
-from unspur.encode.cache import content_key
 from unspur.encode.hardware import has_gpu, threads
 from unspur.encode.pixels import Preprocessing
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from unspur.errors import InputError
 from unspur.models.function import FunctionNetwork
-from unspur.models.model import Model
 from unspur.models.network import Network
 from unspur.models.preprocessing import Transform, from_settings, read_json
+from unspur.models.user_model import Model
 
 _PICKLES = {".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib", ".tar"}
 
@@ -127,7 +127,7 @@ def _locate(name: str, revision: str | None) -> tuple[Path, dict[str, Any]]:
             f"There is no model at {name!r}. Give a folder, an .onnx file, or a hub id such as "
             "owner/name."
         )
-    from unspur.models.folders import download
+    from unspur.models.pretrained import download
 
     path = download(name, revision)
     return path, {"source": name, "revision": path.name}
@@ -138,13 +138,13 @@ def _from_path(path: Path, transform: Transform | None, settings: dict[str, Any]
         graphs = list(path.glob("*.onnx"))
         path = graphs[0] if len(graphs) == 1 else path
     if path.is_dir():
-        from unspur.models.folders import FolderNetwork
+        from unspur.models.pretrained import FolderNetwork
 
         return FolderNetwork(path, transform, settings)
     if path.suffix.lower() == ".onnx":
-        from unspur.models.graph import GraphNetwork
+        from unspur.models.onnx_network import OnnxNetwork
 
-        return GraphNetwork(path, transform, settings)
+        return OnnxNetwork(path, transform, settings)
     why = "is a pickle, which can run code" if path.suffix in _PICKLES else "is not a whole model"
     raise InputError(
         f"{path.name} {why}. Give a transformers or timm folder or an .onnx file, or load it "

@@ -11,9 +11,10 @@ import torch
 from safetensors.torch import save_model
 from torch import nn
 
+from unspur.cache import digest
 from unspur.encode.hardware import device, fast_dtype
 from unspur.errors import InputError
-from unspur.models.network import Layer, digest, first_line
+from unspur.models.network import Layer, first_line
 
 _FAST_TOLERANCE = 0.05  # relative error beyond which a model is not run at half precision
 

@@ -1,6 +1,5 @@
 """What every model format offers, in the model's own output order."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
+
+from unspur.cache import digest as digest
 
 
 @dataclass(frozen=True)
@@ -53,17 +54,6 @@ def probes() -> list[Image.Image]:
     rng = np.random.default_rng(0)
     shapes = [(80, 120, 3), (130, 70, 3)]
     return [Image.fromarray(rng.integers(0, 256, shape, dtype=np.uint8)) for shape in shapes]
-
-
-def digest(*parts: str | bytes | np.ndarray) -> str:
-    """One short hash of texts and arrays."""
-    total = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            total.update(f"{part.dtype}{part.shape}".encode())
-            part = part.tobytes()
-        total.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
-    return total.hexdigest()[:32]
 
 
 def first_line(error: Exception) -> str:

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 
 from unspur.data.outputs import from_one_column, probability_unit
 from unspur.errors import InputError
-from unspur.models.graph import open_session
 from unspur.models.module import scores_of
 from unspur.models.network import first_line
+from unspur.models.onnx_network import open_session
 
 _OPSET = 18
 

@@ -83,14 +83,16 @@ class _Tower:
         return self.tensor(name + ".weight"), self.tensor(name + ".bias")
 
     def norm(self, x: Node, weight: np.ndarray, bias: np.ndarray) -> Node:
-        return op.mvn(x, [-1], True, self.epsilon, "inside_sqrt") * _c(weight) + _c(bias)
+        return op.mvn(x, [-1], True, self.epsilon, "inside_sqrt") * _f32(weight) + _f32(bias)
 
     def act(self, x: Node) -> Node:
         if self.activation == "quick_gelu":
-            return op.swish(x, _c(1.702))
+            return op.swish(x, _f32(1.702))
         # GELU is ReLU less a bump. This fit of the bump is within 0.002, and needs no exponential.
-        t = op.minimum(op.absolute(x), _c(4.2))
-        cubic = ((t * _c(0.01061907) - _c(0.046394)) * t - _c(0.17764369)) * t + _c(0.84433547)
+        t = op.minimum(op.absolute(x), _f32(4.2))
+        cubic = ((t * _f32(0.01061907) - _f32(0.046394)) * t - _f32(0.17764369)) * t + _f32(
+            0.84433547
+        )
         square = cubic * cubic
         return op.relu(x) - square * square * t
 
@@ -98,23 +100,25 @@ class _Tower:
         kernel = self.tensor("embeddings.patch_embedding.weight")
         width, _, patch, _ = kernel.shape
         grid = self.preprocessing.side // patch
-        x = op.convert(pixels, np.float32) - _c(255 * np.array(self.preprocessing.mean))
-        x = _reshape(x / _c(255 * np.array(self.preprocessing.std)), grid, patch, grid, patch * 3)
+        x = op.convert(pixels, np.float32) - _f32(255 * np.array(self.preprocessing.mean))
+        x = _reshape(x / _f32(255 * np.array(self.preprocessing.std)), grid, patch, grid, patch * 3)
         x = _reshape(op.transpose(x, [0, 2, 1, 3]), 1, grid * grid, -1)
-        x = op.matmul(x, _c(kernel.transpose(0, 2, 3, 1).reshape(width, -1)), False, True)
+        x = op.matmul(x, _f32(kernel.transpose(0, 2, 3, 1).reshape(width, -1)), False, True)
         places = self.tensor("embeddings.position_embedding.weight")
         if self.family == "siglip":
-            return x + _c(places + self.tensor("embeddings.patch_embedding.bias"))
-        x = op.concat([_c(self.tensor("embeddings.class_embedding")[None, None]), x], 1)
-        return self.norm(x + _c(places), *self.layer("pre_layrnorm"))
+            return x + _f32(places + self.tensor("embeddings.patch_embedding.bias"))
+        x = op.concat([_f32(self.tensor("embeddings.class_embedding")[None, None]), x], 1)
+        return self.norm(x + _f32(places), *self.layer("pre_layrnorm"))
 
     def smooth(
         self, name: str, weight: np.ndarray, bias: np.ndarray, before: tuple[np.ndarray, np.ndarray]
     ) -> tuple[tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
         """The layer ``before`` and this one, rewritten to pass centred, evenly spread channels."""
         mean, spread = self.statistics[name].astype(np.float32)
-        reach = np.sqrt(np.einsum("oi,oi->i", weight, weight, dtype=float) / len(weight))
-        scale = np.sqrt(np.maximum(spread, 1e-3) / np.maximum(reach, 1e-5)).astype(np.float32)
+        weight_scale = np.sqrt(np.einsum("oi,oi->i", weight, weight, dtype=float) / len(weight))
+        scale = np.sqrt(np.maximum(spread, 1e-3) / np.maximum(weight_scale, 1e-5)).astype(
+            np.float32
+        )
         before = (before[0].T / scale).T, (before[1] - mean) / scale
         return before, (weight * scale, bias + weight @ mean)
 
@@ -127,9 +131,9 @@ class _Tower:
             self.layer(f"{at}self_attn.{part}_proj") for part in ("q", "k", "v", "out")
         )
         value, out = self.smooth(at + "self_attn.out_proj", *out, value)
-        cooling = (width // self.heads) ** -0.5
+        query_scale = (width // self.heads) ** -0.5
         weight, bias = (
-            np.concatenate([query[i] * cooling, key[i], value[i]]) for i in range(len(query))
+            np.concatenate([query[i] * query_scale, key[i], value[i]]) for i in range(len(query))
         )
         norm, (weight, bias) = self.smooth(
             at + "self_attn.q_proj", weight, bias, self.layer(at + "layer_norm1")
@@ -166,11 +170,11 @@ class _Tower:
         else:  # with one fixed query, pooling first leaves one token per head to project
             query = (wq @ self.tensor("head.probe").ravel() + bq) * (width // self.heads) ** -0.5
             probes = (wk * query[:, None]).reshape(self.heads, -1, width).sum(1)
-            logits = op.matmul(_c(probes[None]), x, False, True)
+            logits = op.matmul(_f32(probes[None]), x, False, True)
             attention = op.softmax(logits if size is None else logits + op.log(size), 2)
             x = _reshape(op.matmul(attention, x, False, False), self.heads, 1, width)
-            x = op.matmul(x, _c(wv.reshape(self.heads, -1, width)), False, True)
-            x = _reshape(x, 1, 1, width) + _c(bv)
+            x = op.matmul(x, _f32(wv.reshape(self.heads, -1, width)), False, True)
+            x = _reshape(x, 1, 1, width) + _f32(bv)
         x = _linear(x, *self.layer("head.attention.out_proj"))
         y = self.norm(x, *self.layer("head.layernorm"))
         y = self.act(_linear8(_quantise(y), *self.layer("head.mlp.fc1")))
@@ -184,7 +188,7 @@ class _Tower:
             for name in ("self_attn.v_proj", "self_attn.out_proj"):
                 x = _linear(x, *self.layer(at + name))
         x = self.norm(x, *self.layer("post_layernorm"))
-        return op.matmul(x, _c(self.tensor("visual_projection.weight")), False, True)
+        return op.matmul(x, _f32(self.tensor("visual_projection.weight")), False, True)
 
 
 def _merge(x: Node, views: list[Node], attention: Node, keep: int) -> tuple[Node, Node]:
@@ -196,16 +200,16 @@ def _merge(x: Node, views: list[Node], attention: Node, keep: int) -> tuple[Node
     """
     n = x.shape[1]
     drawn = op.reduce_mean(_reshape(attention, 1, -1, n), [1], True)
-    looks = op.concat([op.normalize_l2(view, [2], 1e-12, "add") for view in views], 2)
-    distance = _c(1) - op.matmul(looks, looks, False, True) * _c(1 / len(views))
-    upwards = op.select(op.greater(drawn, _reshape(drawn, 1, n, 1)), distance, _c(2))
+    keys = op.concat([op.normalize_l2(view, [2], 1e-12, "add") for view in views], 2)
+    distance = _f32(1) - op.matmul(keys, keys, False, True) * _f32(1 / len(views))
+    upwards = op.select(op.greater(drawn, _reshape(drawn, 1, n, 1)), distance, _f32(2))
     gap = _reshape(op.reduce_min(upwards, [2]), n)
     missed = gap * gap * gap * _reshape(drawn, n)
     kept = op.topk(missed, keep, 0, "max", "index", stable=True).output(1)
     nearest = op.topk(op.gather(distance, kept, 2), 1, 2, "min", "value", stable=True).output(1)
     joins = op.equal(_reshape(nearest, 1, 1, n), np.arange(keep, dtype=np.int32)[None, :, None])
-    shares = op.select(joins, _c(1), _c(0))
-    size = op.maximum(op.reduce_sum(shares, [2], True), _c(1e-6))  # exact twins leave one empty
+    shares = op.select(joins, _f32(1), _f32(0))
+    size = op.maximum(op.reduce_sum(shares, [2], True), _f32(1e-6))  # exact twins leave one empty
     return op.matmul(shares / size, x, False, False), _reshape(size, 1, 1, keep)
 
 
@@ -215,11 +219,14 @@ def _quantise(x: Node, *, after_gelu: bool = False) -> tuple[Node, Node, Node]:
     Zero is a whole number, because most of what a GELU gives is zero and errors there add up.
     """
     if after_gelu:
-        step = (op.reduce_max(x, [2], True) + _c(_GELU_FLOOR + 1e-3)) * _c(1 / 254)
-        zero = op.ceiling(_c(_GELU_FLOOR) / step)
+        step = (op.reduce_max(x, [2], True) + _f32(_GELU_FLOOR + 1e-3)) * _f32(1 / 254)
+        zero = op.ceiling(_f32(_GELU_FLOOR) / step)
     else:
-        step, zero = (op.reduce_max(op.absolute(x), [2], True) + _c(1e-6)) * _c(1 / 127), _c(128)
-    levels = op.fake_quantize(x / step + zero, _c(0), _c(255), _c(0), _c(255), 256)
+        step, zero = (
+            (op.reduce_max(op.absolute(x), [2], True) + _f32(1e-6)) * _f32(1 / 127),
+            _f32(128),
+        )
+    levels = op.fake_quantize(x / step + zero, _f32(0), _f32(255), _f32(0), _f32(255), 256)
     return levels, step, zero
 
 
@@ -231,18 +238,18 @@ def _linear8(x: tuple[Node, Node, Node], weight: np.ndarray, bias: np.ndarray) -
     rounded = np.rint(weight / scale[:, None])
     stored = op.convert(op.constant(rounded.astype(np.int8)[..., None, None]), np.float32)
     y = op.transpose(_reshape(levels, 1, n, 1, -1), [0, 3, 1, 2])
-    y = op.convolution(y, stored * _c(scale[:, None, None, None]), [1, 1], [0, 0], [0, 0], [1, 1])
+    y = op.convolution(y, stored * _f32(scale[:, None, None, None]), [1, 1], [0, 0], [0, 0], [1, 1])
     y = _reshape(op.transpose(y, [0, 2, 3, 1]), 1, n, -1)
-    return (y - zero * _c(rounded.sum(1) * scale)) * step + _c(bias)
+    return (y - zero * _f32(rounded.sum(1) * scale)) * step + _f32(bias)
 
 
 def _linear(x: Node, weight: np.ndarray, bias: np.ndarray) -> Node:
-    return op.matmul(x, _c(weight), False, True) + _c(bias)
+    return op.matmul(x, _f32(weight), False, True) + _f32(bias)
 
 
 def _reshape(x: Node, *shape: int) -> Node:
     return op.reshape(x, list(shape), False)
 
 
-def _c(values: np.ndarray | float) -> Node:
+def _f32(values: np.ndarray | float) -> Node:
     return op.constant(np.asarray(values, np.float32))

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError
 
+from unspur.cache import ArrayCache
 from unspur.encode import hardware
-from unspur.encode.cache import ArrayCache
 from unspur.errors import InputError
 from unspur.files import atomic
 
@@ -68,7 +68,7 @@ class Int8Tower:
         return _Queue(self._compile("patches", patches=True))
 
     def _compile(self, name: str, **options: Any) -> Any:
-        from unspur.encode.graph import ov, vision_graph
+        from unspur.encode.int8.graph import ov, vision_graph
 
         settings = {
             "INFERENCE_PRECISION_HINT": "f32",  # or it picks bfloat16 on some CPUs and not others
@@ -102,7 +102,7 @@ class _Queue:
     """A compiled model in which each core works on a picture of its own. Any thread may call it."""
 
     def __init__(self, compiled: Any) -> None:
-        from unspur.encode.graph import ov
+        from unspur.encode.int8.graph import ov
 
         self._queue, self._lock = ov.AsyncInferQueue(compiled), threading.Lock()
         self._shape = compiled.output().shape
