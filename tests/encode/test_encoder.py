@@ -35,6 +35,8 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture
 def as_if_wide(monkeypatch):
+    """On a CPU, whatever this machine has."""
+    monkeypatch.setattr(hardware, "has_gpu", lambda: False)
     monkeypatch.setattr(choosing, "_LEAST_WIDTH", 32)
 
 
@@ -68,6 +70,44 @@ def test_other_encoders_are_converted_and_agree(tiny, family, as_if_wide):
     assert 0.99 < agreement(fast.pictures(shown), exact.pictures(shown)) < 1
     assert np.vecdot(fast.patches(shown), exact.patches(shown)).min() > 0.99
     assert_array_equal(fast.pictures(shown[3:4]), fast.pictures(shown)[3:4])
+
+
+@pytest.mark.parametrize("numeric", ["fp32", pytest.param("int8", marks=x86)])
+@pytest.mark.parametrize("family", ["clip", "siglip"])
+def test_patch_features_are_the_middle_layer_however_they_are_asked_for(
+    tiny, tmp_path, cache, family, numeric
+):
+    encoder = on(numeric, tiny[family])
+    files, _ = write_noise(tmp_path / "images", 6)
+    shown = [Image.open(file).convert("RGB") for file in files]
+    module, preprocess = encoder.image_module()
+    pixels = torch.stack([*map(preprocess, shown)])
+    layers = module.model.vision_model(pixels, output_hidden_states=True).hidden_states
+    expected = layers[1][:, -16:].reshape(6, 4, 4, 32).numpy()
+
+    plain = encoder.images(files[:2])
+    assert plain.patch_features is None and not list(cache.glob("middle*.sqlite"))
+    both = encoder.images(files[:4], patches=True)  # two rows lack only their patches
+    alone = encoder.patch_features([*files, tmp_path / "absent.png"])
+    assert_array_equal(both.vectors[:2], plain.vectors)
+    assert_array_equal(both.patch_features, alone[:4])
+    assert not alone[6].any() and not encoder.cached(files[4:]).any()
+    vectors, together = encoder.pictures_with_patch_features(shown)
+    assert_array_equal(vectors, encoder.pictures(shown))
+    for found in (alone[:6], together, encoder.picture_patch_features(shown)):
+        assert np.linalg.norm(found - expected) < 0.02 * np.linalg.norm(expected)
+    assert encoder.patch_features([]).shape == (0, 4, 4, 32)
+
+
+@x86
+def test_a_side_that_patches_do_not_fill_and_bfloat16_weights_are_converted(tmp_path, as_if_wide):
+    folder = tiny_encoder(tmp_path / "odd", family="siglip", side=38)
+    weights = {name: w.bfloat16() for name, w in load_file(folder / "model.safetensors").items()}
+    save_file(weights, folder / "new", {"format": "pt"})
+    (folder / "new").replace(folder / "model.safetensors")
+    fast, exact = Encoder.choose(folder), Encoder.choose(folder, exact=True)
+    assert fast.spec.numeric == "int8"
+    assert agreement(fast.pictures(pictures(exact)), exact.pictures(pictures(exact))) > 0.99
 
 
 @x86

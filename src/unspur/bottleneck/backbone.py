@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unspur.cache import READER_VERSION, Computed, Missing, compute_missing, content_keys
-from unspur.data.images import UnreadableImage, open_image
 from unspur.encode import hardware, hub
-from unspur.encode.pixels import Preprocessing
-from unspur.encode.stream import batch_size, batches
+from unspur.encode.pixels import Preprocessing, read_square
+from unspur.encode.pixels import square as square
+from unspur.encode.stream import Job, Stages, batch_size, run_files
 from unspur.errors import InputError
 
 FROZEN_BACKBONE = "facebook/dinov2-small"
@@ -121,11 +121,6 @@ def on_grid(maps: Tensor, grid: int) -> Tensor:
     return functional.normalize(functional.adaptive_avg_pool2d(maps, grid).movedim(1, -1), dim=-1)
 
 
-def square(picture: Image.Image, side: int) -> np.ndarray:
-    """All of the picture, squeezed to (side, side, 3), so that a cell is a box in fractions."""
-    return np.asarray(picture.resize((side, side), Image.Resampling.BICUBIC))
-
-
 @dataclass(frozen=True)
 class FrozenBackbone:
     """A backbone at one revision. It is loaded only when the cache falls short."""
@@ -136,30 +131,28 @@ class FrozenBackbone:
     def files(self, files: Sequence[str]) -> tuple[np.ndarray, dict[int, str]]:
         """Features (n, grid, grid, c) float16, and why each row left at zero could not be read."""
 
+        def run(squares: list[np.ndarray], _: object) -> dict[str, np.ndarray]:
+            return {"grids": self._features(np.stack(squares))}
+
         def read(missing: list[Missing]) -> Generator[list[Computed], None, None]:
-            for rows in batches((one.row for one in missing), batch_size()):
-                pictures, failed = {}, []
-                for row in rows:
-                    try:
-                        pictures[row] = open_image(files[row], at_least=self.module.side)
-                    except UnreadableImage as error:
-                        failed.append(Computed(row, failure=error.reason))
-                grids = self.pictures(list(pictures.values())) if pictures else []
-                made = zip(pictures, grids, strict=True)
-                yield [Computed(row, {"grids": grid}) for row, grid in made] + failed
+            stages = Stages(partial(read_square, self.module.side), run, batch_size())
+            return run_files(Job.of(missing, files, keys), stages)
 
         def shape() -> tuple[int, ...]:
             return self.module.grid, self.module.grid, self.module.channels
 
         how = f"{hardware.fast_dtype()} {_FROZEN_GRID} {_LARGEST_SIDE} {READER_VERSION}"
         namespaces = {"grids": f"patches {how} {self.revision}"}
-        found = compute_missing(namespaces, content_keys(files), read, progress="Reading patches")
+        keys = content_keys(files)
+        found = compute_missing(namespaces, keys, read, progress="Reading patches")
         return found.array("grids", shape, np.float16), found.failures
 
-    @torch.inference_mode()
     def pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         """Features (n, grid, grid, c) float16 of a batch of pictures in memory."""
-        pixels = np.stack([square(picture, self.module.side) for picture in pictures])
+        return self._features(np.stack([square(picture, self.module.side) for picture in pictures]))
+
+    @torch.inference_mode()
+    def _features(self, pixels: np.ndarray) -> np.ndarray:
         return self.module(torch.tensor(pixels, device=hardware.device())).half().cpu().numpy()
 
     @cached_property

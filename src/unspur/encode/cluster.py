@@ -1,30 +1,27 @@
-"""Encoding on Ray Data. Files travel as bytes, and only the driver touches the embedding cache."""
+"""Running a network on Ray Data. Files travel as bytes, and only the driver stores results."""
 
 import logging
 import os
 import socket
 import tempfile
+import uuid
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
 import numpy as np
+from safetensors.numpy import load, save
 
-from unspur.encode.hub import model_files
-from unspur.encode.spec import EncoderSpec
-from unspur.encode.stream import Job, Result, encode_files
+from unspur.cache import Computed
+from unspur.encode.stream import Job, Stages, run_files
 from unspur.errors import InputError
 from unspur.files import atomic, cache_dir
-
-if TYPE_CHECKING:
-    from unspur.encode.encoder import Encoder
 
 RETRIES = 3
 FILES_PER_TASK = 64
@@ -36,31 +33,45 @@ _QUIET = {
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
 }
 
+_loaded: dict[str, Stages] = {}  # on a worker: the model of the call that it last served
 
-def encode_on_ray(
-    jobs: list[Job], spec: EncoderSpec, address: str, make: "Callable[[EncoderSpec], Encoder]"
-) -> Generator[list[Result], None, None]:
-    """Like ``encode_files``, in any order. Each worker calls ``make`` once for its encoder."""
+
+@dataclass(frozen=True)
+class RemoteModel:
+    """What a worker needs to run a model: ``stages`` is called once, on its copy of ``files``."""
+
+    name: str  # tells models apart in a worker's cache folder
+    files: list[Path]
+    stages: Callable[[Path], Stages]
+    gpu: bool
+
+
+def run_on_ray(
+    jobs: list[Job], model: RemoteModel, address: str
+) -> Generator[list[Computed], None, None]:
+    """Like `run_files`, in any order."""
     with _connected(address) as ray:
         context = ray.data.DataContext.get_current()
         context.issue_detectors_config.detectors = []  # they need the dashboard
-        folder = Path(spec.name)
-        files = model_files(folder) if folder.is_absolute() else []
-        model = {file.name: ray.put(file.read_bytes()) for file in files}
-        gpu = spec.numeric == "fp16" and "GPU" in ray.cluster_resources()
+        files = {file.name: ray.put(file.read_bytes()) for file in model.files}
+        gpu = model.gpu and "GPU" in ray.cluster_resources()
+        call = uuid.uuid4().hex
         for wave in _waves(jobs):
             blocks = -(-len(wave) // FILES_PER_TASK)
-            encoded = ray.data.from_items(wave, override_num_blocks=blocks).map_batches(
+            computed = ray.data.from_items(wave, override_num_blocks=blocks).map_batches(
                 _work,
-                fn_args=(spec, model, make),
+                fn_args=(call, model, files),
                 batch_format="pyarrow",
                 num_gpus=int(gpu),
                 max_calls=0,  # keep the process, and so its model, between tasks
                 max_retries=RETRIES,
             )
             try:
-                for table in encoded.iter_batches(batch_size=None, batch_format="pyarrow"):
-                    yield [_result(jobs, **row) for row in table.to_pylist()]
+                for table in computed.iter_batches(batch_size=None, batch_format="pyarrow"):
+                    yield [
+                        Computed(one["row"], load(one["arrays"]), one["failure"])
+                        for one in table.to_pylist()
+                    ]
             except ray.exceptions.RayError as error:
                 reason = str(error).strip().splitlines()[-1]
                 raise InputError(
@@ -137,66 +148,38 @@ def _waves(jobs: list[Job]) -> Iterator[list[dict[str, Any]]]:
         data = b""  # fails the worker's check of the key, if the file has gone since
         with suppress(OSError):
             data = Path(job.file).read_bytes()
-        wave.append(
-            {"index": index, "data": data, "key": job.key, "whole": job.whole, "tiles": job.tiles}
-        )
+        wave.append({"row": job.row, "data": data, "key": job.key, "names": " ".join(job.names)})
         held += len(data)
         if held >= _WAVE_BYTES or len(wave) == _WAVE_FILES or index == len(jobs) - 1:
             yield wave
             wave, held = [], 0
 
 
-def _result(
-    jobs: list[Job],
-    index: int,
-    vectors: bytes,
-    width: int,
-    measurements: bytes,
-    failure: str,
-    white: float,
-) -> Result:
-    if failure:
-        return Result(jobs[index], failure=failure)
-    rows = np.frombuffer(vectors, np.float16).reshape(-1, width or 1)
-    return Result(jobs[index], rows, np.frombuffer(measurements, np.float32), guessed_white=white)
-
-
-def _work(
-    table: Any, spec: EncoderSpec, model: dict[str, Any], make: "Callable[[EncoderSpec], Encoder]"
-) -> Any:
+def _work(table: Any, call: str, model: RemoteModel, files: dict[str, Any]) -> Any:
     """One task, on a worker."""
     import ray
 
-    if model:
-        folder = cache_dir() / "encoders" / spec.revision
-        for name, reference in model.items():
+    if call not in _loaded:
+        folder = cache_dir().resolve() / "models" / model.name
+        for name, reference in files.items():
             if not (folder / name).exists():
                 with atomic(folder / name) as draft:
                     draft.write_bytes(ray.get(reference))
-        spec = replace(spec, name=str(folder.resolve()))
-    encoder = _encoder(make, spec)
+        _loaded.clear()
+        _loaded[call] = replace(model.stages(folder), processes=False)
     with tempfile.TemporaryDirectory() as private:
         jobs = []
-        for row in table.to_pylist():
-            file = Path(private, str(row["index"]))
-            file.write_bytes(row["data"])
-            jobs.append(Job(str(file), row["key"], row["whole"], row["tiles"]))
-        done = encode_files(jobs, encoder.preprocessing, encoder.embed_pixels)
+        for one in table.to_pylist():
+            file = Path(private, str(one["row"]))
+            file.write_bytes(one["data"])
+            jobs.append(Job(one["row"], str(file), one["key"], tuple(one["names"].split())))
         rows = [
             {
-                "index": int(Path(result.job.file).name),
-                "vectors": result.vectors.tobytes(),
-                "width": result.vectors.shape[-1],
-                "measurements": result.measurements.tobytes(),
-                "failure": result.failure,
-                "white": result.guessed_white,
+                "row": one.row,
+                "arrays": save({name: np.array(a, order="C") for name, a in one.arrays.items()}),
+                "failure": one.failure,
             }
-            for results in done
-            for result in results
+            for batch in run_files(jobs, _loaded[call])
+            for one in batch
         ]
     return type(table).from_pylist(rows)
-
-
-@cache
-def _encoder(make: "Callable[[EncoderSpec], Encoder]", spec: EncoderSpec) -> "Encoder":
-    return make(spec)

@@ -1,9 +1,9 @@
 """The encoder as the rest of unspur sees it: files, pictures and phrases in, unit vectors out."""
 
 import json
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from unspur.cache import ArrayCache, Computed, Missing, cached, compute_missing, content_keys
+from unspur.cache import ArrayCache, Computed, Found, Missing, cached, compute_missing, content_keys
 from unspur.data.depth import warn_if_mixed
 from unspur.data.measure import MEASUREMENTS
 from unspur.encode import hardware, hub, int8
 from unspur.encode.calibration import agreement, calibration, sample
 from unspur.encode.pixels import TILES, Preprocessing
 from unspur.encode.spec import DEFAULT_ENCODER, DEFAULT_REVISION, PREPROCESSING, EncoderSpec
-from unspur.encode.stream import Job, Result, batch_size, batches, encode_files
+from unspur.encode.stream import Job, Stages, batch_size, batches, read_ahead, run_files
 from unspur.errors import InputError
 from unspur.files import StrPath
 from unspur.progress import log
@@ -45,6 +45,7 @@ class Encoded:
     ok: np.ndarray  # (n,) bool
     failures: dict[str, str]  # file -> reason
     tiles: np.ndarray | None = None  # (n, len(TILES), d) float16, unit length
+    patch_features: np.ndarray | None = None  # (n, h, w, width) float16: see `patch_features`
 
 
 class Encoder:
@@ -77,43 +78,47 @@ class Encoder:
         return full
 
     def images(
-        self, files: Sequence[StrPath], *, tiles: bool = False, ray: str | None = None
+        self,
+        files: Sequence[StrPath],
+        *,
+        tiles: bool = False,
+        patches: bool = False,
+        ray: str | None = None,
     ) -> Encoded:
         """Encode and measure files, through the cache. An interrupted call resumes.
 
         ``tiles`` also encodes overlapping parts of each picture, in which small things stay
-        visible. ``ray`` is the address of a Ray cluster to do the work, or ``"local"``.
+        visible. ``patches`` also keeps `patch_features`, from the same pass as the vectors.
+        ``ray`` is the address of a Ray cluster to do the work, or ``"local"``.
         """
-        names = [str(file) for file in files]
-        keys = content_keys(names)
-        kinds = ["images", "measures", *["tiles"] * tiles]
-
-        def encode(missing: list[Missing]) -> Generator[list[Computed], None, None]:
-            jobs = [
-                Job(names[one.row], keys[one.row], "images" in one.names, "tiles" in one.names)
-                for one in missing
-            ]
-            rows = {job.key: one.row for job, one in zip(jobs, missing, strict=True)}
-            whites: dict[str, float] = {}
-            with closing(self._encode(jobs, ray)) as work:
-                for results in work:
-                    whites |= {r.job.file: r.guessed_white for r in results if r.guessed_white}
-                    yield [Computed(rows[r.job.key], _arrays(r), r.failure) for r in results]
-            warn_if_mixed(whites)
-
-        namespaces = {kind: self._namespace(kind) for kind in kinds}
-        found = compute_missing(namespaces, keys, encode, progress="Encoding images")
+        paths = [str(file) for file in files]
+        keys = content_keys(paths)
+        wanted = ["images", "measures", *["tiles"] * tiles, *["patches"] * patches]
+        found = self._compute(paths, keys, wanted, ray)
         vectors = found.array("images", lambda: [self._width()], np.float16)
         return Encoded(
             keys,
             vectors,
             found.array("measures", lambda: [len(MEASUREMENTS)], np.float32),
             found.ok,
-            {names[row]: reason for row, reason in found.failures.items()},
+            {paths[row]: reason for row, reason in found.failures.items()},
             found.array("tiles", lambda: [len(TILES), vectors.shape[1]], np.float16)
             if tiles
             else None,
+            found.array("patches", self._patch_shape, np.float16) if patches else None,
         )
+
+    def patch_features(self, files: Sequence[StrPath], *, ray: str | None = None) -> np.ndarray:
+        """``(n, h, w, width)`` float16 tokens of the image tower's middle layer, through the cache.
+
+        The grid covers the whole picture. A file that cannot be read gives zeros. The tokens are
+        not normalised and a few channels are very large, so subtract a mean, in float32, before
+        comparing them. Only the first half of the network is run. With the default encoder an
+        image takes 0.3 MB, so ask for many in chunks.
+        """
+        paths = [str(file) for file in files]
+        found = self._compute(paths, content_keys(paths), ["patches"], ray)
+        return found.array("patches", self._patch_shape, np.float16)
 
     def cached(self, files: Sequence[StrPath]) -> np.ndarray:
         """``(n,)`` bool: which files :meth:`images` would not have to encode."""
@@ -124,6 +129,20 @@ class Encoder:
     def pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         """``(n, d)`` float32 unit vectors of pictures in memory. Not cached."""
         return self._apply(self.embed_pixels, pictures)
+
+    def picture_patch_features(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        """`patch_features` of pictures in memory. Not cached."""
+        return self._apply(self._image_tower.middle, pictures)
+
+    def pictures_with_patch_features(
+        self, pictures: Sequence[Image.Image]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`pictures` and `picture_patch_features`, from one pass."""
+        if not len(pictures):
+            return self.pictures([]), self.picture_patch_features([])
+        parts = map(self._embed_with_middle, self._pixel_batches(pictures))
+        vectors, tokens = map(np.concatenate, zip(*parts, strict=True))
+        return vectors, tokens
 
     def patches(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         """``(n, h, w, d)`` float32 unit vectors, comparable with :meth:`texts`. Not cached.
@@ -157,13 +176,7 @@ class Encoder:
 
     def embed_pixels(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, side, side, 3)`` uint8 to ``(n, d)`` float32 unit vectors."""
-        vectors = self._image_tower.vectors(pixels)
-        if not np.isfinite(vectors).all():
-            raise InputError(
-                f"The encoder {self.spec.name} overflows as {self.spec.numeric} on these images. "
-                "Start a new run with --exact, or with another --encoder."
-            )
-        return vectors
+        return self._finite(self._image_tower.vectors(pixels))
 
     @cached_property
     def folder(self) -> Path:
@@ -251,6 +264,7 @@ class Encoder:
 
     def _namespace(self, kind: str) -> str:
         how = " ".join(MEASUREMENTS) if kind == "measures" else self.spec.numeric
+        kind = "middle tokens" if kind == "patches" else kind
         return f"{kind} {how} {self.spec.preprocessing} {self.spec.revision}"
 
     def _width(self) -> int:
@@ -261,25 +275,79 @@ class Encoder:
     ) -> np.ndarray:
         if not len(pictures):
             return self._apply(model, [Image.new("RGB", (1, 1))])[:0]
-        pixels = map(self.preprocessing.whole, pictures)
-        return np.concatenate([model(np.stack(batch)) for batch in batches(pixels, batch_size())])
+        return np.concatenate([model(pixels) for pixels in self._pixel_batches(pictures)])
 
-    def _encode(self, jobs: list[Job], ray: str | None) -> Generator[list[Result], None, None]:
-        if not ray:
-            # In 8 bits each core has a picture of its own, and idles at the end of every batch.
-            size = batch_size() * (4 if self.spec.numeric in int8.MERGES else 1)
-            return encode_files(jobs, self.preprocessing, self.embed_pixels, size)
-        from unspur.encode.cluster import encode_on_ray
+    def _pixel_batches(self, pictures: Sequence[Image.Image]) -> Iterator[np.ndarray]:
+        pixels = read_ahead(self.preprocessing.whole, pictures, batch_size(), processes=False)
+        return map(np.stack, batches(pixels, self._batch_size))
 
-        return encode_on_ray(jobs, self.spec, ray, type(self))
+    @property
+    def _batch_size(self) -> int:
+        # In 8 bits each core has a picture of its own, and idles at the end of every batch.
+        return batch_size() * (4 if self.spec.numeric in int8.MERGES else 1)
 
+    def _patch_shape(self) -> tuple[int, ...]:
+        return self.picture_patch_features([]).shape[1:]
 
-def _arrays(result: Result) -> dict[str, np.ndarray]:
-    if result.failure:
-        return {}
-    arrays = {"measures": result.measurements}
-    if result.job.whole:
-        arrays["images"] = result.vectors[0]
-    if result.job.tiles:
-        arrays["tiles"] = result.vectors[-len(TILES) :]
-    return arrays
+    def _embed_with_middle(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        vectors, tokens = self._image_tower.vectors_and_middle(pixels)
+        return self._finite(vectors), tokens
+
+    def _finite(self, values: np.ndarray) -> np.ndarray:
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"The encoder {self.spec.name} overflows as {self.spec.numeric} on these images. "
+                "Start a new run with --exact, or with another --encoder."
+            )
+        return values
+
+    def _compute(
+        self, files: list[str], keys: list[str], names: list[str], ray: str | None
+    ) -> Found:
+        def encode(missing: list[Missing]) -> Generator[list[Computed], None, None]:
+            jobs, whites = Job.of(missing, files, keys), {}
+            work = self._on_ray(jobs, ray) if ray else run_files(jobs, self._stages())
+            with closing(work):
+                for batch in work:
+                    whites |= {
+                        files[one.row]: float(white)
+                        for one in batch
+                        if (white := one.arrays.get("white"))
+                    }
+                    yield batch
+            warn_if_mixed(whites)
+
+        namespaces = {name: self._namespace(name) for name in names}
+        return compute_missing(namespaces, keys, encode, progress="Encoding images")
+
+    def _stages(self) -> Stages:
+        return Stages(self.preprocessing.read_file, self._run, self._batch_size)
+
+    def _run(
+        self, inputs: list[dict[str, np.ndarray]], names: tuple[str, ...]
+    ) -> dict[str, np.ndarray]:
+        arrays = {name: np.stack([one[name] for one in inputs]) for name in inputs[0]}
+        pixels = arrays.pop("pixels", np.zeros(0))
+        if "images" in names and "patches" in names:
+            arrays["images"], arrays["patches"] = self._embed_with_middle(pixels)
+        elif "images" in names:
+            arrays["images"] = self.embed_pixels(pixels)
+        elif "patches" in names:
+            arrays["patches"] = self._image_tower.middle(pixels)
+        if "tiles" in names:
+            arrays["tiles"] = np.stack([*map(self.embed_pixels, arrays["tiles"].swapaxes(0, 1))], 1)
+        for name in {"images", "tiles"} & arrays.keys():
+            arrays[name] = arrays[name].astype(np.float16)
+        return arrays
+
+    def _on_ray(self, jobs: list[Job], address: str) -> Generator[list[Computed], None, None]:
+        from unspur.encode.cluster import RemoteModel, run_on_ray
+
+        spec, make = self.spec, type(self)
+        files = hub.model_files(Path(spec.name)) if Path(spec.name).is_absolute() else []
+
+        def stages(folder: Path) -> Stages:
+            return make(replace(spec, name=str(folder)) if files else spec)._stages()
+
+        model = RemoteModel(spec.revision, files, stages, gpu=spec.numeric == "fp16")
+        return run_on_ray(jobs, model, address)

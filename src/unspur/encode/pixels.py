@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from unspur.data.images import open_image
+from unspur.data.measure import open_and_measure
 from unspur.errors import InputError
 
 _TILE_SIDE = 0.4
@@ -49,6 +51,15 @@ class Preprocessing:
                 "Save its processor there with save_pretrained."
             ) from error
 
+    def read_file(self, file: str, names: tuple[str, ...]) -> dict[str, np.ndarray]:
+        """A file's ``measures``, its ``pixels``, and those of its ``tiles`` if they are named."""
+        decoded, measures = open_and_measure(file, at_least=self.side)
+        arrays = {"pixels": self.whole(decoded.image), "measures": measures}
+        arrays["white"] = np.array(decoded.guessed_white)
+        if "tiles" in names:  # decoded again, so that tiles never change the whole's vector
+            arrays["tiles"] = self.tiles(open_image(file, at_least=self.tiled_side))
+        return arrays
+
     def whole(self, picture: Image.Image) -> np.ndarray:
         """``(side, side, 3)`` uint8: all of the picture, squeezed to a square."""
         return np.asarray(picture.convert("RGB").resize((self.side, self.side), self.resample))
@@ -64,3 +75,13 @@ class Preprocessing:
     def tiled_side(self) -> int:
         """The side of a picture whose tiles need no enlarging."""
         return round(self.side / _TILE_SIDE)
+
+
+def square(picture: Image.Image, side: int) -> np.ndarray:
+    """All of the picture, squeezed to (side, side, 3), so that a cell is a box in fractions."""
+    return np.asarray(picture.resize((side, side), Image.Resampling.BICUBIC))
+
+
+def read_square(side: int, file: str, _names: object = None) -> np.ndarray:
+    """`square` of a file, which is decoded no larger than it must be."""
+    return square(open_image(file, at_least=side), side)

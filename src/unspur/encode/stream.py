@@ -1,44 +1,63 @@
-"""Encode a stream of files, decoding ahead and storing behind while the model works."""
+"""The input pipeline of every network: decode ahead, in parallel, and store behind the model."""
 
+import os
+import signal
+import threading
+import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, groupby, islice
+from typing import Any, TypeVar
 
 import numpy as np
 
-from unspur.cache import content_key
-from unspur.data.images import UnreadableImage, open_image
-from unspur.data.measure import open_and_measure
+from unspur.cache import Computed, Missing, content_keys
+from unspur.data.images import UnreadableImage
 from unspur.encode.hardware import has_gpu, threads
-from unspur.encode.pixels import Preprocessing
+from unspur.errors import InputError
 
 T = TypeVar("T")
 U = TypeVar("U")
 
+SECONDS_BEFORE_PROCESSES = 0.5
+"""About what processes cost to start. They take over once the model has waited this long."""
+
+_FILES_PER_TASK = 8
+
 
 @dataclass(frozen=True)
 class Job:
-    """One file, and which of its vectors are missing. Its measurements are always taken."""
+    """A file, its content key, and the names of the arrays that are wanted for it."""
 
+    row: int
     file: str
     key: str
-    whole: bool
-    tiles: bool
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, missing: Iterable[Missing], files: Sequence[str], keys: Sequence[str]
+    ) -> list["Job"]:
+        return [cls(one.row, files[one.row], keys[one.row], one.names) for one in missing]
 
 
 @dataclass(frozen=True)
-class Result:
-    """``vectors`` is ``(whole + tiles * t, d)``, the whole's first, unless it failed."""
+class Stages:
+    """How a network turns files into named arrays. Both stages are told the names wanted.
 
-    job: Job
-    vectors: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    measurements: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    failure: str = ""
-    guessed_white: float = 0.0
+    ``read`` gives one file's input, or raises `UnreadableImage`. ``run`` maps a batch of those to
+    arrays with a row for each.
+    """
+
+    read: Callable[[str, tuple[str, ...]], Any]
+    run: Callable[[list[Any], tuple[str, ...]], Mapping[str, np.ndarray]]
+    batch_size: int
+    processes: bool = True  # whether ``read`` is light enough to send to another process
+    background: bool = True  # whether ``run`` may be called from another thread
 
 
 def batch_size() -> int:
@@ -53,54 +72,121 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def encode_files(
-    jobs: Iterable[Job],
-    preprocessing: Preprocessing,
-    embed: Callable[[np.ndarray], np.ndarray],
-    size: int | None = None,
-) -> Generator[list[Result], None, None]:
-    """Results in the order of ``jobs``, ``size`` at a time. ``embed`` maps pixels to vectors."""
-    size = size or batch_size()
+def run_files(jobs: Iterable[Job], stages: Stages) -> Generator[list[Computed], None, None]:
+    """What `compute_missing` stores, a batch at a time."""
 
-    def encode(batch: list[tuple[Result, list[np.ndarray]]]) -> list[Result]:
-        pixels = [picture for _, pictures in batch for picture in pictures]
-        vectors = (vector for part in batches(pixels, size) for vector in embed(np.stack(part)))
-        return [
-            replace(result, vectors=np.array(list(islice(vectors, len(pictures))), np.float16))
-            for result, pictures in batch
-        ]
+    def run(batch: list[tuple[Job, Any]]) -> list[Computed]:
+        # Only a file whose size or times have changed, or are very recent, is hashed again.
+        keys = content_keys([job.file for job, _ in batch])
+        done, ready = [], {}
+        for (job, read), key in zip(batch, keys, strict=True):
+            if isinstance(read, UnreadableImage):
+                done.append(Computed(job.row, failure=read.reason))
+            elif key != job.key:
+                failure = "it changed while it was being read; run again"
+                done.append(Computed(job.row, failure=failure))
+            else:
+                ready[job.row] = read
+        arrays = stages.run(list(ready.values()), batch[0][0].names) if ready else {}
+        for index, row in enumerate(ready):
+            done.append(Computed(row, {name: array[index] for name, array in arrays.items()}))
+        return done
 
-    decoded = _ahead(lambda job: _decode(job, preprocessing), jobs, size, workers=threads())
-    with closing(decoded):
-        yield from _ahead(encode, batches(decoded, size), 1, workers=1)
+    jobs = sorted(jobs, key=lambda job: job.names)
+    inputs = read_ahead(
+        partial(_read, stages.read), jobs, stages.batch_size, processes=stages.processes
+    )
+    with closing(inputs), ThreadPoolExecutor(1) as model:
+        alike = groupby(zip(jobs, inputs, strict=True), lambda pair: pair[0].names)
+        ready = chain.from_iterable(batches(pairs, stages.batch_size) for _, pairs in alike)
+        if not stages.background:
+            yield from map(run, ready)
+            return
+        running: deque[Future[list[Computed]]] = deque()
+        try:
+            for batch in ready:
+                running.append(model.submit(run, batch))
+                if len(running) > 1:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            model.shutdown(cancel_futures=True)
 
 
-def _decode(job: Job, preprocessing: Preprocessing) -> tuple[Result, list[np.ndarray]]:
-    try:
-        decoded, measurements = open_and_measure(job.file, at_least=preprocessing.side)
-        pixels = [preprocessing.whole(decoded.image)] if job.whole else []
-        if job.tiles:  # decoded again, so that asking for tiles never changes the whole's vector
-            picture = open_image(job.file, at_least=preprocessing.tiled_side)
-            pixels.extend(preprocessing.tiles(picture))
-    except UnreadableImage as error:
-        return Result(job, failure=error.reason), []
-    if content_key(job.file) != job.key:
-        return Result(job, failure="it changed while it was being read; run again"), []
-    return Result(job, measurements=measurements, guessed_white=decoded.guessed_white), pixels
-
-
-def _ahead(
-    function: Callable[[T], U], items: Iterable[T], window: int, *, workers: int
+def read_ahead(
+    read: Callable[[T], U], items: Iterable[T], window: int, *, processes: bool = True
 ) -> Generator[U, None, None]:
-    """``map`` in threads, at most ``window`` items ahead of the consumer."""
-    pool = ThreadPoolExecutor(workers)
-    pending: deque[Future[U]] = deque()
+    """``map(read, items)`` on all cores, about ``window`` items ahead of the consumer.
+
+    Threads start at no cost, but share one interpreter and stop gaining after a few cores. So the
+    work starts in threads, and moves to processes if the consumer is kept waiting. These never
+    import ``__main__``, so scripts need no guard and notebooks work.
+    """
+    workers = threads()
+    ahead = max(window // _FILES_PER_TASK, 2 * workers)
+    may_move, waited = processes and workers > 1, 0.0
+    tasks = batches(items, _FILES_PER_TASK)
+    pending: deque[Future[list[U]]] = deque()
+    with ExitStack() as stack:
+        pool: Executor = ThreadPoolExecutor(workers)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        try:
+            while True:
+                if may_move and waited >= SECONDS_BEFORE_PROCESSES:
+                    may_move, pool = False, _processes(workers, stack) or pool
+                for task in islice(tasks, ahead - len(pending)):
+                    pending.append(pool.submit(_read_all, read, task))
+                if not pending:
+                    return
+                start = time.monotonic()
+                results = pending.popleft().result()
+                waited += time.monotonic() - start
+                yield from results
+        except BrokenExecutor as error:
+            raise InputError(
+                "A process that reads images was killed, most likely for lack of memory. Run "
+                "again with a lower OMP_NUM_THREADS: finished work is kept."
+            ) from error
+
+
+def _processes(workers: int, stack: ExitStack) -> Executor | None:
+    """Workers that end with ``stack``, or None where this process may have no children."""
+    import multiprocessing
+
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    if multiprocessing.current_process().daemon:
+        return None
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > window:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        pool = ProcessPoolExecutor(
+            workers, initializer=_follow_parent, env={"OMP_NUM_THREADS": "1"}
+        )
+    except (OSError, NotImplementedError):  # no semaphores, as in some sandboxes
+        return None
+    stack.callback(pool.shutdown, kill_workers=True)
+    return pool
+
+
+def _follow_parent() -> None:
+    """In a worker: leave Ctrl-C to the parent, and end if the parent is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _read_all(read: Callable[[T], U], items: list[T]) -> list[U]:
+    return [read(item) for item in items]
+
+
+def _read(read: Callable[[str, tuple[str, ...]], Any], job: Job) -> Any:
+    try:
+        return read(job.file, job.names)
+    except UnreadableImage as error:
+        return error

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from unspur.encode.hardware import device
+from unspur.encode.hooks import as_float16, as_grid, recording
 from unspur.encode.pixels import Preprocessing
 from unspur.errors import InputError
 
@@ -98,6 +99,14 @@ class ImageModule(nn.Module):
             **options,
         )
 
+    def middle_layer(self) -> nn.Module:
+        """The last layer of the first half of the transformer."""
+        stacks = [part for part in self.model.modules() if isinstance(part, nn.ModuleList)]
+        layers = max(stacks, key=len, default=nn.ModuleList())
+        if len(layers) < 2:
+            raise InputError("This encoder has no patches. Use one with a vision transformer.")
+        return layers[len(layers) // 2 - 1]
+
     def patches(self, pixels: Tensor) -> Tensor:
         """``(n, h, w, d)``: what the model would output if it attended to one patch alone."""
         vision = self.model.vision_model
@@ -135,6 +144,19 @@ class ImageTower:
     def vectors(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, d)`` unit vectors."""
         return self.module(self._input(pixels)).cpu().numpy()
+
+    @torch.inference_mode()
+    def middle(self, pixels: np.ndarray) -> np.ndarray:
+        """``(n, h, w, width)`` float16 tokens after the first half of the layers."""
+        with recording(self.module.middle_layer(), stop=True) as seen:
+            self.module(self._input(pixels))
+        return as_float16(as_grid(seen[0]))
+
+    def vectors_and_middle(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`vectors` and `middle`, from one pass."""
+        with recording(self.module.middle_layer()) as seen:
+            vectors = self.vectors(pixels)
+        return vectors, as_float16(as_grid(seen[0]))
 
     @torch.inference_mode()
     def patches(self, pixels: np.ndarray) -> np.ndarray:

@@ -14,8 +14,9 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
+import ml_dtypes  # noqa: F401 (lets NumPy read bfloat16 weights)
 import numpy as np
 from safetensors import safe_open
 
@@ -33,32 +34,42 @@ _DEFAULTS = {
     "siglip": {"hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6},
     "clip": {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5},
 }
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
 _GELU_FLOOR = 0.17  # no kind of GELU goes below minus this
 
 
 def vision_graph(
     folder: Path,
     statistics: Mapping[str, np.ndarray],
+    output: Literal["vector", "middle", "patches"],
     *,
     merge: tuple[int, int] | None = None,
-    patches: bool = False,
 ) -> ov.Model:
-    """``(side, side, 3)`` uint8 to a ``(1, 1, d)`` vector, or ``(1, h * w, d)`` with ``patches``.
+    """A graph from ``(side, side, 3)`` uint8 to outputs that are not normalised.
 
-    ``statistics`` come from ``calibrate``. ``merge`` is a layer's index and the number of tokens
-    left after its attention. Outputs are not normalised.
+    Args:
+        statistics: from ``calibrate``.
+        output: ``middle`` is the ``(1, h * w, width)`` float16 patch tokens after half of the
+            layers. ``vector`` is a ``(1, 1, d)`` vector, with those tokens as a second output.
+            ``patches`` is ``(1, h * w, d)``: a vector for each patch.
+        merge: a layer of the second half, and the number of tokens left after its attention.
     """
     tower = _Tower(folder, statistics)
     side = tower.preprocessing.side
     pixels = op.parameter([side, side, 3], np.uint8)
     x, size = tower.embed(pixels), None
-    clip_patches = patches and tower.family == "clip"
-    for index in range(tower.depth - clip_patches):
+    half, is_clip, patches = tower.depth // 2, tower.family == "clip", output == "patches"
+    for index in range(half):
+        x, _ = tower.block(f"encoder.layers.{index}.", x, None, None)
+    middle = op.gather(x, np.arange(1, x.shape[1]), 1) if is_clip else x  # less the class token
+    middle = op.convert(op.clamp(middle, -_FLOAT16_MAX, _FLOAT16_MAX), np.float16)
+    if output == "middle":
+        return ov.Model([middle], [pixels])
+    for index in range(half, tower.depth - (patches and is_clip)):
         keep = merge[1] if merge and merge[0] == index else None
         x, size = tower.block(f"encoder.layers.{index}.", x, size, keep)
-    if tower.family == "clip":
-        return ov.Model([tower.clip_head(x, patches)], [pixels])
-    return ov.Model([tower.siglip_head(x, size, patches)], [pixels])
+    x = tower.clip_head(x, patches) if is_clip else tower.siglip_head(x, size, patches)
+    return ov.Model([x] if patches else [x, middle], [pixels])
 
 
 class _Tower:
@@ -77,7 +88,8 @@ class _Tower:
 
     def tensor(self, name: str) -> np.ndarray:
         prefix = "" if name.startswith("visual_projection") else "vision_model."
-        return self.file.get_tensor(prefix + name).astype(np.float32, copy=False)
+        stored = self.file.get_tensor(prefix + name)
+        return stored.astype(np.float32, copy=False)
 
     def layer(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         return self.tensor(name + ".weight"), self.tensor(name + ".bias")
@@ -100,6 +112,9 @@ class _Tower:
         kernel = self.tensor("embeddings.patch_embedding.weight")
         width, _, patch, _ = kernel.shape
         grid = self.preprocessing.side // patch
+        covered = [grid * patch] * 2  # 384 pixels in patches of 14 leave a margin of 6 unused
+        if grid * patch < self.preprocessing.side:
+            pixels = op.slice(pixels, [0, 0], covered, [1, 1], [0, 1])
         x = op.convert(pixels, np.float32) - _f32(255 * np.array(self.preprocessing.mean))
         x = _reshape(x / _f32(255 * np.array(self.preprocessing.std)), grid, patch, grid, patch * 3)
         x = _reshape(op.transpose(x, [0, 2, 1, 3]), 1, grid * grid, -1)

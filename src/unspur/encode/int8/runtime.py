@@ -1,6 +1,5 @@
 """The fast CPU path: convert once, and keep the result in the cache."""
 
-import threading
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +11,7 @@ import numpy as np
 from safetensors import SafetensorError
 
 from unspur.cache import ArrayCache
-from unspur.encode import hardware
+from unspur.encode.int8.queue import Queue, cpu_settings
 from unspur.errors import InputError
 from unspur.files import atomic
 
@@ -51,32 +50,37 @@ class Int8Tower:
 
     def vectors(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, d)`` unit vectors."""
-        return self._whole(pixels)[:, 0]
+        return _unit(self._vector(pixels)[0][:, 0])
+
+    def middle(self, pixels: np.ndarray) -> np.ndarray:
+        """``(n, h, w, width)`` float16 tokens after the first half of the layers."""
+        return _on_grid(self._middle(pixels)[0])
+
+    def vectors_and_middle(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`vectors` and `middle`, from one pass."""
+        vectors, tokens = self._vector(pixels, outputs=2)
+        return _unit(vectors[:, 0]), _on_grid(tokens)
 
     def patches(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, h, w, d)`` unit vectors. No tokens are merged."""
-        tokens = self._patchwise(pixels)
-        side = round(tokens.shape[1] ** 0.5)
-        return tokens.reshape(len(tokens), side, side, -1)
+        return _on_grid(_unit(self._patches(pixels)[0]))
 
     @cached_property
-    def _whole(self) -> "_Queue":
-        return _Queue(self._compile("whole", merge=self._merge))
+    def _vector(self) -> Queue:
+        return Queue(self._compile("vector", merge=self._merge))
 
     @cached_property
-    def _patchwise(self) -> "_Queue":
-        return _Queue(self._compile("patches", patches=True))
+    def _middle(self) -> Queue:
+        return Queue(self._compile("middle"))
 
-    def _compile(self, name: str, **options: Any) -> Any:
+    @cached_property
+    def _patches(self) -> Queue:
+        return Queue(self._compile("patches"))
+
+    def _compile(self, name: Any, **options: Any) -> Any:
         from unspur.encode.int8.graph import ov, vision_graph
 
-        settings = {
-            "INFERENCE_PRECISION_HINT": "f32",  # or it picks bfloat16 on some CPUs and not others
-            "INFERENCE_NUM_THREADS": hardware.threads(),
-            "NUM_STREAMS": str(hardware.threads()),
-            "ENABLE_HYPER_THREADING": True,
-            "ENABLE_CPU_PINNING": False,
-        }
+        settings = cpu_settings()
         file = self._cache.file.with_suffix(f".{name}.blob")
         with suppress(OSError, ValueError):  # missing or empty
             saved = np.memmap(file, mode="c")
@@ -85,7 +89,7 @@ class Int8Tower:
                 blob = ov.Tensor(saved, shared_memory=True)
                 return ov.Core().import_model(blob, "CPU", settings)
         try:
-            graph = vision_graph(self._folder, self._statistics(), **options)
+            graph = vision_graph(self._folder, self._statistics(), name, **options)
         except SafetensorError as error:
             raise InputError(
                 f"Cannot load the encoder in {self._folder}; delete it and fetch it again. {error}"
@@ -98,25 +102,10 @@ class Int8Tower:
         return compiled
 
 
-class _Queue:
-    """A compiled model in which each core works on a picture of its own. Any thread may call it."""
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
-    def __init__(self, compiled: Any) -> None:
-        from unspur.encode.int8.graph import ov
 
-        self._queue, self._lock = ov.AsyncInferQueue(compiled), threading.Lock()
-        self._shape = compiled.output().shape
-
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        queue = self._queue
-        outputs = np.empty((len(pixels), *self._shape), np.float32)
-        with self._lock:
-            queue.set_callback(
-                lambda request, row: np.copyto(outputs[row], request.get_output_tensor().data)
-            )
-            try:
-                for row, picture in enumerate(pixels):
-                    queue.start_async([picture], row)
-            finally:
-                queue.wait_all()
-        return outputs[:, 0] / np.linalg.norm(outputs[:, 0], axis=-1, keepdims=True)
+def _on_grid(tokens: np.ndarray) -> np.ndarray:
+    side = round(tokens.shape[1] ** 0.5)
+    return tokens.reshape(len(tokens), side, side, -1)
