@@ -60,8 +60,8 @@ def measure(task, kind, seed, rows, folder):
         return record(row, timed(partial(run.fix, seed=seed, **ROWS[row]))[1])
 
     run, cost = timed(partial(unspur.train, task.train, folder, kind=kind, seed=seed))
-    if run.class_vectors is not None:
-        scores = task.score(run.rows(task.test).embeddings @ run.class_vectors.T)
+    if run.context.class_vectors is not None:
+        scores = task.score(run.rows(task.test).embeddings @ run.context.class_vectors.T)
         figures = {"train mix": scores.train_mix, "mean group": scores.mean}
         yield {"row": "zero-shot", **figures, "worst group": scores.worst}
     yield record("original", cost)

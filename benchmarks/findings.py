@@ -42,7 +42,7 @@ def measure(task: Task, folder: Path, *, shipped: bool, shuffles: int) -> dict[s
         )
     return {
         "task": task.name,
-        "images read": f"{len(trial.run.training)} of {len(inputs['data'])}",
+        "images read": f"{len(trial.run.training.rows)} of {len(inputs['data'])}",
         "named as": None if best is None else best["concept"],
         "rank": None if best is None else best["rank"],
         "flagged": None if best is None else ("no", "yes")[int(best["flagged"])],
@@ -67,7 +67,7 @@ def in_a_tenth(task: Task, folder: Path) -> dict[str, object] | None:
     paths = [*odd.path[: size // 10], *usual.path[: 2 * size - size // 10]]
     run = unspur.find(pd.DataFrame({"path": paths, "label": np.arange(2 * size) // size}), folder)
     best = planted(task, run.findings.query("`class` == '0'").assign(**{"class": others[0]}))
-    about = {"task": task.name, "images read": f"{len(run.training)} of {2 * size}"}
+    about = {"task": task.name, "images read": f"{len(run.training.rows)} of {2 * size}"}
     return about | ({} if best is None else dict(best[["concept", "rank", "role", "summary"]]))
 
 

@@ -24,7 +24,6 @@ from benchmarks.tasks import load_tasks, markdown
 from unspur.encode.hardware import fast_dtype
 from unspur.models.loading import load_model
 from unspur.repair.linear import fit_softmax
-from unspur.run import blackbox
 
 TASKS = ("waterbirds-95", "waterbirds-100", "blond-gender")
 FINE_TUNING_ROWS = 1200
@@ -122,7 +121,7 @@ def measure(task, work, fine_tuned, seed):
     # These need the encoder afterwards, so unspur scores them.
     embeddings = run.rows(task.test).embeddings
     for method in ("transfer", "transfer-ensemble", "zero-shot") if fine_tuned else ("zero-shot",):
-        result = task.score(blackbox.linear(run, run.fix(method))(embeddings, logits))
+        result = task.score(run.classifier(run.fix(method)).repair(embeddings, logits))
         scores[method] = [result.accuracy, result.mean, result.worst]
     columns = ("accuracy", "mean group", "worst group")
     return [

@@ -83,11 +83,11 @@ class Trial:
         z, z_test = (
             task.shipped(split)
             if self.shipped
-            else self.run.encoder.images(task.files(split)).vectors
+            else self.run.context.encoder.images(task.files(split)).vectors
             for split in ("train", "test")
         )
         rows = self.run.rows(**self.inputs("train"))
-        scores = self.run.scores([concept for concept, _ in task.marks], rows)
+        scores = self.run.concepts.scores([concept for concept, _ in task.marks], rows)
         groups = task.rows("train")["group"].to_numpy()
         return BASELINES[name](z.astype("f4"), task.y("train"), groups, scores, z_test.astype("f4"))
 

@@ -15,7 +15,7 @@ _context.set_forkserver_preload(
         "transformers.models.clip.modeling_clip",
         "transformers.models.auto.modeling_auto",
         "unspur.cli",
-        "unspur.run.finding",
+        "unspur.verbs.finding",
         "unspur.bottleneck.prototypes",
     ]
 )

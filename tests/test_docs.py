@@ -10,7 +10,7 @@ import typer
 
 import unspur
 from unspur import cli
-from unspur.showcase import dataset
+from unspur.showcase import leaves
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -39,7 +39,7 @@ def test_the_code_runs(name, tmp_path, monkeypatch, command):
     monkeypatch.setitem(vars(unspur), "demo", functools.partial(unspur.demo, **SMALL))
     monkeypatch.setitem(vars(unspur), "review", lambda run, **options: None)
     if name == "README.md":
-        dataset.write(tmp_path, **SMALL)
+        leaves.write(tmp_path, **SMALL)
     namespace, ran = {}, []
     for language, code, runs in blocks(ROOT / name):
         if runs and language == "python":
@@ -60,10 +60,23 @@ def test_options_and_links_exist(page):
         assert (page.parent / link).exists(), link
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_the_reference_has_every_command_and_option(name):
+def documented_options():
+    """For each command, the options that the reference gives it, in its section or as shared."""
     reference = (ROOT / "docs/reference.md").read_text()
-    assert f"unspur {name}" in reference
-    for option in COMMANDS[name].params:
-        spellings = [word for word in option.opts + option.secondary_opts if word.startswith("--")]
-        assert not spellings or any(re.search(rf"{word}\b", reference) for word in spellings)
+    found = {name: set() for name in COMMANDS}
+    for title, body in re.findall(r"^##+ ([^\n]*)\n(.*?)(?=^##|\Z)", reference, re.M | re.S):
+        for line in body.splitlines():
+            cells = line.split("|")
+            owners = re.findall(r"^\| `unspur (\w+)", line) or [title]
+            if "share" in title and len(cells) > 3:
+                line, owners = cells[1], re.findall(r"\w+", cells[2])
+            for owner in found.keys() & owners:
+                found[owner] |= set(re.findall(r"--[a-z-]+", line))
+    return found
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_reference_gives_each_command_its_own_options(name):
+    assert f"unspur {name}" in (ROOT / "docs/reference.md").read_text()
+    spellings = {word for p in COMMANDS[name].params for word in p.opts + p.secondary_opts}
+    assert {word for word in spellings if word.startswith("--")} <= documented_options()[name]

@@ -6,23 +6,20 @@ from typing import TYPE_CHECKING, Any
 from unspur.errors import InputError
 
 if TYPE_CHECKING:
+    from unspur.api import Run, embed, find, train
     from unspur.page.server import serve as review
-    from unspur.run.bottlenecks import train
-    from unspur.run.core import Run
-    from unspur.run.embedding import embed
-    from unspur.run.finding import find
     from unspur.showcase import demo
 
 __all__ = ["InputError", "Run", "demo", "embed", "find", "review", "train"]
 
 # Imported on first use, so that quick commands do not wait for pandas or torch.
 _HOMES = {
-    "Run": ("run.core", "Run"),
+    "Run": ("api", "Run"),
     "demo": ("showcase", "demo"),
-    "embed": ("run.embedding", "embed"),
-    "find": ("run.finding", "find"),
+    "embed": ("api", "embed"),
+    "find": ("api", "find"),
     "review": ("page.server", "serve"),
-    "train": ("run.bottlenecks", "train"),
+    "train": ("api", "train"),
 }
 
 

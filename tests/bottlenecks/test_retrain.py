@@ -103,7 +103,9 @@ def test_a_users_own_bottleneck_can_be_debugged(options, repairs):
         assert 100 < debugged.weighting.effective_size < 800
 
 
-@pytest.mark.parametrize("method", ["protopdebug", "magic"])
-def test_a_method_that_does_not_apply_is_refused(method):
-    with pytest.raises(InputError):
+@pytest.mark.parametrize(
+    "method, message", [("protopdebug", "needs a model with prototypes"), ("magic", "no method")]
+)
+def test_a_method_that_does_not_apply_is_refused(method, message):
+    with pytest.raises(InputError, match=message):
         debug(Mine(), *entangled(0.9, 0), np.zeros(3, bool), method=method)

@@ -10,8 +10,6 @@ from PIL import Image
 
 import unspur
 from unspur.bottleneck.backbone import Backbone
-from unspur.run import bottlenecks
-from unspur.run.marks import Mark
 
 WORDS = ["grass", "sky", "ruler", "stripes", "sand", "wall", "snow", "logo", "wood", "fog"]
 
@@ -48,10 +46,10 @@ def test_rounds_of_marking_and_fixing(run, table):
         assert marked[-1] in " ".join(run.mark(marked[-1])[1:])
         run.fix()
         assert not set(marked) & set(pd.read_csv(run.path / "findings.csv").concept)
-    parts = dict(run.settings["parts"])
+    parts = set((run.path / "parts").iterdir())
     before = chances(run, table)
     run.evaluate(table)
-    assert parts.items() <= run.settings["parts"].items()
+    assert parts == set((run.path / "parts").iterdir())
     np.testing.assert_array_equal(chances(unspur.Run(run.path), table), before)
     run.mark(*marked, undo=True)
     run.fix("remove")
@@ -64,7 +62,7 @@ def test_an_explanation_adds_up_to_the_logit(run, table):
     why = run.explain(image)
     score = why.contribution.sum() + why.attrs["bias"]
     logit = np.log1p(score**2) if run.kind == "prototypes" else score
-    logits = bottlenecks.logits(run, run.rows(image, labelled=False), None)
+    logits = run.classifier(None).logits(run.rows(image, labelled=False))
     assert logit == pytest.approx(logits.max(), abs=1e-4)
     assert why.attrs["prediction"] == "red"
     assert all(0 <= left < right <= 1 for left, _, right, _ in why.box)
@@ -86,7 +84,8 @@ def test_augmenting_pixels_from_a_bank(run, table, tmp_path):
 
 @both
 def test_the_whole_model_as_a_module_agrees(run, table):
-    module, preprocess = bottlenecks.module(run, None)
+    module = run.classifier(None).module()
+    preprocess = module.preprocess
     pixels = torch.stack([preprocess(Image.open(table.with_name(f"{i}.png"))) for i in range(8)])
     assert (
         np.abs(module(pixels).softmax(1).detach().numpy() - chances(run, table)[:8]).mean() < 0.02
@@ -97,7 +96,7 @@ def test_the_backbone_can_be_trained_and_retrained(train, backbones, table, tmp_
     run = train(tmp_path / "run", backbone=backbones / "convnext", train_backbone=True, epochs=6)
     name, stem = next(Backbone(backbones / "convnext").named_parameters())
     run.mark(run.findings.concept[0])
-    states = run.part("trained"), run.fix("cbdebug", epochs=2).state
+    states = run.classifier(None).state.to_part(), run.fix("cbdebug", epochs=2).state
     stems = [stem.detach().numpy(), *(state[f"model/backbone.{name}"] for state in states)]
     assert len({weights.tobytes() for weights in stems}) == 3
     assert np.isfinite(chances(run, table)).any()
@@ -111,12 +110,12 @@ def test_an_unreadable_image_gets_no_prediction(run, table, tmp_path):
 
 
 def test_an_accepted_prototype_survives_a_phrase(run):
-    own = bottlenecks.concepts(run, None)
-    phrase = Mark(max(WORDS, key=lambda word: own.reach(Mark(word)).sum()))
+    own = run.classifier(None)
+    phrase = max(map(run.concepts.named, WORDS), key=lambda word: own.reach(word).sum())
     reached = np.flatnonzero(own.reach(phrase))
-    run.mark(phrase.concept, class_name="red")
+    run.mark(phrase.name, class_name="red")
     run.mark(own.ids[reached[0]], accept=True)
-    removed = bottlenecks.concepts(run, run.fix("remove")).removed
+    removed = run.classifier(run.fix("remove")).removed
     assert np.flatnonzero(removed.all(0)).tolist() == reached[1:].tolist() != []
 
 
@@ -143,16 +142,19 @@ def test_marking_does_not_import_torch(run):
 
 
 def test_bad_input_is_refused(run, train, tmp_path):
-    for attempt in (
-        lambda: run.mark("prototype:999"),
-        lambda: run.mark("prototype:x"),
-        lambda: run.fix("transfer"),
-        lambda: run.fix("remove", epochs=2),
-        lambda: run.fix(epochs=0),
-        lambda: train(tmp_path / "other", kind="trees"),
-        lambda: train(tmp_path / "other", kind="concepts", epochs=3),
-        lambda: train(tmp_path / "other", backbone=tmp_path),
-    ):
-        with pytest.raises(unspur.InputError):
+    other = tmp_path / "other"
+    for message, attempt in {
+        "has no prototype:999. Its concepts run from prototype:0": lambda: run.mark(
+            "prototype:999"
+        ),
+        "has no prototype:x": lambda: run.mark("prototype:x"),
+        "no method 'transfer' for this run. Use 'auto', 'remove'": lambda: run.fix("transfer"),
+        "'remove' does not take 'epochs'": lambda: run.fix("remove", epochs=2),
+        "epoch": lambda: run.fix(epochs=0),
+        "no kind 'trees'": lambda: train(other, kind="trees"),
+        "no backbone and no epochs": lambda: train(other, kind="concepts", epochs=3),
+        "backbone .* cannot be found": lambda: train(other, backbone=tmp_path),
+    }.items():
+        with pytest.raises(unspur.InputError, match=message):
             attempt()
     assert run.marks.empty and run.last_fix is None

@@ -16,8 +16,8 @@ from unspur.errors import InputError
 from unspur.page.app import build_app
 from unspur.page.guard import Keys
 from unspur.page.server import start
-from unspur.run.marks import Mark
-from unspur.run.review import Review
+from unspur.page.session import Review
+from unspur.store.marks_file import Mark
 
 VIEWS = ["/", "/?class=1", "/search?q=sand", "/search?q=column:site", "/pick", "/fix", "/marks"]
 
@@ -40,7 +40,7 @@ def test_every_address_needs_the_token(run):
 
 def test_images_are_served_by_id_with_no_metadata_and_no_file_name(run):
     client = signed_in(run)
-    assert b"Lovelace" in Path(run.training.files[0]).read_bytes()
+    assert b"Lovelace" in Path(run.training.rows.files[0]).read_bytes()
     for query in ("", "?large=true", "?heat=sand", "?box=0&box=0&box=0.5&box=0.5"):
         jpeg = client.get(f"/image/0{query}").content
         assert Image.open(io.BytesIO(jpeg)).size == (48, 40)
@@ -52,7 +52,7 @@ def test_images_are_served_by_id_with_no_metadata_and_no_file_name(run):
 
 
 def test_an_image_that_has_gone_is_refused_without_its_name(run):
-    run.training.files[0] += ".moved"
+    run.training.rows.files[0] += ".moved"
     response = signed_in(run).get("/image/0")
     assert response.status_code == 404
     assert "lovelace" not in response.text
@@ -71,8 +71,8 @@ def test_bad_input_gets_a_page_that_says_what_is_wrong(run, address, says):
 
 def test_a_search_gives_each_class_its_share_and_only_images_that_have_the_value(run):
     lookup = Review(run).look_up("column:site=a", [])
-    is_a = (run.training.data.columns["site"] == "a").to_numpy()
-    shares = [(name, is_a[run.training.y == c].mean()) for c, name in enumerate(run.classes)]
+    is_a = (run.training.rows.data.columns["site"] == "a").to_numpy()
+    shares = [(name, is_a[run.training.rows.y == c].mean()) for c, name in enumerate(run.classes)]
     assert [(link.class_name, link.share) for link in lookup.links] == shares
     assert lookup.gallery and is_a[[picture.id for picture in lookup.gallery]].all()
 
@@ -81,7 +81,7 @@ def test_many_writers_lose_no_mark(run):
     clients = [signed_in(run), signed_in(run)]
 
     def mark(number):
-        concept = run.settings["vocabulary"][number]
+        concept = run.context.settings.vocabulary[number]
         if number % 3 == 2:
             return run.mark(concept)
         put = {"concept": concept, "class_name": None, "verdict": "shortcut"}
@@ -89,7 +89,7 @@ def test_many_writers_lose_no_mark(run):
 
     with ThreadPoolExecutor(10) as pool:
         list(pool.map(mark, range(10)))
-    assert sorted(run.marks.concept) == sorted(run.settings["vocabulary"])
+    assert sorted(run.marks.concept) == sorted(run.context.settings.vocabulary)
 
 
 def test_undo_restores_what_a_mark_replaced_and_keeps_later_marks(run):

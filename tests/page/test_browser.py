@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from unspur import progress
+from unspur.api import Run
 from unspur.page.server import start
-from unspur.run.core import Run
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 QUIET = [
@@ -97,7 +97,7 @@ def test_open_search_mark_reload_fix_and_see_the_result(page, run):
     expect(page.locator("#outcome")).to_contain_text("20 held-out images")
     expect(page.locator(".command").first).to_contain_text("unspur export")
     assert [mark.concept for mark in run.last_fix.marks if not mark.accepted] == [concept]
-    assert page.locator(".shift").count() == 2 * run.is_bottleneck
+    assert page.locator(".shift").count() == 2 * run.context.settings.is_bottleneck
 
     page.get_by_role("link", name="Review").click()
     page.locator(".shot button").first.click()

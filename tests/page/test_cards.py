@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 
 from unspur.page import thumbnails
-from unspur.run.deck import Deck
+from unspur.page.cards import Cards
+from unspur.store.records import Findings
+
+
+def cards_of(run):
+    return Cards(run.training, run.concepts)
 
 
 def sources(html):
@@ -13,12 +18,12 @@ def sources(html):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_card_shows_the_strongest_images_and_true_counterexamples(run, sign):
-    deck = Deck(run)
+    deck = cards_of(run)
     table = run.search("sand").assign(strength=sign, estimated=False)
     for card, level in zip(deck.cards(table), table.level, strict=True):
-        scores = run.scores([card.concept])[:, 0]
+        scores = run.concepts.scores([card.concept], run.training.rows)[:, 0]
         # Where a class stands out by lacking a concept, it is the others that show it.
-        usual = (run.training.y == run.classes.index(card.class_name)) != card.absent
+        usual = (run.training.rows.y == run.classes.index(card.class_name)) != card.absent
         shows = scores > level
         strips = [card.evidence, *card.counterexamples]
         for strip, rows in zip(
@@ -33,18 +38,18 @@ def test_a_card_shows_the_strongest_images_and_true_counterexamples(run, sign):
 
 def test_a_class_that_is_low_on_a_quantity_shows_its_own_lowest_images(run):
     table = run.search("pixels:brightness").sort_values("strength")
-    dark, bright = Deck(run).cards(table)
+    dark, bright = cards_of(run).cards(table)
     assert (dark.title, bright.title) == ("dark pictures", "bright pictures")
     assert not dark.absent
     assert dark.here == pytest.approx(1 - bright.elsewhere)
-    scores = run.scores([dark.concept])[:, 0]
-    own = scores[run.training.y == run.classes.index(dark.class_name)]
+    scores = run.concepts.scores([dark.concept], run.training.rows)[:, 0]
+    own = scores[run.training.rows.y == run.classes.index(dark.class_name)]
     assert list(scores[[p.id for p in dark.evidence.pictures]]) == sorted(own)[:5]
 
 
 def test_a_class_counts_the_suspects_that_no_mark_has_decided(run):
-    run.folder.commit(findings={"table": run.search("sand").assign(flagged=True, strength=1.0)})
-    deck = Deck(run)
+    run.store.commit(Findings(run.search("sand").assign(flagged=True, strength=1.0)))
+    deck = cards_of(run)
     assert deck.unanswered(deck.marks()) == [1, 1]
     run.mark("sand", class_name=run.classes[1], accept=True)
     assert deck.unanswered(deck.marks()) == [1, 0]
@@ -54,8 +59,8 @@ def test_a_class_counts_the_suspects_that_no_mark_has_decided(run):
 
 def test_of_two_classes_an_absence_that_mirrors_a_finding_is_not_put_first(run):
     table = run.search("column:site").assign(flagged=True)
-    run.folder.commit(findings={"table": table})
-    first = Deck(run).highlights()
+    run.store.commit(Findings(table))
+    first = cards_of(run).highlights()
     assert sorted(first.concept) == ["column:site=a", "column:site=b"]
     assert (first.strength > 0).all()
     html = run.report().read_text()
@@ -84,14 +89,14 @@ def test_thumbnails_are_bounded_and_the_first_cards_get_them(run, monkeypatch, l
 
 @pytest.mark.parametrize("run", ["prototypes"], indirect=True)
 def test_prototypes_show_ten_boxed_patches_and_the_report_shows_a_round(run):
-    card = Deck(run).cards(run.findings[:1])[0]
+    card = cards_of(run).cards(run.findings[:1])[0]
     assert len(card.evidence.pictures) == 10
     assert all(picture.box for picture in card.evidence.pictures)
     assert run.findings["name"][0] in card.title
     assert f"{run.findings.weight[0]:.2f}" in card.lean.detail
     run.mark(card.concept)
     run.fix("remove")
-    shift = Deck(run).shifts()[0]
+    shift = cards_of(run).shifts()[0]
     assert (shift.before[0].concept, shift.before[0].change) == (card.concept, "removed")
     assert card.concept not in [used.concept for used in shift.after]
     assert "What the model looks at" in (run.path / "report.html").read_text()

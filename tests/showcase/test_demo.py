@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import unspur
-from unspur.showcase import dataset
+from unspur.showcase import leaves
 from unspur.showcase.drawing import SIZE, draw_leaf
 
 
@@ -29,10 +29,10 @@ def test_a_folder_that_is_not_ours_is_left_alone(tmp_path):
 
 
 def test_a_second_demo_replaces_only_its_own_files(tmp_path, monkeypatch):
-    monkeypatch.setattr("unspur.showcase.dataset._STEPS", 5)
-    dataset.write(tmp_path, train_size=6, test_size=4)
+    monkeypatch.setattr("unspur.showcase.leaves._STEPS", 5)
+    leaves.write(tmp_path, train_size=6, test_size=4)
     (tmp_path / "notes.txt").write_text("mine")
-    dataset.write(tmp_path, train_size=2, test_size=4)
+    leaves.write(tmp_path, train_size=2, test_size=4)
     assert len(list(tmp_path.rglob("*.jpg"))) == len(pd.read_csv(tmp_path / "predictions.csv")) == 6
     assert (tmp_path / "notes.txt").read_text() == "mine"
 

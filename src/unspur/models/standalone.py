@@ -14,11 +14,11 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from unspur.data.outputs import from_one_column, probability_unit
 from unspur.errors import InputError
 from unspur.models.module import scores_of
 from unspur.models.network import first_line
 from unspur.models.onnx_network import open_session
+from unspur.models.output_scale import OutputScale
 
 _OPSET = 18
 
@@ -48,6 +48,17 @@ class WithEncoder(nn.Module):
         return logits + self.own(second) @ self.kept
 
 
+class WithHead(nn.Module):
+    """``head(concepts(pixels))``: a bottleneck, from pixels to logits."""
+
+    def __init__(self, concepts: nn.Module, head: Callable[[Tensor], Tensor]):
+        super().__init__()
+        self.concepts, self.head = concepts, head
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.head(self.concepts(pixels))
+
+
 class Scores(nn.Module):
     """A classifier as a plain function from one tensor, passed as ``keyword``, to its scores."""
 
@@ -61,20 +72,24 @@ class Scores(nn.Module):
 
 
 class AsLogits(nn.Module):
-    """A model's scores as logits in the data's order. ``sample`` (n, k) shows what they are."""
+    """A model's scores as logits in the data's order, as `OutputScale.to_logits` gives them."""
 
-    def __init__(self, sample: np.ndarray, columns: list[int]):
+    def __init__(self, scale: OutputScale, columns: list[int]):
         super().__init__()
-        self.single, self.columns = sample.shape[1] == 1, columns
-        self.probabilities = (
-            from_one_column(sample[:, 0]) if self.single else probability_unit(sample)
-        ) is not None
+        self.scale, self.columns = scale, columns
 
     def forward(self, scores: Tensor) -> Tensor:
-        if self.single:
-            scores = torch.cat([1 - scores if self.probabilities else 0 * scores, scores], dim=1)
-        if self.probabilities:
-            scores = scores.clamp(min=1e-37).log()
+        form, floor, single = self.scale.form, self.scale.floor, scores.shape[1] == 1
+        if form == "logits":
+            scores = torch.where(scores == -torch.inf, floor, scores)
+        elif form == "sigmoids":
+            scores = scores.clamp(min=floor).log() - (1 - scores).clamp(min=2**-25).log()
+        if form == "probabilities":
+            scores = scores / self.scale.unit
+            scores = torch.cat([1 - scores, scores], dim=1) if single else scores
+            scores = torch.where(scores > 0, scores, floor).log()
+        elif single:
+            scores = torch.cat([0 * scores, scores], dim=1)
         return scores[:, self.columns]
 
 

@@ -11,9 +11,9 @@ from PIL import Image
 
 from unspur.cache import READER_VERSION, Computed, Missing, compute_missing, content_keys, digest
 from unspur.data.images import UnreadableImage, open_image
-from unspur.data.outputs import as_logits, from_one_column
 from unspur.errors import InputError, some
 from unspur.models.network import Layer, Network, probes
+from unspur.models.output_scale import OutputScale
 from unspur.progress import bar
 
 _BATCH = 8
@@ -26,6 +26,9 @@ class Model:
 
     ``fast=True`` allows half precision where the hardware gains by it and the model bears it.
     That is for fitting; predictions are made at full precision.
+
+    A model with no final linear layer may give logits or probabilities. Unless ``output_scale`` is
+    set, the first call for logits decides which, so that call should be on many images.
     """
 
     def __init__(
@@ -39,6 +42,7 @@ class Model:
     ):
         self.network = network
         self.classes = list(classes)
+        self.output_scale: OutputScale | None = None
         self._loader = loader
         self._origin = origin
         self._inspected = False
@@ -93,7 +97,7 @@ class Model:
         read = ~np.isnan(values).all(axis=1)
         logits = np.full((len(files), len(self.classes)), np.nan)
         if read.any():
-            logits[read] = self._scores(values[read], convert=True)
+            logits[read] = self._logits(values[read])
         return logits
 
     def features(self, files: Sequence[str], *, fast: bool = False) -> np.ndarray:
@@ -111,6 +115,17 @@ class Model:
         """(n, d) fast features of pictures in memory, cached by their pixels."""
         keys = [digest(np.asarray(picture)) for picture in pictures]
         return self._cached(keys, lambda i: self.network.prepare(pictures[i]), fast=True)
+
+    def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        """(n, k) fast logits of pictures in memory, in the order of ``classes``."""
+        return self._logits(self.picture_features(pictures))
+
+    def scale_of(self, outputs: np.ndarray, prepared: Sequence[Any]) -> OutputScale:
+        """What the network's own ``outputs`` for some ``prepared`` images are, for an export."""
+        if self.network.layer is None:
+            return self.output_scale or OutputScale.judge(outputs)
+        logits = self.network.layer(self.network.run(prepared, fast=False))
+        return OutputScale.behind_layer(outputs, logits)
 
     def open(self, file: str, *, at_least: int | None = None) -> Any:
         """An image as the model's transform takes it, or None if it cannot be read.
@@ -188,15 +203,15 @@ class Model:
         self._scores(self.network.run([prepared], fast=False))
         self._inspected = True
 
-    def _scores(self, values: np.ndarray, *, convert: bool = False) -> np.ndarray:
-        """The model's outputs, one column per class of the data."""
+    def _scores(self, values: np.ndarray) -> np.ndarray:
+        """The last layer's outputs, or else the model's, one column per class of the data."""
+        return self._ordered(values if self.network.layer is None else self.network.layer(values))
+
+    def _logits(self, values: np.ndarray) -> np.ndarray:
         if self.network.layer is not None:
-            return self._ordered(self.network.layer(values))
-        if not convert:
-            return self._ordered(values)
-        if values.shape[1] == 1 and (both := from_one_column(values[:, 0])) is not None:
-            values = both
-        return as_logits(self._ordered(values))
+            return self._scores(values)
+        self.output_scale = self.output_scale or OutputScale.judge(values)
+        return self._ordered(self.output_scale.to_logits(values))
 
     def _ordered(self, values: np.ndarray) -> np.ndarray:
         """Columns in the data's order. One output is the second class's logit against the first."""

@@ -16,10 +16,10 @@ from unspur.errors import InputError
 from unspur.page.guard import Guard, Keys
 from unspur.page.job import Job, Status
 from unspur.page.render import STATIC, render
+from unspur.page.session import NoSuchImage, Review
 from unspur.page.views import Picture
 from unspur.progress import log
-from unspur.run.marks import Mark
-from unspur.run.review import NoSuchImage, Review
+from unspur.store.marks_file import Mark
 
 _MOST_EXAMPLES = 100
 

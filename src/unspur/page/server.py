@@ -12,12 +12,12 @@ from urllib.parse import urlsplit
 
 import uvicorn
 
+from unspur.api import Run
 from unspur.errors import InputError
 from unspur.files import StrPath
 from unspur.page.app import build_app
 from unspur.page.guard import Keys
-from unspur.run.core import Run
-from unspur.run.review import Review
+from unspur.page.session import Review
 
 _HOST = "127.0.0.1"
 

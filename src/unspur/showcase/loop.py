@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from unspur.api import Run, find
 from unspur.files import StrPath
 from unspur.metrics import Scores
-from unspur.run.core import Run
-from unspur.run.finding import find
-from unspur.showcase import dataset
+from unspur.showcase import leaves
 
 _SHOWN = 5
 # The simulated user knows a ruler when the findings name one.
@@ -36,7 +35,7 @@ class Demo:
     after: Scores
 
     def __repr__(self) -> str:
-        infected = dataset.CLASSES[1]
+        infected = leaves.CLASSES[1]
         findings = self.run.findings
         top = findings[findings["class"] == infected].head(_SHOWN)
         listed = [
@@ -46,8 +45,8 @@ class Demo:
         missed = "" if self.rank else ", which the findings missed"
         story = (
             "A small network was trained to tell infected leaves from healthy ones. In training, "
-            f"{1 - dataset.EXCEPTIONS:.0%} of the infected leaves lay beside a ruler, and "
-            f"{dataset.EXCEPTIONS:.0%} of the healthy ones. unspur was not told."
+            f"{1 - leaves.EXCEPTIONS:.0%} of the infected leaves lay beside a ruler, and "
+            f"{leaves.EXCEPTIONS:.0%} of the healthy ones. unspur was not told."
         )
         return "\n".join(
             [
@@ -90,7 +89,7 @@ def demo(
     must be new, empty, or an earlier demo's.
     """
     out = Path(out).expanduser()
-    dataset.write(out, train_size=train_size, test_size=test_size, seed=seed)
+    leaves.write(out, train_size=train_size, test_size=test_size, seed=seed)
     predictions = out / "predictions.csv"
     run = find(out / "train", out / "run", predictions=predictions)
 
@@ -103,7 +102,7 @@ def demo(
     before, zero_shot = fixed("zero-shot")
     _, no_marks = fixed("auto")
 
-    infected, findings = dataset.CLASSES[1], run.findings
+    infected, findings = leaves.CLASSES[1], run.findings
     rulers = findings[(findings["class"] == infected) & findings["concept"].str.contains(_RULER)]
     marked, rank = next(zip(rulers["concept"], rulers["rank"], strict=True), ("ruler", None))
     run.mark(marked, class_name=infected, reason="A ruler is not a disease (simulated user).")

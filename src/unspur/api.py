@@ -1,0 +1,382 @@
+"""The public verbs. Nothing below this module imports it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from unspur.classifiers.base import Classifier
+from unspur.classifiers.kinds import concept_catalog, original_classifier
+from unspur.concepts import scope
+from unspur.context import Context
+from unspur.encode.spec import DEFAULT_ENCODER
+from unspur.errors import InputError
+from unspur.files import StrPath
+from unspur.fixes import methods
+from unspur.fixes.fix_input import FixInput
+from unspur.progress import log
+from unspur.rows import Rows
+from unspur.store.records import Findings, Fix
+from unspur.store.run_store import RunStore
+from unspur.training.training_data import TrainingData
+from unspur.verbs import explaining, marking, predicting
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import nn
+
+    from unspur.evaluate.comparison import Evaluation
+
+_CHANGES = {"inputs": "The data, the model, the encoder or the vocabulary", "marks": "The marks"}
+
+
+def find(
+    data: Any,
+    out: StrPath,
+    *,
+    predictions: Any = None,
+    model: Any = None,
+    model_classes: Any = None,
+    transform: Any = None,
+    loader: Any = None,
+    columns: Sequence[str] | None = None,
+    unit: str | None = None,
+    phrases: Sequence[str] | None = None,
+    vocabulary: StrPath | Sequence[str] | None = None,
+    class_names: Any = None,
+    ranking: str = "shortcuts",
+    background: str = "other",
+    tiles: bool = False,
+    read_all: bool = False,
+    embed_images: bool = False,
+    encoder: StrPath = DEFAULT_ENCODER,
+    exact: bool = False,
+    embeddings: Any = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    ray: str | None = None,
+) -> Run:
+    """Rank the concepts that go with each class of ``data``, and make the run folder ``out``.
+
+    Args:
+        predictions: a table of your model's outputs. Or give the ``model`` itself, or neither.
+        columns: metadata columns to audit, such as a site.
+        unit: a column whose rows belong together, such as a patient's.
+        phrases: added to the ``vocabulary``, which is a list or a file of phrases.
+        ranking: ``shortcuts``, or ``holmex`` for the paper's, with its ``background`` word.
+        tiles: also score parts of each image, for small marks.
+        read_all: read every image, not only as many as the ranking needs.
+    """
+    options = dict(locals())
+    from unspur.verbs import finding
+
+    del options["embed_images"]
+    run = Run(finding.find(**options))
+    run.report(embed_images=embed_images)
+    return run
+
+
+def train(
+    data: Any,
+    out: StrPath,
+    *,
+    kind: str,
+    backbone: StrPath | None = None,
+    train_backbone: bool | None = None,
+    epochs: int | None = None,
+    seed: int = 0,
+    vocabulary: StrPath | Sequence[str] | None = None,
+    phrases: Sequence[str] = (),
+    embed_images: bool = False,
+    **options: Any,
+) -> Run:
+    """Train an interpretable classifier, and report the concepts that it uses.
+
+    Args:
+        kind: ``prototypes`` (PIP-Net) or ``concepts`` (a sparse head on phrases).
+        backbone: for prototypes, a hub name or a folder: a ConvNeXt or a vision transformer.
+        train_backbone: train it too. By default, only where there is a GPU.
+        vocabulary: a list or a file of phrases, in place of the default one. They are the concepts,
+            or the names to suggest for prototypes. ``phrases`` are added to them.
+        options: as for `unspur.find`, such as ``encoder``, ``embeddings`` or ``class_names``.
+    """
+    given = dict(locals())
+    from unspur.verbs import training_bottlenecks
+
+    del given["embed_images"], given["options"]
+    run = Run(training_bottlenecks.train(**given, **options))
+    run.report(embed_images=embed_images)
+    return run
+
+
+def embed(
+    data: Any,
+    *,
+    encoder: StrPath = DEFAULT_ENCODER,
+    exact: bool = False,
+    tiles: bool = False,
+    path_column: str | None = None,
+    ray: str | None = None,
+) -> pd.DataFrame:
+    """Encode every image of every split. Returns ``path, problem``; empty for a good image."""
+    import pandas as pd
+
+    from unspur.data.dataset import read_data
+    from unspur.encode.encoder import Encoder
+
+    read = read_data(data, split=None, labelled=False, path_column=path_column)
+    encoded = Encoder.choose(encoder, exact=exact).images(read.files, tiles=tiles, ray=ray)
+    problems = [encoded.failures.get(file, "") for file in read.files]
+    return pd.DataFrame({"path": read.paths, "problem": problems})
+
+
+class Run:
+    """Open the run folder that `unspur.find` or `unspur.train` made.
+
+    A model, transform or loader that was given as a Python object is not stored, and must be
+    given again. ``ray`` is the address of a cluster that does the encoding.
+    """
+
+    def __init__(
+        self,
+        path: StrPath | TrainingData,
+        *,
+        model: Any = None,
+        transform: Any = None,
+        loader: Callable[[str], Any] | None = None,
+        ray: str | None = None,
+    ) -> None:
+        if not isinstance(path, TrainingData):
+            given: dict[str, Any] = {"model": model, "transform": transform, "loader": loader}
+            path = TrainingData(Context(RunStore(path), ray=ray, **given))
+        self.training, self.context, self.store = path, path.context, path.store
+        self.concepts = concept_catalog(self.training)
+
+    # What the run holds.
+
+    @property
+    def path(self) -> Path:
+        return self.store.path
+
+    @property
+    def kind(self) -> str:
+        """``table``, ``model``, ``probe`` (the data alone), ``prototypes`` or ``concepts``."""
+        return self.context.settings.kind
+
+    @property
+    def classes(self) -> list[str]:
+        return self.context.classes
+
+    @property
+    def findings(self) -> pd.DataFrame:
+        """For each class, its concepts in the order of review. ``findings.csv`` holds the same."""
+        return self.store.read(Findings).table.copy()
+
+    @property
+    def marks(self) -> pd.DataFrame:
+        """``concept, class, verdict, reason, examples``; a missing class means all classes."""
+        import pandas as pd
+
+        entries = [mark.to_json() for mark in self.store.marks()]
+        return pd.DataFrame(entries, columns=["concept", "class", "verdict", "reason", "examples"])
+
+    @property
+    def suspects(self) -> pd.DataFrame:
+        """The flagged findings that nobody has accepted as fine, by any of their synonyms."""
+        flagged, marks = self.findings.query("flagged"), self.store.marks()
+
+        def is_open(concept: str, also: str, class_name: str) -> bool:
+            concepts = map(self.concepts.named, [concept, *also.split("; ")])
+            first = next(
+                filter(None, (scope.verdict(marks, c, class_name) for c in concepts)), None
+            )
+            return not (first and first.accepted)
+
+        return flagged.loc[list(map(is_open, flagged.concept, flagged.also, flagged["class"]))]
+
+    @property
+    def last_fix(self) -> Fix | None:
+        """The stored fix, whether or not it is outdated."""
+        return self.store.optional(Fix)
+
+    def outdated(self) -> str | None:
+        """``inputs`` or ``marks``, if those have changed since the stored fix."""
+        fix = self.last_fix
+        return methods.what_changed(fix, self.concepts) if fix else None
+
+    def current_fix(self) -> Fix | None:
+        """The fix to predict with, or None before any. Refuses an outdated one."""
+        if (fix := self.last_fix) is None:
+            return None
+        if what := methods.what_changed(fix, self.concepts):
+            again = f"unspur fix {shlex.quote(str(self.path))}"
+            raise InputError(f"{_CHANGES[what]} changed after the last fix. Run `{again}`.")
+        if self.training.has_changed(quick=True):
+            advice = self.store.how_to_remake
+            log.warning("The training data has changed since this fix. %s", advice)
+        return fix
+
+    def classifier(self, fix: Fix | None) -> Classifier:
+        """The model as ``fix`` repairs it; with None, the unrepaired one."""
+        original = original_classifier(self.training)
+        return methods.load(fix, original) if fix else original
+
+    def rows(self, data: Any, *, predictions: Any = None, **reading: Any) -> Rows:
+        """Other data, by default its test split, read as the training data was."""
+        return Rows.read(self.context, data, predictions=predictions, **reading)
+
+    # The verbs.
+
+    def search(self, concept: str, *, examples: Sequence[StrPath] = ()) -> pd.DataFrame:
+        """How any concept goes with each class, in the columns of `findings`."""
+        from unspur.verbs import finding
+
+        if not examples:
+            return finding.search(self.training, self.concepts.typed(concept))
+        files = [Path(file).absolute() for file in examples]
+        return finding.search(self.training, self.concepts.from_examples(concept, files))
+
+    def mark(
+        self,
+        *concepts: str,
+        class_name: str | None = None,
+        accept: bool = False,
+        undo: bool = False,
+        examples: Sequence[StrPath] | None = None,
+        reason: str | None = None,
+    ) -> list[str]:
+        """Record that concepts must not matter to a class (default: any), or are fine.
+
+        ``examples`` are images that define a new concept. Without a ``reason``, a mark keeps the
+        one that it had. Returns what was done, in sentences.
+        """
+        if not concepts:
+            raise InputError("Name at least one concept to mark.")
+        class_name = None if class_name is None else str(class_name)
+        if undo:
+            return marking.undo(self.concepts, concepts, class_name=class_name)
+        return marking.mark(
+            self.training,
+            self.concepts,
+            concepts,
+            class_name=class_name,
+            accept=accept,
+            examples=examples or (),
+            reason=reason,
+        )
+
+    def fix(
+        self,
+        method: str = "auto",
+        *,
+        val: Any = None,
+        predictions: Any = None,
+        threshold: float | None = None,
+        seed: int = 0,
+        **options: Any,
+    ) -> Fix:
+        """Fit a repair from the marks, replacing any earlier one.
+
+        Args:
+            val: labelled rows that the model was not trained on, with its ``predictions`` for them.
+            threshold: for two classes, the probability at which the second is predicted.
+            options: the method's own, such as ``ensemble`` (Holmex's lambda) or ``good``.
+        """
+        if val is None and predictions is not None:
+            raise InputError("Here --predictions are the outputs for --val. Give both, or neither.")
+        with self.store.working():
+            self.training.check_unchanged()
+            given = FixInput(
+                self.classifier(None),
+                self.concepts,
+                self.concepts.marks_in_force(),
+                None if val is None else self.training.held_out(val, predictions),
+                seed,
+                {name: value for name, value in options.items() if value is not None},
+            )
+            fix = methods.fit(method, given, threshold=threshold)
+            listed = self.classifier(fix).own_findings()
+            self.store.commit(fix, *([] if listed is None else [Findings(listed)]))
+            self.report()
+        return fix
+
+    def predict(
+        self, data: Any, *, predictions: Any = None, out: StrPath | None = None, **reading: Any
+    ) -> pd.DataFrame:
+        """``path, prediction`` and a probability for each class. Before a fix, the model's own.
+
+        An unreadable image or an abstention has an empty prediction. ``out`` is a CSV to write the
+        table to. ``reading`` may give ``embeddings`` and ``path_column``.
+        """
+        from unspur.data.tables import write_csv
+
+        if out is not None:
+            out = Path(out).expanduser()
+            predicting.check_output(out, data, predictions)
+        classifier = self.classifier(self.current_fix())
+        rows = self.rows(data, predictions=predictions, labelled=False, **reading)
+        table = predicting.predict(classifier, rows)
+        if out is not None:
+            write_csv(table, out)
+        return table
+
+    def evaluate(self, data: Any, *, predictions: Any = None, **reading: Any) -> Evaluation:
+        """Score labelled data before and after the fix. A ``group`` column is ground truth."""
+        from unspur.evaluate import comparison
+
+        rows = self.rows(data, predictions=predictions, **reading)
+        result = comparison.compare(rows, self.classifier(None), self.current_fix(), self.concepts)
+        for warning in comparison.leaks(result, rows):
+            log.warning("%s", warning)
+        if result.after is not None:
+            self.store.record_evaluation(result.to_dict())
+        return result
+
+    def explain(self, image: Any, *, predictions: Any = None) -> pd.DataFrame:
+        """Why one image gets its prediction: concepts, and what each contributes."""
+        rows = self.rows(image, predictions=predictions, labelled=False)
+        if len(rows) != 1:
+            raise InputError(f"That is {len(rows)} images. Explain one at a time.")
+        if not rows.ok[0]:
+            raise InputError(f"Cannot read {rows.files[0]}: {rows.failures[rows.files[0]]}")
+        return explaining.explain(self.classifier(self.current_fix()), rows, self.concepts)
+
+    def export(self, out: StrPath, *, weights: bool = False) -> Path:
+        """Write the repaired model for use without unspur, or a weight for each training image."""
+        from unspur.export import model_files, training_weights
+
+        out = Path(out).expanduser()
+        if weights:
+            return training_weights.write(self.training, self.concepts, out)
+        return model_files.write(self._fix_to_export(), self.classifier(None), self.concepts, out)
+
+    def module(self) -> nn.Module:
+        """The repaired model as a ``torch.nn.Module``.
+
+        Your own model comes back as a copy of its module. Any other has ``preprocess`` too.
+        """
+        return self.classifier(self._fix_to_export()).module()
+
+    def report(self, *, embed_images: bool = False) -> Path:
+        """Write ``findings.csv`` and ``report.html`` again, with any pictures inside if asked."""
+        from unspur.data.tables import write_csv
+        from unspur.page import report
+
+        write_csv(self.findings, self.path / "findings.csv")
+        return report.write(self.training, self.concepts, embed_images=embed_images)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r}: {self.kind}, {len(self.classes)} classes)"
+
+    def _repr_html_(self) -> str:
+        from unspur.page import report
+
+        return report.notebook_html(self.training, self.concepts)
+
+    def _fix_to_export(self) -> Fix:
+        if (fix := self.current_fix()) is None:
+            again = f"unspur fix {shlex.quote(str(self.path))}"
+            raise InputError(f"There is no repair to export yet. Run `{again}` first.")
+        return fix

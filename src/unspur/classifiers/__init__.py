@@ -1,0 +1,1 @@
+"""Everything that gives logits, repaired or not, behind one interface: `base.Classifier`."""

@@ -1,0 +1,83 @@
+"""The user's own model with new weights, which is exported in the format that it came in."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from unspur.classifiers.black_box import UserModel
+from unspur.classifiers.portable import Portable
+from unspur.errors import InputError
+from unspur.models.network import Layer
+from unspur.rows import Rows
+from unspur.training.training_data import TrainingData
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class RepairedModel(UserModel):
+    @property
+    def native_format(self) -> str:
+        return self.context.model.format
+
+    @abstractmethod
+    def module(self) -> nn.Module:
+        """A copy of the user's module with the new weights, and the threshold built in."""
+
+    def portable(self, *, for_onnx: bool) -> Portable:
+        from unspur.models.standalone import with_inputs
+
+        model = self.context.model
+        network: Any = model.network
+        plain = with_inputs(self.module(), network.prepare, self.sample_images())
+        if plain is None:
+            raise InputError("This model has several inputs. Export it to a folder, not as ONNX.")
+        metadata = {"classes": model.outputs, "preprocessing": network.settings}
+        notes = ["Input `pixels`: images, preprocessed as for the original model."]
+        return Portable(plain[0], {"pixels": plain[1]}, metadata, notes)
+
+
+class NewLastLayer(RepairedModel):
+    """``layer`` has one row for each class of the data."""
+
+    def __init__(self, training: TrainingData, layer: Layer) -> None:
+        super().__init__(training)
+        self.layer = layer
+
+    def logits(self, rows: Rows) -> np.ndarray:
+        is_cached = rows.training_index is not None  # `find` ran the fast pass on training rows
+        return self.layer(self.context.model.features(rows.files, fast=is_cached))
+
+    def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        return self.layer(self.context.model.picture_features(pictures))
+
+    def save(self, out: Path) -> list[str]:
+        self.context.model.save(self._exported_layer(), out)
+        return ["Only the last layer differs from the original."]
+
+    def module(self) -> nn.Module:
+        from unspur.models.module import ModuleNetwork
+
+        model = self.context.model
+        if not isinstance(model.network, ModuleNetwork):
+            raise InputError(
+                "This run's model is an ONNX graph. Use export to get it back repaired."
+            )
+        return model.network.with_layer(model.native(self._exported_layer()))
+
+    def _exported_layer(self) -> Layer:
+        self.sample_images()  # with a loader, finds the layer to replace
+        if (shift := self._threshold_shift) is None:
+            return self.layer
+        if self.layer.bias is None:
+            raise InputError(
+                "The model's last layer has no bias to hold a threshold. Run `unspur fix` without "
+                "--threshold, and apply it to the exported model's probabilities."
+            )
+        return Layer(self.layer.weight, self.layer.bias + shift)

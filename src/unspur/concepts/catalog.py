@@ -1,0 +1,113 @@
+"""The one place where a name becomes a concept, and where marks become scores for a repair."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from unspur.concepts import scope
+from unspur.concepts.column import Column
+from unspur.concepts.concept import Concept, Sources
+from unspur.concepts.directions import from_scores
+from unspur.concepts.examples import Examples
+from unspur.concepts.marked import Marked
+from unspur.concepts.measurement import Measurement
+from unspur.concepts.phrase import Phrase
+from unspur.concepts.prototype import Prototype
+from unspur.data.measure import MEASUREMENTS
+from unspur.data.names import check_phrase
+from unspur.errors import InputError
+from unspur.rows import Rows
+from unspur.store.marks_file import Mark
+
+SORTS: tuple[type[Concept], ...] = (Measurement, Column, Prototype, Examples, Phrase)
+"""The first that can parse a name has it."""
+
+
+class Catalog:
+    """A run's concepts. ``unsaved`` are concepts that no mark defines yet; their names win."""
+
+    def __init__(self, sources: Sources, unsaved: Iterable[Concept] = ()) -> None:
+        self.sources = sources
+        self._unsaved = {concept.name.casefold(): concept for concept in unsaved}
+
+    def including(self, *concepts: Concept) -> Catalog:
+        return Catalog(self.sources, [*self._unsaved.values(), *concepts])
+
+    def named(self, name: str) -> Concept:
+        """The concept that findings and marks call ``name``."""
+        if name.casefold() in self._unsaved:
+            return self._unsaved[name.casefold()]
+        return next(filter(None, (sort.parse(name, self.sources) for sort in SORTS)))
+
+    def typed(self, name: str) -> Concept:
+        """The concept that a user means. A measurement's bare name means the measurement."""
+        concept = self.named(check_phrase(name))
+        if isinstance(concept, Phrase) and concept.name.lower() in MEASUREMENTS:
+            return self.named(Measurement.PREFIX + concept.name.lower())
+        return concept
+
+    def from_examples(self, name: str, files: Iterable[object]) -> Examples:
+        """A new concept, or a new definition of one, from image files."""
+        known = self.named(check_phrase(name))
+        if not isinstance(known, Phrase | Examples):
+            raise InputError("Name what the examples share in plain words, such as 'scanner tag'.")
+        return Examples(known.name, self.sources, tuple(map(str, files)))
+
+    def scores(self, names: Iterable[str], rows: Rows) -> np.ndarray:
+        """(n, s) `score_concepts`, by name."""
+        return score_concepts([self.named(name) for name in names], rows)
+
+    def marks_in_force(self) -> list[Mark]:
+        """The marks that a fix made now would follow."""
+        context = self.sources.context
+        overlapping = context.settings.is_bottleneck
+        return scope.in_force(context.store.marks(), self.named, overlapping=overlapping)
+
+    def of_mark(self, mark: Mark) -> Concept:
+        """The concept of a mark, which may be one that has since left the file."""
+        if mark.examples:
+            defined = Examples(mark.concept, self.sources, mark.examples)
+            return self.including(defined).named(mark.concept)
+        return self.named(mark.concept)
+
+    def shortcuts(self, marks: Sequence[Mark]) -> list[Concept]:
+        """The concepts that ``marks`` forbid to some class, each with a single score."""
+        found = (one for m in marks if not m.accepted for one in self.of_mark(m).expand())
+        return list({concept.name: concept for concept in found}.values())
+
+    def marked(self, marks: Sequence[Mark], rows: Rows) -> Marked:
+        """`shortcuts` as a repair needs them, on some of the training rows."""
+        context, concepts = self.sources.context, self.shortcuts(marks)
+        classes = context.classes
+        scope.check_classes(marks, classes)
+        scores = score_concepts(concepts, rows)
+        directions, text = np.zeros((2, len(concepts), len(context.text.centre)), np.float32)
+        forbidden = np.zeros((len(concepts), len(classes)), bool)
+        for j, concept in enumerate(concepts):
+            forbidden[j] = scope.verdicts(marks, concept, classes) == "shortcut"
+            if (direction := concept.direction) is not None:
+                directions[j] = direction
+            if (vector := concept.text_vector) is not None:
+                text[j] = vector
+        fitted = ~directions.any(axis=1)
+        directions[fitted] = from_scores(scores[:, fitted], rows.embeddings)
+        return Marked([concept.name for concept in concepts], scores, directions, text, forbidden)
+
+    def definitions(self, marks: Sequence[Mark]) -> dict[str, str]:
+        """`Concept.definition` of each marked concept that has one."""
+        found = {mark.concept: self.of_mark(mark).definition for mark in marks}
+        return {name: definition for name, definition in found.items() if definition}
+
+
+def score_concepts(concepts: Sequence[Concept], rows: Rows) -> np.ndarray:
+    """(n, s) how much each row shows each concept, for concepts that `Concept.expand` gave."""
+    places: dict[type[Concept], list[int]] = defaultdict(list)
+    for j, concept in enumerate(concepts):
+        places[type(concept)].append(j)
+    scores = np.zeros((len(rows), len(concepts)), np.float32)
+    for sort, at in places.items():
+        scores[:, at] = sort.score_together([concepts[j] for j in at], rows)
+    return scores

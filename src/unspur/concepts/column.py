@@ -1,0 +1,72 @@
+"""A concept from the user's table: ``column:age``, or one value, ``column:site=A``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from unspur.concepts.concept import Concept, FieldConcept
+from unspur.errors import InputError, some
+from unspur.rows import Rows
+
+if TYPE_CHECKING:
+    from unspur.data.dataset import Data
+
+MAX_COLUMN_VALUES = 200
+_MOST_CODES = 10  # a column of numbers with no more values than this holds codes, not quantities
+
+
+class Column(FieldConcept):
+    PREFIX = "column:"
+
+    def expand(self, rows: Rows | None = None) -> Sequence[Concept]:
+        data = (self.sources.training_rows() if rows is None else rows).data
+        column, value = self._column_and_value(data)
+        values = sorted(data.columns[column].unique())
+        if value is not None and value not in values:
+            raise InputError(f"Column {column!r} has no value {value!r}. It has {some(values)}.")
+        if value is not None or (len(values) > _MOST_CODES and _numbers(values) is not None):
+            return [self]
+        if len(values) > MAX_COLUMN_VALUES:
+            raise InputError(
+                f"Column {column!r} has {len(values):,} values and the limit is "
+                f"{MAX_COLUMN_VALUES}. If it names patients or lots, pass it as --unit."
+            )
+        return self.with_values(values)
+
+    def scores(self, rows: Rows) -> np.ndarray:
+        column, value = self._column_and_value(rows.data)
+        cells = rows.data.columns[column]
+        if value is not None:
+            return (cells == value).to_numpy()
+        if (numbers := _numbers(cells)) is None:
+            raise InputError(
+                f"Column {column!r} held numbers in training. Make it numbers here too."
+            )
+        return np.where(np.isnan(numbers), np.nanmedian(numbers), numbers)
+
+    def _column_and_value(self, data: Data) -> tuple[str, str | None]:
+        """A column's own name may hold an equals sign."""
+        name = self.name.removeprefix(self.PREFIX)
+        column, equals, value = name.partition("=")
+        found = (column, value) if equals and name not in data.columns else (name, None)
+        check_column(data, found[0])
+        return found
+
+
+def check_column(data: Data, name: str) -> None:
+    if name not in data.columns:
+        found = f"It has {some(data.columns, 20)}" if len(data.columns.columns) else "It has none"
+        raise InputError(f"The data has no column {name!r} besides path and label. {found}.")
+
+
+def _numbers(cells: Sequence[str]) -> np.ndarray | None:
+    """The cells as floats, blanks as NaN; None if any is something else, or all are blank."""
+    blanks = ("", "NA", "N/A", "NaN", "null")
+    try:
+        found = np.array([np.nan if c in blanks else float(c.replace(",", ".")) for c in cells])
+    except ValueError:
+        return None
+    return found if np.isfinite(found).any() and not np.isinf(found).any() else None

@@ -1,0 +1,66 @@
+"""A concept that the encoder scores from its words."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from unspur.concepts import vocabulary
+from unspur.concepts.concept import EncoderConcept, Sources
+from unspur.concepts.directions import from_phrases, project
+from unspur.context import Context
+from unspur.rows import Rows
+from unspur.store.records import VocabularySample
+
+_SAMPLE_ROWS = 2000
+_QUANTILES = (0.1, 0.98)
+_STANDS_OUT, _VARIES = 2.5, 2.2  # in deviations over the vocabulary
+
+
+class Phrase(EncoderConcept):
+    @classmethod
+    def parse(cls, name: str, sources: Sources) -> Self:
+        """Any name can be read as a phrase, so the catalog tries this sort last."""
+        return cls(name, sources)
+
+    @property
+    def text_vector(self) -> np.ndarray:
+        return vocabulary.vectors(self.sources.context.encoder, [self.name])[0]
+
+    @property
+    def direction(self) -> np.ndarray:
+        return self.directions([self])[0]
+
+    @classmethod
+    def directions(cls, concepts: Sequence[Self]) -> np.ndarray:
+        context = concepts[0].sources.context
+        text = vocabulary.vectors(context.encoder, [concept.name for concept in concepts])
+        return from_phrases(text, context.text.centre, context.class_vectors)
+
+    def doubt(self) -> str | None:
+        if is_seen(self.sources.context, self.name):
+            return None
+        return (
+            f"The encoder does not seem to see {self.name!r} in these images, so the mark may do "
+            "little. Try other words, or show it with example images (--examples)."
+        )
+
+
+def sample_vocabulary(rows: Rows) -> VocabularySample:
+    """What `is_seen` compares a phrase with."""
+    z = rows.embeddings[np.argsort(rows.keys, kind="stable")[:_SAMPLE_ROWS]]
+    scores = project(z, vocabulary.vectors(rows.context.encoder, vocabulary.phrases()))
+    return VocabularySample(z, scores.mean(axis=1), scores.std(axis=1))
+
+
+def is_seen(context: Context, phrase: str) -> bool:
+    """Whether the phrase stands out among words in a few images, and not in all of them.
+
+    A word that the encoder does not know fits every image fairly well.
+    """
+    sample = context.store.optional(VocabularySample)
+    if sample is None:
+        return True
+    scores = project(sample.images, vocabulary.vectors(context.encoder, [phrase]))[:, 0]
+    low, high = np.quantile((scores - sample.mean) / sample.spread, _QUANTILES)
+    return bool(high >= _STANDS_OUT and high - low >= _VARIES)

@@ -1,0 +1,1 @@
+"""Compare a classifier before and after its fix."""

@@ -1,0 +1,1 @@
+"""What leaves a run: the repaired model, its card, and training weights."""

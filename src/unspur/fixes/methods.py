@@ -1,0 +1,76 @@
+"""The methods by name: fitting a fix, loading one, and telling whether it is still current."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from unspur.classifiers.base import Classifier
+from unspur.concepts.catalog import Catalog
+from unspur.errors import InputError, some
+from unspur.fixes import auto, by_last_layer, by_retraining, with_encoder
+from unspur.fixes.fix_input import FixInput, Method
+from unspur.metrics import decide
+from unspur.store.records import BottleneckState, Fix, Summary
+from unspur.store.run_store import RunStore
+
+BLACK_BOX_METHODS = {
+    "auto": Method(auto.fit, None, ("prior",)),
+    "blend": Method(with_encoder.blend, with_encoder.load, ("prior",)),
+    "last-layer": Method(by_last_layer.fit, by_last_layer.load, ("prior",)),
+    "transfer": Method(with_encoder.transfer, with_encoder.load, ("good",)),
+    "transfer-ensemble": Method(
+        with_encoder.transfer_ensemble, with_encoder.load, ("good", "ensemble")
+    ),
+    "zero-shot": Method(with_encoder.zero_shot, with_encoder.load),
+}
+BOTTLENECK_METHODS = by_retraining.methods()
+
+
+def fit(name: str, given: FixInput, *, threshold: float | None = None) -> Fix:
+    """Fit a repair, and record in it what it was made from. It is not stored."""
+    method, store = _named(name, given.original), given.training.store
+    if stray := [option for option in given.options if option not in method.options]:
+        raise InputError(f"The method {name!r} does not take {some(stray)}. Leave it out.")
+    decide(np.zeros((0, len(store.settings.classes))), threshold)  # refuses a bad one before work
+    definitions = given.catalog.definitions(given.marks)
+    return replace(
+        method.fit(given),
+        marks=list(given.marks),
+        threshold=threshold,
+        stamp=_stamp(store),
+        inputs=store.read(Summary).inputs,
+        definitions=definitions,
+        val_keys=np.zeros(0, "S32") if given.val is None else given.val.keys,
+    )
+
+
+def load(fix: Fix, original: Classifier) -> Classifier:
+    """The repaired classifier."""
+    method = _named(fix.method, original)
+    assert method.load is not None
+    repaired = method.load(fix, original)
+    repaired.threshold = fix.threshold
+    return repaired
+
+
+def what_changed(fix: Fix, catalog: Catalog) -> Literal["inputs", "marks"] | None:
+    """Why the fix is outdated, if it is. After a change of marks it can still be run."""
+    store = catalog.sources.context.store
+    if fix.stamp != _stamp(store) or fix.inputs not in (None, store.read(Summary).inputs):
+        return "inputs"
+    marks = catalog.marks_in_force()
+    if fix.marks != marks or fix.definitions != catalog.definitions(marks):
+        return "marks"
+    return None
+
+
+def _named(name: str, original: Classifier) -> Method:
+    methods = BOTTLENECK_METHODS if original.context.settings.is_bottleneck else BLACK_BOX_METHODS
+    if name not in methods:
+        raise InputError(f"There is no method {name!r} for this run. Use {some(methods, 9)}.")
+    return methods[name]
+
+
+def _stamp(store: RunStore) -> str:
+    return store.read(Summary).stamp + (store.version(BottleneckState) or "")

@@ -1,0 +1,60 @@
+"""Whether a model's outputs are logits or probabilities. A run decides it once, and stores it."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from unspur.data.outputs import from_one_column, probability_unit
+from unspur.errors import InputError
+
+_LARGEST_ZERO = 0.005  # what rounds to 0.00
+_TINY = 1e-37  # its logarithm is finite in single precision
+
+
+@dataclass(frozen=True)
+class OutputScale:
+    form: Literal["logits", "probabilities", "sigmoids"]
+    """``sigmoids`` have been through a sigmoid each, and become the logits that they were."""
+    unit: int = 1
+    """100 for percentages."""
+    floor: float = _TINY
+    """What stands in for a probability of zero, or for a logit of minus infinity."""
+
+    @classmethod
+    def judge(cls, outputs: np.ndarray) -> Self:
+        """From a model's (n, k) outputs on many images. One output is the second class's."""
+        both = from_one_column(outputs[:, 0]) if outputs.shape[1] == 1 else None
+        unit = probability_unit(outputs) if outputs.shape[1] > 1 else both is not None
+        if not unit:
+            return cls("logits", floor=float(outputs.min(where=outputs > -np.inf, initial=0)) - 1)
+        shares = outputs / unit if both is None else both
+        smallest = shares.min(where=shares > 0, initial=2 * _LARGEST_ZERO)
+        return cls("probabilities", int(unit), max(float(smallest) / 2, _TINY))
+
+    @classmethod
+    def behind_layer(cls, outputs: np.ndarray, logits: np.ndarray) -> Self:
+        """From a model's (n, k) outputs and the (n, k) ``logits`` of its last layer."""
+        shifted = np.exp(logits - logits.max(axis=1, keepdims=True))
+        if np.allclose(outputs, (1 + np.tanh(logits / 2)) / 2, atol=1e-4):
+            return cls("sigmoids")
+        if np.allclose(outputs, shifted / shifted.sum(axis=1, keepdims=True), atol=1e-4):
+            return cls("probabilities")
+        return cls("logits", floor=-1e4)
+
+    def to_logits(self, outputs: np.ndarray) -> np.ndarray:
+        """(n, k) logits; (n, 2) from one output. `standalone.AsLogits` does the same in PyTorch."""
+        values, single = outputs.astype(np.float64), outputs.shape[1] == 1
+        if self.form == "logits":
+            values = np.where(np.isneginf(values), self.floor, values)
+            return np.hstack([np.zeros_like(values), values]) if single else values
+        values /= self.unit
+        if values.size and (values.min() < -1e-4 or values.max() > 1 + 1e-4):
+            raise InputError(
+                "The model gave probabilities for the training images, but here its outputs run "
+                f"from {outputs.min():g} to {outputs.max():g}. Make it return probabilities for "
+                "every image, and run `unspur find` again."
+            )
+        values = np.hstack([1 - values, values]) if single else values
+        values = np.where(values > 0, values, self.floor)
+        return np.log(values / values.sum(axis=1, keepdims=True))

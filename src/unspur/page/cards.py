@@ -1,0 +1,362 @@
+"""A run's findings as cards with pictures, for the review page and the static reports."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from unspur.classifiers.interpretable import BottleneckClassifier
+from unspur.classifiers.kinds import listed_bottleneck, trained_bottleneck
+from unspur.classifiers.prototype_bottleneck import PrototypeBottleneck
+from unspur.concepts.catalog import Catalog, score_concepts
+from unspur.concepts.concept import Concept, EncoderConcept, FieldConcept
+from unspur.concepts.directions import project
+from unspur.concepts.prototype import Prototype
+from unspur.detect.findings import RELIANCE_STEPS
+from unspur.errors import InputError
+from unspur.page import views
+from unspur.page.render import counted
+from unspur.page.views import Card, Lean, Picture, Strip
+from unspur.store.marks_file import Mark
+from unspur.store.records import Findings
+from unspur.training.training_data import TrainingData
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHOWN, _EXCEPTIONS, _PATCHES = 5, 4, 10
+_OTHER_ROWS = 5000  # pictures from the other classes are chosen among about this many
+_ROLES = {
+    "suspect": "Possible shortcut",
+    "class": "Describes the class",
+    "weak": "Less likely a shortcut",
+    "chance": "Could be chance",
+}
+_LEANINGS = ("Hardly", "A little", "Yes", "Yes, heavily")
+_SHARE_STEPS = (0.01, 0.03, 0.10)  # of a bottleneck's evidence, which many concepts divide
+_LEADING, _SHIFTED_CLASSES = 6, 12
+
+
+class Cards:
+    """Cards and pictures for the run's training rows as they are now.
+
+    A picture's id is its row in the whole training data, so it outlives a fix that reads more rows.
+    """
+
+    def __init__(self, training: TrainingData, catalog: Catalog) -> None:
+        self.training, self.catalog = training, catalog
+        self.rows, self.classes = training.rows, training.context.classes
+        self.ids = training.row_numbers
+        self.counts: list[int] = training.counts.tolist()
+        self.findings = training.store.read(Findings).table
+        self.has_images = any(self.rows.files)
+        self._model, self._trained = listed_bottleneck(training), trained_bottleneck(training)
+        self._reach = cache(self._find_reach)
+        self._index = {name: index for index, name in enumerate(self.classes)}
+        flagged = self._in_order(self.findings[self.findings.flagged])
+        self._suspects = list(
+            zip(map(str.casefold, flagged.concept), flagged["class"], strict=True)
+        )
+        self._by_content = np.argsort(self.rows.keys, kind="stable")
+
+    def outline(self) -> views.Outline:
+        suspects = self.unanswered([])
+        entries = [
+            views.ClassEntry(index, name, self.counts[index], suspects[index])
+            for name, index in self._index.items()
+        ]
+        about = f"{counted(sum(self.counts), 'image')}, {counted(len(entries), 'class')}"
+        boxed, name = isinstance(self._model, PrototypeBottleneck), self.training.store.path.name
+        return views.Outline(name, about, entries, self.has_images, boxed)
+
+    def unanswered(self, marks: Sequence[views.Mark]) -> list[int]:
+        """For each class, how many of its flagged findings no mark has decided yet."""
+        decided = {(c.casefold(), m.class_name) for m in marks for c in (m.concept, *m.reaches)}
+        left = [0] * len(self.classes)
+        for concept, name in self._suspects:
+            left[self._index[name]] += decided.isdisjoint([(concept, name), (concept, None)])
+        return left
+
+    def highlights(self) -> pd.DataFrame:
+        """What to look at first: the flagged findings, or each class's best if there are none."""
+        table = self.findings
+        table = table[table.flagged] if table.flagged.any() else table[table["rank"] <= 3]
+        return self._in_order(table)
+
+    def shuffled(self, class_index: int | None = None) -> np.ndarray:
+        """Rows of one class or all, in an order that follows from their content alone."""
+        rows = self._by_content
+        return rows if class_index is None else rows[self.rows.y[rows] == class_index]
+
+    def pictures(
+        self,
+        rows: Iterable[int],
+        count: int,
+        concept: str = "",
+        *,
+        captions: bool = False,
+        model: BottleneckClassifier | None = None,
+    ) -> list[Picture]:
+        """The first ``count`` different images of ``rows``, boxed where a prototype fired."""
+        chosen: dict[bytes, int] = {}
+        for row in rows if self.has_images else ():
+            if len(chosen) == count:
+                break
+            if self.rows.files[row]:
+                chosen.setdefault(self.rows.keys[row], row)
+        model = model or self._model
+        index = model.index(concept) if model and concept in model.ids else None
+
+        def picture(row: int) -> Picture:
+            label = self.classes[self.rows.y[row]]
+            box = None if model is None or index is None else model.box(index, row)
+            return Picture(int(self.ids[row]), label, box, label if captions else "")
+
+        return [picture(row) for row in chosen.values()]
+
+    def has_heat(self, concept: Concept) -> bool:
+        return self.has_images and isinstance(concept, EncoderConcept)
+
+    def row_of(self, picture_id: int) -> int | None:
+        row = int(np.searchsorted(self.ids, picture_id))
+        return row if row < len(self.ids) and self.ids[row] == picture_id else None
+
+    def cards(self, table: pd.DataFrame, *unsaved: Concept) -> list[Card]:
+        """A card with pictures for each row of a findings table, which may name ``unsaved``."""
+        catalog = self.catalog.including(*unsaved)
+        concepts = {name: catalog.named(name) for name in table.concept.unique()}
+        records = [_upright(row, concepts[row["concept"]]) for row in table.to_dict("records")]
+        if not self.has_images:
+            return [self._card(record) for record in records]
+        cards: dict[int, Card] = {}
+        for at, inside, outside in self._scored(records, concepts):
+            cards[at] = self._card(records[at], self._strips(records[at], inside, outside))
+        return [cards[at] for at in range(len(records))]
+
+    def links(self, shows: np.ndarray) -> list[views.Link]:
+        """Each class's share of the rows that show a concept (n,), highest first."""
+        shares = np.bincount(self.rows.y, shows) / np.bincount(self.rows.y)
+        return [
+            views.Link(self.classes[c], shares[c], shares[c] > shares.mean())
+            for c in np.argsort(-shares, kind="stable")
+        ]
+
+    def marks(self) -> list[views.Mark]:
+        return [
+            views.Mark(
+                mark.concept,
+                self.catalog.named(mark.concept).title(),
+                mark.class_name,
+                mark.verdict,
+                mark.reason,
+                self._reach(mark),
+            )
+            for mark in self.training.store.marks()
+        ]
+
+    def shifts(self) -> list[views.Shift]:
+        """For a fixed bottleneck, each class's leading concepts before and after (Figure 3)."""
+        old, new = self._trained, self._model
+        if old is None or new is None or new.state.trained is None:
+            return []
+        moved = np.abs(new.reliance - old.reliance).sum(axis=1)
+        shifts = []
+        for c in np.sort(np.argsort(-moved, kind="stable")[:_SHIFTED_CLASSES]):
+            was, now = old.leading(c)[:_LEADING], new.leading(c)[:_LEADING]
+            before = self._used(old, was, ["removed" * int(new.removed[c, i]) for i in was], c)
+            after = self._used(new, now, ["new" * (i not in was) for i in now], c)
+            shifts.append(views.Shift(self.classes[c], before, after))
+        return shifts
+
+    def showing(self, concept: Concept) -> list[views.Used]:
+        """The concepts in a bottleneck's use that a mark on this phrase would reach."""
+        if self._model is None or concept.text_vector is None:
+            return []
+        model, reached = self._model, set(self._reach(Mark(concept.name)))
+        order = np.argsort(-model.reliance.max(axis=0), kind="stable")
+        found = [i for i in order if model.ids[i] in reached][: 2 * _LEADING]
+        return self._used(model, found, [""] * len(found))
+
+    def as_listed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """One concept's rows, with those that are findings as their cards have them."""
+        listed = self.findings[self.findings.concept == table.concept.iloc[0]]
+        if listed.empty:
+            return table
+        by_class = {record["class"]: record for record in listed.to_dict("records")}
+        return type(table)(
+            by_class.get(record["class"], record) | {"rank": 0, "strength": record["strength"]}
+            for record in table.to_dict("records")
+        )
+
+    def _in_order(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Best first. Of two classes, one lacks whatever the other has: that is said once."""
+        if len(self.classes) == 2:
+            has = table.concept[table.strength >= 0]
+            table = table[(table.strength >= 0) | ~table.concept.isin(has)]
+        return table.iloc[np.lexsort((-table.strength.abs(), table.strength < 0, table["rank"]))]
+
+    def _card(self, record: Any, strips: Sequence[Strip] = ()) -> Card:
+        return Card(
+            concept=record["concept"],
+            title=record["object"].title(high=record["sign"] > 0),
+            class_name=record["class"],
+            rank=int(record["rank"]),
+            role=_ROLES.get(record["role"], ""),
+            flagged=bool(record["flagged"]),
+            absent=record["strength"] < 0,
+            summary=record["summary"] if self._is_own(record["concept"]) else "",
+            here=record["share_in_class"],
+            elsewhere=record["share_elsewhere"],
+            lean=self._lean(record),
+            others=self._others(record["class"]),
+            also=", ".join(self.catalog.named(name).title() for name in record["also"].split("; ")),
+            evidence=strips[0] if strips else None,
+            counterexamples=list(strips[1:]),
+            heat=self.has_heat(record["object"]),
+        )
+
+    def _used(
+        self,
+        own: BottleneckClassifier,
+        indices: Any,
+        changes: list[str],
+        class_index: int | None = None,
+    ) -> list[views.Used]:
+        """Each concept with the image, of one class or any, that shows it best."""
+        ids, rows = [own.ids[index] for index in indices], self.shuffled(class_index)[:_OTHER_ROWS]
+        scores = own.activations(self.rows.take(rows), list(indices))
+        used, taken = [], set()
+        for concept, index, change, column in zip(ids, indices, changes, scores.T, strict=True):
+            best = rows[lowest(-column)].tolist()
+            row = next((row for row in best if row not in taken), best[0])
+            taken.add(row)
+            picture = next(iter(self.pictures([row], 1, concept, model=own)), None)
+            used.append(views.Used(concept, own.title(index), picture, change))
+        return used
+
+    def _is_own(self, concept: str) -> bool:
+        """Whether it is one of a bottleneck's concepts."""
+        return self._model is not None and concept in self._model.ids
+
+    def _others(self, name: str) -> str:
+        return self.classes[1 - self._index[name]] if len(self.classes) == 2 else "other classes"
+
+    def _find_reach(self, mark: Mark) -> list[str]:
+        concept = self.catalog.of_mark(mark)
+        if isinstance(concept, FieldConcept):
+            listed = map(self.catalog.named, self.findings.concept.unique())
+            return [other.name for other in listed if other.is_covered_by(mark)]
+        if self._model is None or self._trained is None or mark.accepted:
+            return []
+        try:
+            reached = self._trained.reach(concept)
+        except InputError:  # a mark from an earlier model must stay visible, so it can be removed
+            return []
+        return [self._model.ids[i] for i in np.flatnonzero(reached & self._model.used.any(axis=0))]
+
+    def _lean(self, record: Any) -> Lean:
+        if self._model and self._is_own(record["concept"]):
+            c, at = self._index[record["class"]], self._model.index(record["concept"])
+            weights = self._model.weight[:, at]
+            voters = [i for i in np.argsort(-weights)[:3] if self._model.used[i, at]]
+            listed = ", ".join(f"{self.classes[i]} {weights[i]:.2f}" for i in voters)
+            detail = f"Weight: {listed}" if voters else "It has no weight."
+            if not self._model.used[c, at]:
+                return Lean("No", 0, detail)
+            level = bisect(_SHARE_STEPS, self._model.reliance[c, at])
+            return Lean(_LEANINGS[level], level, detail)
+        if math.isnan(reliance := record["reliance"]):
+            if self.training.context.settings.kind == "probe":
+                return Lean("No model was given", detail="This is about the images alone.")
+            return Lean("Not known")
+        level = bisect(RELIANCE_STEPS, reliance)
+        return Lean(_LEANINGS[level], level)
+
+    def _scored(
+        self, records: list[Any], concepts: dict[str, Concept]
+    ) -> Iterator[tuple[int, _Ranked, _Ranked]]:
+        """Each record's number, with the rows of its class and of the rest, strongest first.
+
+        A concept is scored on its own class and on a sample, never on every row of a large run.
+        """
+        vectors = {n: c.direction for n, c in concepts.items() if isinstance(c, EncoderConcept)}
+        rest = {name: concept for name, concept in concepts.items() if name not in vectors}
+        known = dict(zip(rest, score_concepts(list(rest.values()), self.rows).T, strict=True))
+
+        def score(names: list[str], rows: np.ndarray) -> dict[str, np.ndarray]:
+            found = {name: known[name][rows] for name in names if name in known}
+            if worded := [name for name in names if name in vectors]:
+                tiles = None if self.rows.tiles is None else self.rows.tiles[rows]
+                directions = np.stack([vectors[name] for name in worded])
+                values = project(self.rows.embeddings[rows], directions, tiles)
+                found.update(zip(worded, values.T, strict=True))
+            return found
+
+        by_class: dict[int, list[int]] = {}
+        for at, record in enumerate(records):
+            by_class.setdefault(self._index[record["class"]], []).append(at)
+        sample = self._by_content[:_OTHER_ROWS]
+        on_sample = score(list(concepts), sample)
+        for index, numbers in by_class.items():
+            own, other = self.shuffled(index), self.rows.y[sample] != index
+            on_own = score([records[at]["concept"] for at in numbers], own)
+            for at in numbers:
+                concept, level, sign = (records[at][key] for key in ("concept", "level", "sign"))
+                outside = _split(sample[other], on_sample[concept][other], level, sign)
+                yield at, _split(own, on_own[concept], level, sign), outside
+
+    def _strips(self, record: Any, inside: _Ranked, outside: _Ranked) -> list[Strip]:
+        """The images that show a finding, then the two sorts of counterexample."""
+        name, concept = record["class"], record["concept"]
+        own = self.counts[self._index[name]]
+        sides = [
+            (name, own, record["share_in_class"], inside),
+            (self._others(name), sum(self.counts) - own, record["share_elsewhere"], outside),
+        ]
+        usual, unusual = sides if record["strength"] >= 0 else sides[::-1]
+
+        def strip(side: Any, shows: bool, count: int, prefix: str = "") -> Strip:
+            who, total, share, (having, lacking) = side
+            rows, share = (having, share) if shows else (lacking, 1 - share)
+            named = who != name and len(self.classes) > 2
+            pictures = self.pictures(rows, count, concept if shows else "", captions=named)
+            title = f"{prefix}{who} {'with' if shows else 'without'} it"
+            return Strip(title, round(share * total), pictures, shows, bool(record["estimated"]))
+
+        return [
+            strip(usual, True, _PATCHES if isinstance(record["object"], Prototype) else _SHOWN),
+            strip(usual, False, _EXCEPTIONS, "Exceptions: "),
+            strip(unusual, True, _EXCEPTIONS, "Exceptions: "),
+        ]
+
+
+_Ranked = tuple[np.ndarray, np.ndarray]
+"""The rows that show a concept and the rows that do not, the clearest cases first."""
+
+
+def _upright(record: Any, concept: Concept) -> Any:
+    """A class that is low on a quantity lacks nothing: it has the other end (``sign`` is -1)."""
+    record = record | {"object": concept}
+    if record["strength"] >= 0 or not concept.is_quantity:
+        return record | {"sign": 1}
+    shares = {name: 1 - record[name] for name in ("share_in_class", "share_elsewhere")}
+    return record | shares | {"sign": -1, "strength": -record["strength"]}
+
+
+def _split(rows: np.ndarray, scores: np.ndarray, level: float, sign: int) -> _Ranked:
+    above = scores > level
+    high, low = rows[above][lowest(-scores[above])], rows[~above][lowest(scores[~above])]
+    return (high, low) if sign > 0 else (low, high)
+
+
+def lowest(values: np.ndarray, most: int = 4 * _PATCHES) -> np.ndarray:
+    """The places of the lowest values, lowest first."""
+    kept = np.arange(len(values))
+    if len(values) > most:
+        kept = np.flatnonzero(values <= np.partition(values, most)[most])
+    return kept[np.argsort(values[kept], kind="stable")][:most]

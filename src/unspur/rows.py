@@ -1,0 +1,168 @@
+"""Rows of data as a run sees them. Nothing is encoded or run until it is asked for."""
+
+from __future__ import annotations
+
+import hashlib
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from unspur.cache import content_keys
+from unspur.context import Context
+from unspur.errors import InputError, some
+
+if TYPE_CHECKING:
+    from unspur.data.dataset import Data
+    from unspur.encode.encoder import Encoded
+
+T = TypeVar("T")
+
+_CHUNK = 16_384
+
+
+class per_row(cached_property[T]):
+    """An array with an entry for each row, or None. It is computed once, and `take` keeps it."""
+
+
+class Rows:
+    """``known`` gives any of the `per_row` attributes in advance, as the run folder does."""
+
+    def __init__(
+        self, context: Context, data: Data, *, predictions: Any = None, **known: Any
+    ) -> None:
+        self.context, self.data, self.predictions = context, data, predictions
+        vars(self).update(known)
+
+    @classmethod
+    def read(cls, context: Context, data: Any, *, predictions: Any = None, **reading: Any) -> Rows:
+        """Read other data (by default its test split) with the training data's column names."""
+        from unspur.data.dataset import read_data
+
+        if predictions is not None and not context.has_table:
+            raise InputError("This run was not made with --predictions. Leave it out here too.")
+        given = {name: value for name, value in reading.items() if value is not None}
+        reading = {"split": "test"} | context.settings.data.column_names | given
+        return cls(context, read_data(data, **reading), predictions=predictions)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @property
+    def files(self) -> list[str]:
+        """Absolute paths; ``""`` where only an embedding was given."""
+        return self.data.files
+
+    @property
+    def has_units(self) -> bool:
+        """Whether the run has a ``--unit`` column, and these rows have it too."""
+        return self.context.settings.unit in self.data.columns
+
+    @per_row
+    def training_index(self) -> np.ndarray | None:
+        """(n,) each row's place in `TrainingData.rows`; None for other data."""
+        return None
+
+    @per_row
+    def y(self) -> np.ndarray:
+        """(n,) indices into the run's classes."""
+        index = {name: i for i, name in enumerate(self.context.classes)}
+        labels = self.data.labels or []
+        if unknown := sorted(set(labels) - set(index)):
+            raise InputError(
+                f"The run has no class {some(unknown)}. Its classes are {some(index)}: "
+                "rename those labels or leave their rows out."
+            )
+        return np.array([index[label] for label in labels], np.int64)
+
+    @per_row
+    def keys(self) -> np.ndarray:
+        """(n,) hashes of each file's content, or of the embedding where there is no file."""
+        keys = content_keys(self.files) if any(self.files) else [""] * len(self)
+        if self.data.embeddings is not None:
+            keys = [
+                key or hashlib.sha256(vector).hexdigest()[:32]
+                for key, vector in zip(keys, self.embeddings, strict=True)
+            ]
+        return np.array(keys, "S32")
+
+    @per_row
+    def units(self) -> np.ndarray:
+        """(n,) integers, equal for rows of one unit (a patient) and for copies of one image.
+
+        They follow from content alone, so folds made from them do not depend on row order.
+        """
+        names = self.keys.copy()
+        if self.has_units:
+            for row, value in enumerate(self.data.columns[self.context.settings.unit]):
+                names[row] = hashlib.sha256(value.encode()).hexdigest() if value else names[row]
+        return np.unique(names, return_inverse=True)[1]
+
+    @per_row
+    def embeddings(self) -> np.ndarray:
+        """(n, d) float16 unit vectors; zeros where not ``ok``."""
+        given = self.data.embeddings
+        if given is None:
+            return self._encoded.vectors
+        if given.shape[1] != (width := len(self.context.text.centre)):
+            raise InputError(
+                f"The embeddings have {given.shape[1]} dimensions and "
+                f"{self.context.encoder.spec.name} has {width}. Name the image-text model that "
+                "made them with --encoder."
+            )
+        unit = np.empty(given.shape, np.float16)
+        for start in range(0, len(given), _CHUNK):
+            x = given[start : start + _CHUNK].astype(np.float32)
+            unit[start : start + _CHUNK] = x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-12)
+        return unit
+
+    @per_row
+    def ok(self) -> np.ndarray:
+        """(n,) bool: which rows the encoder could read."""
+        return self._encoded.ok if self.data.embeddings is None else np.ones(len(self), bool)
+
+    @per_row
+    def measurements(self) -> np.ndarray | None:
+        """(n, len(MEASUREMENTS)), or None where embeddings were given."""
+        return self._encoded.measurements if self.data.embeddings is None else None
+
+    @per_row
+    def tiles(self) -> np.ndarray | None:
+        """(n, t, d) vectors of each picture's parts, in a run that scores tiles."""
+        if self.data.embeddings is not None or not self.context.settings.tiles:
+            return None
+        return self.context.encoder.images(self.files, tiles=True, ray=self.context.ray).tiles
+
+    @per_row
+    def logits(self) -> np.ndarray | None:
+        """(n, k) from the user's model or table, NaN where unreadable; None if the run has none."""
+        if self.context.has_model:
+            return self.context.model.logits(self.files)
+        if not self.context.has_table:
+            return None
+        if self.predictions is None:
+            raise InputError(
+                "This run repairs a table of your model's outputs. Pass its outputs for these "
+                "images with --predictions."
+            )
+        from unspur.data.predictions import read_predictions
+
+        return read_predictions(self.predictions, self.data, self.context.classes)
+
+    @cached_property
+    def failures(self) -> dict[str, str]:
+        """Why, for each file that the encoder could not read."""
+        return self._encoded.failures if self.data.embeddings is None else {}
+
+    def take(self, rows: np.ndarray) -> Rows:
+        """Some of the rows, by number or mask, with whatever is already known about them."""
+        known = {
+            name: None if value is None else value[rows]
+            for name, value in vars(self).items()
+            if isinstance(getattr(Rows, name, None), per_row)
+        }
+        return Rows(self.context, self.data.take(rows), predictions=self.predictions, **known)
+
+    @cached_property
+    def _encoded(self) -> Encoded:
+        return self.context.encoder.images(self.files, ray=self.context.ray)

@@ -1,0 +1,129 @@
+"""``find``: make a run, and rank what goes with each class."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from unspur.classifiers.kinds import concept_catalog
+from unspur.concepts import vocabulary as default_vocabulary
+from unspur.concepts.catalog import Catalog
+from unspur.concepts.column import Column
+from unspur.concepts.concept import Concept
+from unspur.concepts.measurement import Measurement
+from unspur.concepts.phrase import Phrase, sample_vocabulary
+from unspur.data.dataset import read_data, training_classes
+from unspur.data.measure import MEASUREMENTS
+from unspur.detect.audit import Audit, is_stable
+from unspur.detect.ranking import Pick
+from unspur.errors import InputError
+from unspur.files import StrPath
+from unspur.progress import log
+from unspur.rows import Rows
+from unspur.store.records import Findings
+from unspur.training import new_run, sampling
+from unspur.training.training_data import TrainingData
+
+_SEARCH_ROWS = 10_000
+
+
+def find(
+    data: Any,
+    out: StrPath,
+    *,
+    predictions: Any,
+    model: Any,
+    model_classes: Any,
+    transform: Any,
+    loader: Any,
+    columns: Sequence[str] | None,
+    phrases: Sequence[str] | None,
+    vocabulary: StrPath | Sequence[str] | None,
+    ranking: str,
+    read_all: bool,
+    embeddings: Any,
+    path_column: str | None,
+    label_column: str | None,
+    **options: Any,
+) -> TrainingData:
+    """See `unspur.find`. ``options`` are for `new_run.start`."""
+    if predictions is not None and model is not None:
+        raise InputError("Give --predictions or --model, not both.")
+    if ranking not in ("shortcuts", "holmex"):
+        raise InputError(f"There is no ranking {ranking!r}. Use 'shortcuts' or 'holmex'.")
+    asked = default_vocabulary.listed([], phrases) if phrases else []
+    words = default_vocabulary.listed(vocabulary, phrases)
+    reading: dict[str, Any] = {"path_column": path_column, "label_column": label_column}
+    data = read_data(data, embeddings=embeddings, **reading)
+    if model is not None:
+        from unspur.models.loading import load_model
+
+        how = {"model_classes": model_classes, "transform": transform, "loader": loader}
+        model = load_model(model, classes=training_classes(data), **how)
+    with new_run.start(
+        data,
+        out,
+        kind="table" if predictions is not None else "model" if model is not None else "probe",
+        words=None if words == default_vocabulary.phrases() else words,
+        predictions=predictions,
+        model=model,
+        **reading | options,
+    ) as (training, rows):
+        catalog = concept_catalog(training)
+        named = dict.fromkeys([columns] if isinstance(columns, str) else columns or ())
+        values = [v for name in named for v in catalog.named(Column.PREFIX + name).expand(rows)]
+        audit, picks = _read_enough(training, catalog, rows, words, values, asked, read_all)
+        picks = audit.by_holmex() if ranking == "holmex" else picks
+        table = _table(training, audit, picks)
+        training.store.commit(Findings(table), sample_vocabulary(training.rows))
+    return training
+
+
+def search(training: TrainingData, concept: Concept) -> pd.DataFrame:
+    """A row for each class, for the concept or for each of its values."""
+    rows = training.sample(_SEARCH_ROWS)
+    if isinstance(concept, Phrase):
+        audit = Audit(rows, [concept.name], [])
+    else:
+        audit = Audit(rows, [], concept.expand())
+    cells = np.ndindex(len(training.context.classes), len(audit.names))
+    return _table(training, audit, [audit.ranking.pick(c, j) for c, j in cells])
+
+
+def _table(training: TrainingData, audit: Audit, picks: Sequence[Pick]) -> pd.DataFrame:
+    return audit.table(picks, training.counts if training.is_sample(audit.rows) else None)
+
+
+def _read_enough(
+    training: TrainingData,
+    catalog: Catalog,
+    rows: Rows,
+    words: list[str],
+    values: list[Concept],
+    asked: list[str],
+    everything: bool,
+) -> tuple[Audit, list[Pick]]:
+    """Read more of each class until the ranking stops changing, and store those rows."""
+    names: list[str] = []
+    before: list[Pick] = []
+    for numbers in sampling.rounds(rows, everything=everything):
+        read = training.read(rows, numbers)
+        measured = () if read.rows.measurements is None else MEASUREMENTS
+        pixels = [
+            value
+            for name in measured
+            for value in catalog.named(Measurement.PREFIX + name).expand(read.rows)
+        ]
+        audit = Audit(read.rows, words, [*pixels, *values])
+        picks = audit.best(asked)
+        if audit.names == names and is_stable(before, picks, audit.ranking.undecided):
+            break
+        names, before = audit.names, picks
+    training.save(rows, read)
+    if len(numbers) < len(rows):
+        log.info(
+            "Read %s of %s images, so counts are estimates. --all reads every one.",
+            *(f"{len(numbers):,}", f"{len(rows):,}"),
+        )
+    return audit, picks

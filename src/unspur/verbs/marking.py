@@ -1,0 +1,144 @@
+"""``mark``: check what the user named, record it, and say what it reaches."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from unspur.cache import content_key
+from unspur.classifiers.kinds import listed_bottleneck, trained_bottleneck
+from unspur.classifiers.prototype_bottleneck import PrototypeBottleneck
+from unspur.concepts.catalog import Catalog
+from unspur.concepts.concept import Concept, EncoderConcept
+from unspur.concepts.phrase import Phrase
+from unspur.data.images import open_image
+from unspur.data.names import check_phrase
+from unspur.errors import InputError, some
+from unspur.files import StrPath, atomic
+from unspur.store.folder import EXAMPLES
+from unspur.store.marks_file import Mark
+from unspur.store.records import Settings
+from unspur.training.training_data import TrainingData
+
+_LISTED = 12
+
+
+def mark(
+    training: TrainingData,
+    catalog: Catalog,
+    names: Sequence[str],
+    *,
+    class_name: str | None,
+    accept: bool,
+    examples: Sequence[StrPath],
+    reason: str | None,
+) -> list[str]:
+    store, settings = training.store, training.context.settings
+    if examples and len(names) > 1:
+        raise InputError("Examples define one concept. Give it one name, such as 'scanner tag'.")
+    if class_name is not None and class_name not in settings.classes:
+        listed = some(settings.classes, 20)
+        raise InputError(f"There is no class {class_name!r}. Choose from {listed}.")
+    files: tuple[str, ...] = ()
+    concepts = [catalog.typed(name) for name in names]
+    if examples:
+        name = catalog.from_examples(names[0], examples).name
+        files = _copy_examples(store.path, examples)
+        concepts = [catalog.from_examples(name, files)]
+    for concept in concepts:
+        concept.expand()
+        if not accept and isinstance(concept, Phrase):
+            _check_not_the_class(concept.name, class_name, settings)
+    new = [Mark(concept.name, class_name, accept, reason or "") for concept in concepts]
+    notes = [
+        note
+        for one, concept in zip(new, concepts, strict=True)
+        for note in _notes(training, one, concept)
+    ]
+    with store.editing_marks() as marks:
+        for one in new:
+            _put(marks, one, files, keep_reason=reason is None)
+    return notes
+
+
+def undo(catalog: Catalog, names: Sequence[str], *, class_name: str | None) -> list[str]:
+    with catalog.sources.context.store.editing_marks() as marks:
+        for name in names:
+            spellings = {check_phrase(name), catalog.typed(name).name}
+            left = [m for m in marks if not any(_replaces(s, class_name, m) for s in spellings)]
+            if len(left) == len(marks):
+                listed = some(f"{m.concept} ({m.class_name or 'all classes'})" for m in marks)
+                raise InputError(f"There is no such mark on {name!r}. Marked: {listed or 'none'}.")
+            marks[:] = left
+    return [f"Removed the mark on {name!r}." for name in names]
+
+
+def _put(marks: list[Mark], new: Mark, examples: tuple[str, ...], *, keep_reason: bool) -> None:
+    """All the marks on a concept share its example images: the new ones, or else the old."""
+    related = [old for old in marks if _replaces(new.concept, None, old)]
+    examples = examples or next((old.examples for old in reversed(related) if old.examples), ())
+    for old in related if keep_reason else ():
+        if (old.class_name, old.accepted) == (new.class_name, new.accepted):
+            new = replace(new, reason=old.reason)
+    kept = [old for old in marks if not _replaces(new.concept, new.class_name, old)]
+    marks[:] = [replace(old, examples=examples) if old in related else old for old in kept]
+    marks.append(replace(new, examples=examples))
+
+
+def _replaces(concept: str, class_name: str | None, old: Mark) -> bool:
+    """Whether a mark on this concept supersedes an older one. One for all classes always does."""
+    return old.concept.casefold() == concept.casefold() and class_name in (None, old.class_name)
+
+
+def _check_not_the_class(name: str, class_name: str | None, settings: Settings) -> None:
+    for own, words in zip(settings.classes, settings.class_words, strict=True):
+        if class_name in (None, own) and name.casefold() in (own.casefold(), words):
+            raise InputError(
+                f"{name!r} is the class itself, so it has to matter. To mark it as a shortcut "
+                "for another class, name that one with --class."
+            )
+
+
+def _copy_examples(run: Path, examples: Sequence[StrPath]) -> tuple[str, ...]:
+    """Copy example images into the run, so that the concept outlives the originals."""
+    for file in examples:
+        open_image(file, at_least=32)
+    kept = {f"{EXAMPLES}/{content_key(file)}{Path(file).suffix.lower()}": file for file in examples}
+    for name, file in kept.items():
+        with atomic(run / name) as draft:
+            shutil.copyfile(file, draft)
+    return tuple(sorted(kept))
+
+
+def _notes(training: TrainingData, new: Mark, concept: Concept) -> list[str]:
+    scope = "any class" if new.class_name is None else repr(new.class_name)
+    verdict = "is fine for" if new.accepted else "must not matter to"
+    notes = [f"{new.concept!r} {verdict} {scope}."]
+    if not new.accepted and (doubt := concept.doubt()):
+        notes.append(doubt)
+    return notes + _reach_in_words(training, new, concept)
+
+
+def _reach_in_words(training: TrainingData, new: Mark, concept: Concept) -> list[str]:
+    """Which of a bottleneck's concepts the mark reaches."""
+    trained, listed = trained_bottleneck(training), listed_bottleneck(training)
+    if trained is None or listed is None:
+        return []
+    reached = trained.reach(concept)
+    if new.accepted:
+        return ["The next fix keeps it, even if another mark reaches it."] if reached.any() else []
+    if not reached.any():
+        how = "The methods auto, reweight and cbdebug still train against it."
+        by_id = isinstance(trained, PrototypeBottleneck) and isinstance(concept, EncoderConcept)
+        hint = " Mark prototypes by id too." if by_id else ""
+        return [f"None of the model's concepts shows it. {how}{hint}"]
+    used = np.flatnonzero(reached & (trained.used | listed.used).any(0))
+    used = used[np.argsort(-trained.reliance.max(0)[used], kind="stable")]
+    named = ", ".join(listed.spelled_out(index) for index in used[:_LISTED])
+    named += f" and {len(used) - _LISTED} more" * (len(used) > _LISTED)
+    notes = [f"It reaches {len(used)} that the model uses: {named}."] if len(used) else []
+    if unused := reached.sum() - len(used):
+        notes.append(f"It reaches {unused} unused, which retraining may not turn to.")
+    return notes

@@ -1,0 +1,310 @@
+import json
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+import tiny_models as tiny
+import torch
+from PIL import Image
+from safetensors.torch import load_model
+from scipy.special import softmax
+from tiny import tiny_encoder
+from torch import nn
+
+import unspur
+from unspur.errors import InputError
+from unspur.models.onnx_network import open_session
+from unspur.models.preprocessing import from_settings
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+CLASSES, OUTPUTS = ["ant", "bee"], ["bee", "ant"]
+WORDS = ["lake", "grass", "ruler"]
+
+
+def draw(folder, n, *, agree, seed):
+    """Bees are redder than ants. They are also brighter, for a share ``agree`` of the rows."""
+    rng, rows = np.random.default_rng(seed), []
+    folder.mkdir()
+    for i in range(n):
+        bee = i % 2
+        bright = bee if i < agree * n else 1 - bee
+        colour = np.array([75 + 14 * bee, 80, 89 - 14 * bee]) * (1.25 if bright else 0.75)
+        pixels = colour * rng.uniform(0.9, 1.1) + rng.normal(0, 4, (40, 48, 3))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{i}.png")
+        rows.append({"path": f"{i}.png", "label": CLASSES[bee], "site": "AB"[bright]})
+    pd.DataFrame(rows).to_csv(folder / "rows.csv", index=False)
+    return folder / "rows.csv"
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    root = tmp_path_factory.mktemp("exporting")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UNSPUR_CACHE", str(root / "cache"))
+        tiny_encoder(root / "encoder", layers=1)
+        draw(root / "train", 40, agree=1, seed=0)
+        draw(root / "mixed", 120, agree=0.8, seed=1)
+        draw(root / "test", 12, agree=0, seed=2)
+        yield root
+
+
+def start(world, out, *, data="train", marks=("pixels:brightness",), **options):
+    table, encoder = world / data / "rows.csv", world / "encoder"
+    run = unspur.find(table, out / "run", encoder=encoder, vocabulary=WORDS, exact=True, **options)
+    for mark in marks:
+        run.mark(mark)
+    return run
+
+
+def python_model(module=None, **options):
+    module = module or tiny.module(2)
+    return {"model": module, "transform": tiny.pixels, "model_classes": OUTPUTS} | options
+
+
+def held_out(world):
+    table = world / "test" / "rows.csv"
+    return table, [table.with_name(path) for path in pd.read_csv(table)["path"]]
+
+
+def batch(files, prepare=tiny.pixels):
+    return torch.stack([torch.as_tensor(prepare(Image.open(file))) for file in files])
+
+
+def run_graph(file, files, **inputs):
+    """Feeds the graph by its own metadata."""
+    graph = onnx.load(file)
+    about = {entry.key: json.loads(entry.value) for entry in graph.metadata_props}
+    pixels = batch(files, from_settings(about["preprocessing"])).numpy()
+    if graph.graph.input[0].type.tensor_type.shape.dim[3].dim_value == 3:
+        pixels = pixels.transpose(0, 2, 3, 1)
+    logits = open_session(graph).run(None, {"pixels": pixels, **inputs})[0]
+    return pd.DataFrame(softmax(logits, 1), columns=about["classes"])[CLASSES]
+
+
+@pytest.mark.parametrize("kind", ["transformers", "timm", "onnx"])
+def test_a_model_comes_back_in_its_format_with_only_its_last_layer_changed(kind, world, tmp_path):
+    original = tiny.save(kind, tmp_path, OUTPUTS)
+    before = tiny.tensors(original)
+    run = start(world, tmp_path, model=original)
+    assert run.fix().method == "last-layer"
+    out = unspur.Run(run.path).export(tmp_path / f"repaired{original.suffix}")
+
+    table, files = held_out(world)
+    exported = softmax(tiny.native_logits(kind, out, files), 1)
+    np.testing.assert_allclose(exported, run.predict(table)[OUTPUTS], atol=1e-4)
+    last = {"transformers": "classifier", "timm": "fc", "onnx": "7"}[kind]
+    assert tiny.changed(before, tiny.tensors(out)) == [f"{last}.bias", f"{last}.weight"]
+    assert not tiny.changed(before, tiny.tensors(original))
+    for taken in (original, out):
+        with pytest.raises(InputError, match="overwrites nothing"):
+            run.export(taken)
+
+
+def test_a_module_comes_back_as_a_module_and_as_weights(world, tmp_path):
+    module = tiny.module(2)
+    run = start(world, tmp_path, **python_model(module))
+    run.fix()
+    table, files = held_out(world)
+    loaded = tiny.module(2)
+    load_model(loaded, run.export(tmp_path / "repaired.safetensors"))
+    for repaired in (loaded, run.module()):
+        found = repaired(batch(files)).softmax(1).detach()
+        np.testing.assert_allclose(found, run.predict(table)[OUTPUTS], atol=1e-4)
+        assert tiny.changed(module.state_dict(), repaired.state_dict()) == ["7.bias", "7.weight"]
+    with pytest.raises(InputError, match="Pass them again"):
+        unspur.Run(run.path).predict(table)
+
+
+def test_a_timm_model_can_be_asked_for_as_onnx(world, tmp_path):
+    run = start(world, tmp_path, model=tiny.save("timm", tmp_path, OUTPUTS))
+    run.fix()
+    table, files = held_out(world)
+    found = run_graph(run.export(tmp_path / "repaired.onnx"), files)
+    np.testing.assert_allclose(found, run.predict(table)[CLASSES], atol=1e-4)
+
+
+def colour_model():
+    """Sees the mean colour, and calls whatever is bright a bee."""
+    module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2))
+    module[2].load_state_dict(
+        {"weight": torch.tensor([[1.2, 1, 0.8], [0, 0, 0]]), "bias": torch.tensor([2.0, 0])}
+    )
+    return module
+
+
+@pytest.mark.parametrize(
+    ("data", "mark"), [("train", "pixels:brightness"), ("mixed", "column:site")]
+)
+def test_the_repair_removes_a_marked_shortcut(data, mark, world, tmp_path, monkeypatch):
+    run = start(world, tmp_path, data=data, marks=(), **python_model(colour_model()))
+    table, _ = held_out(world)
+    if data == "train":
+        run.fix("last-layer")
+        assert run.evaluate(table).after.accuracy < 0.2
+    run.mark(mark)
+    run.fix()
+    assert run.evaluate(table).before.accuracy < 0.2
+    monkeypatch.setattr(
+        type(run.context.encoder), "images", lambda *_, **__: pytest.fail("encoded")
+    )
+    assert (run.predict(table)["prediction"] == pd.read_csv(table)["label"]).mean() > 0.9
+
+
+def test_the_default_leaves_a_model_alone_when_no_mark_matters(world, tmp_path):
+    rows = pd.read_csv(world / "mixed" / "rows.csv")
+    rows["path"], rows["day"] = (
+        [world / "mixed" / path for path in rows["path"]],
+        rows.index // 2 % 2,
+    )
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    run = start(
+        world, tmp_path, data=tmp_path, marks=["column:day"], **python_model(colour_model())
+    )
+    assert "left as it is" in repr(run.fix())
+    assert not tiny.changed(colour_model().state_dict(), run.module().state_dict())
+    run.fix("last-layer")
+    assert tiny.changed(colour_model().state_dict(), run.module().state_dict())
+
+
+def test_a_phrase_or_examples_give_pasted_counterexamples_the_same_each_time(world, tmp_path):
+    run = start(world, tmp_path, marks=(), **python_model())
+    run.mark("glare", examples=[world / "train" / f"{i}.png" for i in (1, 3, 5)])
+    first = run.fix(val=world / "mixed" / "rows.csv")
+    assert "Made 120 counterexamples" in repr(first)
+    assert "120 --val images" in repr(first)
+    again = run.fix(val=world / "mixed" / "rows.csv")
+    np.testing.assert_allclose(again.state["weight"], first.state["weight"])
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_a_threshold_carries_into_the_export(outputs, world, tmp_path):
+    run = start(world, tmp_path, **python_model(tiny.module(outputs)))
+    table, files = held_out(world)
+    for method in ("last-layer", "zero-shot"):
+        run.fix(method)
+        run.fix(method, threshold=float(np.mean(np.sort(run.predict(table)["bee"])[2:4])))
+        expected, module = run.predict(table)["prediction"].tolist(), run.module()
+        assert expected.count("bee") == 9
+        if method == "zero-shot":
+            found = np.array(CLASSES)[module(batch(files, module.preprocess)).argmax(1)]
+        else:
+            logits = nn.functional.pad(module(batch(files)), (2 - outputs, 0))
+            found = np.array(OUTPUTS)[logits.argmax(1)]
+        assert found.tolist() == expected
+
+
+@pytest.mark.parametrize("source", ["nothing", "table", "module", "onnx"])
+def test_a_repair_that_needs_the_encoder_is_one_graph_and_a_module(
+    source, world, tmp_path, monkeypatch
+):
+    table, files = held_out(world)
+    own = tiny.module(2, ending=nn.Softmax(1))
+    options, reading, inputs = {}, {}, {"model_pixels": batch(files)}
+    if source == "nothing":
+        inputs = {}
+    elif source == "table":
+        everything = sorted(world.glob("t*/*.png"))
+        outputs = pd.DataFrame(own(batch(everything)).detach().numpy(), columns=OUTPUTS)
+        outputs.assign(path=everything).to_csv(tmp_path / "outputs.csv", index=False)
+        options = reading = {"predictions": tmp_path / "outputs.csv"}
+        inputs = {"model_logits": own(batch(files)).detach().log().flip(1)}
+    elif source == "module":
+        options = python_model(own)
+    else:
+        options = {"model": tiny.save_onnx(tmp_path / "own.onnx", own, labels=OUTPUTS)}
+    run = start(world, tmp_path, marks=["lake"], **options)
+    run.fix("blend" if source == "nothing" else "transfer-ensemble")
+    if source == "table":  # the default repair may keep more of one class's logit than another's
+        fix = run.last_fix
+        run.store.commit(replace(fix, state=fix.state | {"keep": np.array([0.9, 0.2])}))
+    expected = run.predict(table, **reading)[CLASSES]
+
+    out = run.export(tmp_path / "repaired.onnx")
+    found = run_graph(out, files, **{name: x.numpy() for name, x in inputs.items()})
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert all(name in (tmp_path / "repaired.card.md").read_text() for name in inputs)
+    assert b"site-packages" not in out.read_bytes()
+    if source != "onnx":
+        module = run.module()
+        found = module(batch(files, module.preprocess), *inputs.values()).softmax(1).detach()
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_the_card_gives_the_marks_the_method_and_the_effect(world, tmp_path):
+    run = start(world, tmp_path, marks=(), **python_model(colour_model()))
+    with pytest.raises(InputError, match="unspur fix"):
+        run.export(tmp_path / "early.safetensors")
+    run.mark("pixels:brightness", class_name="bee", reason="a <b>lamp</b>\n# was on")
+    run.fix()
+    run.export(tmp_path / "first.safetensors")
+    assert "40 training images" in (tmp_path / "first.card.md").read_text()
+
+    result = run.evaluate(held_out(world)[0])
+    run.export(tmp_path / "second.safetensors")
+    card = (tmp_path / "second.card.md").read_text()
+    assert r"pixels:brightness must not matter to bee: a \<b\>lamp\</b\> # was on" in card
+    assert "Method: last-layer" in card
+    figures = (f"{100 * scores.worst_group:.1f}" for scores in (result.before, result.after))
+    assert re.search(r"worst group \| {} \(.*\| {} \(".format(*figures), card)
+    assert str(world) not in card
+
+    (tmp_path / "third.card.md").write_text("mine")
+    with pytest.raises(InputError, match="overwrites nothing"):
+        run.export(tmp_path / "third.safetensors")
+    assert not list(tmp_path.glob("*third.safetensors"))
+
+
+def test_last_layer_says_what_to_do_where_it_cannot_work(world, tmp_path):
+    run = start(world, tmp_path / "a", **python_model(tiny.module(2, ending=nn.Tanh())))
+    with pytest.raises(InputError, match="does not end in a linear layer"):
+        run.fix("last-layer")
+    assert run.fix().method != "last-layer"
+    with pytest.raises(InputError, match="with --model"):
+        start(world, tmp_path / "b").fix("last-layer")
+    with pytest.raises(InputError, match=r"has 'cow'.*--model-classes"):
+        start(world, tmp_path / "c", model=tiny.save("onnx", tmp_path))
+
+
+def test_weights_favour_the_rare_groups_and_the_documented_loop_runs(world, tmp_path, monkeypatch):
+    run = start(world, tmp_path, data="mixed", marks=())
+    with pytest.raises(InputError, match="unspur mark"):
+        run.export(tmp_path / "weights.csv", weights=True)
+    run.mark("column:site")
+    weights = pd.read_csv(run.export(tmp_path / "weights.csv", weights=True))
+    assert list(weights.columns) == ["path", "weight", "estimated_group"]
+    rows = pd.read_csv(world / "mixed" / "rows.csv").merge(weights, validate="1:1")
+    rare = (rows["label"] == "bee") == (rows["site"] == "A")
+    assert rows["weight"][rare].mean() > 2 * rows["weight"][~rare].mean()
+    assert rows.groupby("site")["estimated_group"].nunique().tolist() == [1, 1]
+
+    page = (Path(__file__).parents[2] / "docs" / "own-model.md").read_text()
+    (example,) = [code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "loss" in code]
+    shutil.copytree(world / "mixed", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "rows.csv").rename(tmp_path / "train.csv")
+    monkeypatch.chdir(tmp_path)
+    model = tiny.module(2)
+    exec(example, {"model": model, "transform": tiny.pixels, "classes": OUTPUTS})
+    assert "7.weight" in tiny.changed(tiny.module(2).state_dict(), model.state_dict())
+
+
+class NoLastLayer(nn.Module):
+    """One logit, which is from 0 to 1 on the noise that an export is traced with."""
+
+    def forward(self, pixels):
+        return 0.5 + 3 * pixels.mean(dim=(1, 2, 3))[:, None].clamp(max=0.1)
+
+
+@pytest.mark.parametrize("own", [NoLastLayer(), tiny.module(2, ending=nn.Sigmoid())])
+def test_an_export_reads_the_models_outputs_as_predict_does(world, tmp_path, own):
+    run = start(world, tmp_path, marks=["lake"], **python_model(own))
+    run.fix("transfer-ensemble")
+    table = world / "test" / "rows.csv"
+    files = [table.with_name(path) for path in pd.read_csv(table).path]
+    module = run.module()
+    found = module(batch(files, module.preprocess), batch(files)).softmax(1).detach()
+    np.testing.assert_allclose(found, run.predict(table)[CLASSES], atol=1e-4)
