@@ -44,7 +44,7 @@ def test_a_dataframe_becomes_text(root):
         data = read_data(source)
         assert (data.paths, data.labels) == (PATHS, ["0", "0", "1", "1"])
         assert data.columns.to_dict("list") == {"group": ["1", "", "2", "2"]}
-    with pytest.raises(InputError, match="several labels"):
+    with pytest.raises(InputError, match=r"several labels.*--target"):
         read_data(frame.assign(label=[["a", "b"]] * 4))
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
-from unspur.data.images import UnreadableImage, decode, open_image, thumbnail
+from unspur.data.images import UnreadableImage, choose_scale, decode, open_image, thumbnail
 
 Turn = Image.Transpose
 
@@ -29,9 +29,11 @@ def colour_png(samples):
             struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
         )
 
-    height, width, _ = samples.shape
+    height, width, channels = samples.shape
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples)
-    head = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 16, 2, 0, 0, 0))
+    head = chunk(
+        b"IHDR", struct.pack(">IIBBBBB", width, height, 16, (4, 2, 6)[channels - 2], 0, 0, 0)
+    )
     return b"\x89PNG\r\n\x1a\n" + head + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 
@@ -272,3 +274,16 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, module, extra, head):
     (tmp_path / "scan").write_bytes(head)
     with pytest.raises(UnreadableImage, match=rf"pip install 'unspur\[{extra}\]'"):
         open_image(tmp_path / "scan")
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_deep_colour_and_alpha_share_the_data_set_s_scale(tmp_path, channels):
+    files = [tmp_path / "dark.png", tmp_path / "bright.png"]
+    for file, value in zip(files, (2000, 14000), strict=True):
+        samples = np.full((4, 4, channels), value)
+        samples[0, 0, :] = 0
+        if channels != 3:
+            samples[1:, :, -1] = 65535
+        file.write_bytes(colour_png(samples))
+    scale = choose_scale(list(map(str, files)))
+    assert [open_image(f, scale=scale).getpixel((2, 2)) for f in files] == [(31,) * 3, (218,) * 3]

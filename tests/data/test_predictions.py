@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unspur.data.dataset import read_data
-from unspur.data.predictions import as_logits, read_predictions
+from unspur.data.outputs import as_logits
+from unspur.data.predictions import choose_layout, other_outputs, read_predictions
 from unspur.data.tables import write_csv
 from unspur.errors import InputError
 
@@ -198,3 +199,103 @@ def test_shuffled_rounded_probabilities_keep_the_decisions(seed, k, scale, digit
     logits = read_predictions(frame, data, classes)
     assert np.exp(logits).sum(axis=1) == pytest.approx(1)
     assert np.array_equal(logits.argmax(axis=1), saved.argmax(axis=1))
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -3.4e38, -1e300])
+@pytest.mark.parametrize("cells", [(0, 1), (slice(None), 2), (slice(None), slice(1, None))])
+def test_a_masked_class_reads_as_minus_infinity(read, mask, cells):
+    masked, infinite = LOGITS.copy(), LOGITS.copy()
+    masked[cells], infinite[cells] = mask, -np.inf
+    assert np.array_equal(read(table(masked)), as_logits(infinite))
+
+
+@pytest.mark.parametrize("huge", [1e9, 1e300])
+def test_a_huge_logit_wins_its_row_and_no_more(read, huge):
+    values = LOGITS.copy()
+    values[0, 1] = huge
+    logits = read(table(values))
+    assert logits[0].argmax() == 1 and logits.max() == LOGITS.max() + 1
+    assert np.array_equal(logits[1:], LOGITS[1:])
+    assert np.array_equal(as_logits(LOGITS * 1e6), LOGITS * 1e6)
+
+
+@pytest.mark.parametrize("classes", [["0", "1", "2"], CLASSES])
+@pytest.mark.parametrize("names", [("index_", "prob_"), ("label_", "score_")])
+def test_top_k_is_refused_by_name(read, classes, names):
+    ranks, sizes = np.argsort(-LOGITS), -np.sort(-softmax(LOGITS))
+    columns = [f"{name}{i}" for name in names for i in range(3)]
+    with pytest.raises(InputError, match="top-k"):
+        read(table(np.hstack([ranks, sizes]), columns), classes)
+    assert np.allclose(read(table(LOGITS, columns[3:]), ["0", "1", "2"]), LOGITS)
+
+
+def test_labels_beside_outputs_are_not_taken_for_them(read):
+    frame = table(np.eye(3, dtype=int).repeat(2, axis=0))
+    frame[[f"logit_{name}" for name in CLASSES]] = LOGITS
+    assert np.array_equal(read(frame), LOGITS)
+
+
+def answers(source, data, **options):
+    classes = sorted(set(data.labels))
+    layout = choose_layout(source, data, classes, **options)
+    return [classes[i] for i in read_predictions(source, data, classes, layout).argmax(axis=1)]
+
+
+def test_an_array_follows_the_labels_own_order():
+    y = np.arange(48) % 12
+    data = read_data((np.zeros((48, 1)), y))
+    assert answers(np.eye(12)[y], data) == data.labels
+    as_text = np.argsort([str(i) for i in range(12)])  # as an ImageFolder numbers them
+    assert answers(np.eye(12)[y][:, as_text], data) == data.labels
+
+    names = pd.Categorical.from_codes(y % 2, ["normal", "abnormal"])
+    data = read_data((np.zeros((48, 1)), names))
+    assert answers(np.eye(2)[y % 2], data) == answers(y % 2 * 0.9, data) == data.labels
+
+
+def test_an_array_follows_a_class_label(data):
+    datasets = pytest.importorskip("datasets")
+    kinds = datasets.Features(
+        path=datasets.Value("string"), label=datasets.ClassLabel(names=["normal", "abnormal"])
+    )
+    y = [0, 1, 1, 0, 1, 0]
+    data = read_data(datasets.Dataset.from_dict({"path": data.files, "label": y}, kinds))
+    assert answers(np.eye(2)[y], data) == data.labels
+
+
+def test_model_classes_name_numbered_columns(data):
+    perfect = np.eye(3).repeat(2, axis=0)[:, ::-1]
+    for source in (perfect, table(perfect, ["prob_0", "prob_1", "prob_2"])):
+        assert answers(source, data, model_classes=["Fox", "dog", "cat"]) == data.labels
+
+
+def test_outputs_join_on_the_data_s_ids(tmp_path, make):
+    make(tmp_path, *(f"images/{i}.jpg" for i in range(10, 16)))
+    pd.DataFrame({"id": range(10, 16), "label": CLASSES * 2}).to_csv(tmp_path / "a.csv")
+    data = read_data(tmp_path / "a.csv")
+    for name, ids in (("id", data.paths), ("file", [f"{i}.jpg" for i in data.paths])):
+        frame = table(paths=ids).rename(columns={"path": name})[::-1]
+        assert np.array_equal(read_predictions(frame, data, CLASSES), LOGITS)
+
+
+@pytest.mark.parametrize("saved", ["logits", "probabilities", "array"])
+def test_one_label_of_a_multi_label_model(data, saved):
+    labels = ["cat|dog", "dog", "fox", "cat", "fox|dog", "cat"]
+    data = read_data(pd.DataFrame({"path": data.files, "label": labels}), target="dog")
+    p = 1 / (1 + np.exp(-LOGITS))
+    source = table(LOGITS if saved == "logits" else p, paths=data.files)[::-1]
+    source = p if saved == "array" else source
+    layout = choose_layout(source, data, ["not dog", "dog"])
+    logits = read_predictions(source, data, ["not dog", "dog"], layout)
+    assert softmax(logits)[:, 1] == pytest.approx(p[:, 1])
+    others = other_outputs(source, data, layout)
+    assert list(others) == ["cat", "fox"]
+    assert np.stack(list(others.values()), axis=1) == pytest.approx(p[:, ::2])
+
+
+def test_one_class_of_a_softmax_against_the_rest(data):
+    data = read_data(data.root, target="dog")
+    source = table(paths=data.files)
+    layout = choose_layout(source, data, ["not dog", "dog"])
+    logits = read_predictions(source, data, ["not dog", "dog"], layout)
+    assert softmax(logits)[:, 1] == pytest.approx(softmax(LOGITS)[:, 1])

@@ -69,10 +69,10 @@ def test_paths_keep_their_spelling_and_a_missing_file_stays_a_row(read, tmp_path
 
 def test_other_column_names(read):
     text = CLEAN.replace("path,label", "filename,class")
-    with pytest.raises(InputError, match=r"'filename', 'class', 'age'.*--path-column"):
+    with pytest.raises(InputError, match=r"'filename', 'class', 'age'.*--label-column"):
         read(text)
-    with pytest.raises(InputError, match=r"--label-column.*one run per label column"):
-        read(text, path_column="filename")
+    with pytest.raises(InputError, match=r"'filename', 'class', 'age'.*--path-column"):
+        read(text, path_column="name")
     assert read(text, path_column="filename", label_column="class").labels[0] == "NA"
 
 
@@ -98,8 +98,6 @@ def test_a_split_column_keeps_test_rows_out_of_training(read):
         (CLEAN.replace("age", "label"), "2 columns named 'label'"),
         (CLEAN.replace("img/", "https://example.org/"), "URLs"),
         (CLEAN.replace("img/", "C:\\scans\\"), "another computer"),
-        (CLEAN.replace(".png", ""), "Add '.png'"),
-        (CLEAN.replace("img/", ""), "Put 'img/' before"),
         (CLEAN.replace("img/", "other/"), "read relative to"),
     ],
 )
@@ -110,11 +108,15 @@ def test_the_message_names_the_cause(read, content, message):
 
 def test_paths_relative_to_the_current_folder_are_explained(read, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "labels").mkdir()
     with pytest.raises(InputError, match="relative to the current folder"):
-        read(CLEAN, "img/table.csv")
+        read(CLEAN, "labels/table.csv")
 
 
-@pytest.mark.parametrize(("name", "message"), [("a.xlsx", "CSV"), ("a.parquet", "Parquet")])
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("a.xlsx", "workbook"), ("a.jsonl", "object for each"), ("a.parquet", "Parquet")],
+)
 def test_other_or_damaged_formats(read, name, message):
     with pytest.raises(InputError, match=message):
         read(b"PK\3\4", name)
@@ -126,7 +128,7 @@ def test_other_or_damaged_formats(read, name, message):
         ("cat cat", "only one class, 'cat'"),
         ("cat cat dog", "only one image: 'dog'"),
         ("cat cat dog dog cat;dog", "several labels: 'cat;dog'"),
-        ("cat cat cat|bed cat|bed", "one run per label column"),
+        ("cat cat cat|bed cat|bed", "--target 'cat'"),
         ("cat " + "x" * 201, "limited to 200"),
     ],
 )

@@ -1,31 +1,53 @@
 """Folders of images: class folders, with or without splits above them."""
 
+import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from unspur.data.splits import Split, pick_split, split_of
+from unspur.data.splits import Split, is_held_out, pick_split, split_of, unnamed_splits
 from unspur.errors import InputError, some
+from unspur.files import StrPath
 from unspur.progress import log
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
-    *(".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".dcm", ".dicom"),
+    *(".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".j2k", ".jpf", ".hif"),
+    *(".dcm", ".dicom", ".dic", ".ima", ".dc3"),
 )
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
+_SIDECARS = (*TABLE_SUFFIXES, ".txt", ".json", ".xml", ".yaml", ".md", ".npy", ".pt", ".py")
 # Pictures that a user would expect to count, unlike the notes and sidecars that lie beside them.
 _UNSUPPORTED = (
     *(".svg", ".eps", ".psd", ".jxl", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw"),
     *(".nii", ".nii.gz", ".nrrd", ".mha", ".svs", ".ndpi", ".czi", ".nd2", ".fits"),
+    *(".mhd", ".mrxs", ".lif", ".raf", ".orf", ".rw2", ".tga", ".pcx", ".hdr"),
 )
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "DICOMDIR", "lost+found"}
+_NUMBERED_SPLIT = re.compile(r"(?:fold|split|set|subset|partition)[ _-]?(?:\d+|[a-z])", re.I)
+
+
+def is_visible(name: str) -> bool:
+    return name[0] != "." and name not in _CLUTTER
+
+
+def is_own_output(folder: StrPath) -> bool:
+    """Whether this is a run folder, whose thumbnails are not data."""
+    try:
+        with Path(folder, "run.json").open("rb") as manifest:
+            about = json.load(manifest)
+    except (OSError, ValueError):
+        return False
+    return isinstance(about, dict) and {"format", "parts"} <= set(about)
 
 
 def is_image(file: str) -> bool:
-    """Judge by the suffix. Scanners name DICOM files by number, so those are looked into."""
+    """Judge by the suffix. Scanners give DICOM files any name, so others are looked into."""
     if file.lower().endswith(SUFFIXES):
         return True
     path = Path(file)
-    if (path.suffix and not path.suffix[1:].isdigit()) or not path.is_file():
+    if file.lower().endswith(_SIDECARS) or not path.is_file():
         return False
     from unspur.data.images import is_dicom
 
@@ -36,53 +58,105 @@ def is_image(file: str) -> bool:
         return False
 
 
-def list_folder(
-    root: Path, split: Split | None, *, labelled: bool
-) -> tuple[list[str], list[str] | None]:
-    """The images' sorted paths relative to ``root``, and the class folder of each."""
-    tops = _split_folders(root)
-    if tops and split and (labelled or split in map(split_of, tops)):
-        tops = [pick_split(tops, split, str(root))]
-    elif not labelled:
-        tops = []
-    where = root / tops[0] if len(tops) == 1 else root
-    paths = [path for top in tops or [""] for path in _images(root / top, top and top + "/")]
+def folders_of_split(
+    root: Path, split: Split | None, given: Mapping[str, str] | None, *, labelled: bool
+) -> list[str]:
+    """The folders that hold ``split``, relative to ``root``; ``[""]`` if it has no splits."""
+    tops = _split_folders(root, given, ask=labelled and split is not None)
+    if tops and split and (labelled or any(split_of(top, given) == split for top in tops)):
+        return pick_split(tops, split, str(root), given)
+    return tops if tops and labelled else [""]
+
+
+def list_images(root: Path, tops: list[str]) -> list[str]:
+    """The sorted paths, relative to ``root``, of the images below ``tops``."""
+    paths = [path for top in tops for path in _images(root / top, top and top + "/")]
     if foreign := [path for path in paths if path.lower().endswith(_UNSUPPORTED)]:
         message = "Left out %d pictures in formats that unspur cannot read: %s. Save them as PNG."
         log.warning(message, len(foreign), some(foreign, 2))
         paths = [path for path in paths if not path.lower().endswith(_UNSUPPORTED)]
     if not paths:
-        tables = sorted(file.name for file in root.glob("*") if file.suffix in (".csv", ".parquet"))
+        tables = [file.name for file in tables_in(root)]
         advice = f"Pass one of its tables ({some(tables)})" if tables else "Check the path"
-        raise InputError(f"There are no images in {where}. {advice}.")
-    if not labelled:
-        return paths, None
+        raise InputError(f"There are no images in {root / tops[0]}. {advice}.")
+    return paths
 
-    depth = 1 if tops else 0
+
+def tables_in(folder: Path) -> list[Path]:
+    return [Path(e) for e in _entries(folder) if e.name.lower().endswith(TABLE_SUFFIXES)]
+
+
+def class_folders(
+    root: Path,
+    tops: list[str],
+    paths: list[str],
+    split: Split | None,
+    given: Mapping[str, str] | None,
+) -> tuple[list[str], list[str]]:
+    """Those of ``paths`` that are in a class folder, and the class of each."""
+    depth = 1 if tops[0] else 0
+    parts = [path.split("/") for path in paths]
+    outer = (tops[0] or root.resolve().name, "images")
+    if all(len(part) > depth + 2 and part[depth] == parts[0][depth] in outer for part in parts):
+        depth += 1  # an archive was unpacked into a folder of its own name
     loose = [path for path in paths if path.count("/") == depth]
     if len(loose) == len(paths):
+        tables = [file.name for file in tables_in(root)]
+        table = f"one of its tables ({some(tables)})" if tables else "a table of 'path' and 'label'"
         raise InputError(
-            f"{where} has images but no class folders. Put each class in a folder of its own, or "
-            "pass a table with 'path' and 'label' columns."
+            f"{root / tops[0]} has images but no class folders. Put each class in a folder of its "
+            f"own, or pass {table}."
         )
     if loose:
         log.warning("Left out %d images that are in no class folder: %s.", len(loose), some(loose))
-        paths = [path for path in paths if path.count("/") > depth]
-    labels = [path.split("/", depth + 1)[depth] for path in paths]
-    return paths, labels
+        parts = [part for part in parts if len(part) > depth + 1]
+    if split and not tops[0] and all(len(part) > depth + 2 for part in parts):
+        inner = {part[depth + 1] for part in parts}  # splits inside the classes: cat/train
+        kinds = {split_of(name, given) for name in inner}
+        if "train" in kinds and kinds & {"val", "test"}:
+            picked = pick_split(inner, split, str(root), given)
+            parts = [part for part in parts if part[depth + 1] in picked]
+        elif "train" in kinds and None in kinds and not given:
+            raise unnamed_splits(f"Each class of {root}", inner, "")
+    return ["/".join(part) for part in parts], [part[depth] for part in parts]
 
 
-def _split_folders(root: Path) -> list[str]:
+def _split_folders(root: Path, given: Mapping[str, str] | None, *, ask: bool) -> list[str]:
     """The subfolders that are splits. A class can be called ``train`` or ``blood_test`` too."""
-    folders = [entry.name for entry in _entries(root) if _is_folder(entry)]
-    named = [name for name in folders if split_of(name)]
-    kinds = {split_of(name) for name in named}
-    if not named or (len(kinds) == 1 and len(named) > 1):  # freight_train beside steam_train
-        return []
-    if len(kinds) > 1 and any(_is_folder(e) for name in named for e in _entries(root / name)):
+    folders = _subfolders(root)
+    named = [name for name in folders if split_of(name, given)]
+    if any(name.casefold() in (given or ()) for name in folders):
         return named
-    others = (name for name in folders if name not in named)
-    return [] if any(next(_images(root / name, ""), None) for name in others) else named
+    kinds = {split_of(name) for name in named}
+    if len(kinds) > 1 and (
+        any(_subfolders(root / name) or tables_in(root / name) for name in named) or tables_in(root)
+    ):
+        return named
+    others = [n for n in folders if n not in named and next(_images(root / n, ""), None)]
+    if ask and others and _look_like_splits(root, named, others):
+        raise unnamed_splits(str(root), [*named, *others], "Or pass one of those folders.")
+    if len(kinds) == 1 and len(named) > 1:  # freight_train beside steam_train
+        return []
+    return [] if others else named
+
+
+def _look_like_splits(root: Path, named: list[str], others: list[str]) -> bool:
+    """Whether folders with no split's name, such as ``holdout``, are splits all the same."""
+    folders = [*named, *others]
+    if named and any(map(is_held_out, others)):
+        return True
+    if len(folders) < 2 or not (named or all(map(_is_split_like, others))):
+        return False
+    first, *rest = (set(_subfolders(root / name)) for name in folders)
+    return any(first & classes for classes in rest)
+
+
+def _is_split_like(name: str) -> bool:
+    return is_held_out(name) or bool(_NUMBERED_SPLIT.fullmatch(name))
+
+
+def _subfolders(folder: Path) -> list[str]:
+    return [entry.name for entry in _entries(folder) if _is_folder(entry)]
 
 
 def _images(folder: Path, prefix: str, above: tuple[Path, ...] = ()) -> Iterator[str]:
@@ -106,7 +180,8 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as listing:
-            entries = [e for e in listing if e.name[0] != "." and e.name not in _CLUTTER]
+            entries = [e for e in listing if is_visible(e.name)]
+        entries = [e for e in entries if not (_is_folder(e) and is_own_output(e.path))]
         "".join(entry.name for entry in entries).encode()
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}. Check the folder.") from None

@@ -1,19 +1,24 @@
 """The one place that opens images: for the encoder, the thumbnails and the augmentations alike."""
 
 import io
+import os
+import random
 import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from unspur.data.depth import full_scale, to_bytes
+from unspur.data.deep import is_deep, read_samples, to_eight_bits
+from unspur.data.scale import Extent, PixelScale, measure_extent
 from unspur.errors import InputError
 from unspur.files import StrPath
+from unspur.progress import bar, log
 
 MAX_PIXELS = 120_000_000
 
@@ -23,6 +28,9 @@ FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM
 _PILLOW_FORMATS = FORMATS[: FORMATS.index("HEIF")]  # never EPS, which Pillow hands to Ghostscript
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _HEAD_BYTES = 132
+_FILES_LOOKED_AT = 5_000  # for whether they are deep
+_FILES_MEASURED = 200
+_DEEP_SIGNATURES = (b"II", b"MM", b"P2", b"P5", b"Pf", b"\xff\x4f", b"\0\0\0\x0cjP")
 # By EXIF orientation. ImageOps.exif_transpose also rewrites the other tags, and fails on bad ones.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -57,35 +65,40 @@ class Decoded:
     size: tuple[int, int]
     format: str
     guessed_white: float = 0.0
-    """The value taken for white in a deep file that does not state its range; else 0."""
+    """The value taken for white in a deep file that had no range to go by; else 0."""
 
 
-def open_image(file: StrPath, *, at_least: int | None = None) -> Image.Image:
+def open_image(
+    file: StrPath, *, at_least: int | None = None, scale: PixelScale | None = None
+) -> Image.Image:
     """The whole picture as a viewer shows it: upright, 8-bit RGB, on white, with no metadata.
 
     With ``at_least``, a large JPEG is decoded at a half, a quarter or an eighth of its size,
-    as long as both sides keep that many pixels. Raises `UnreadableImage`.
+    as long as both sides keep that many pixels. ``scale`` is the data set's, from `choose_scale`;
+    without one, the range of a deep file is guessed from that file. Raises `UnreadableImage`.
     """
-    return decode(file, at_least=at_least).image
+    return decode(file, at_least=at_least, scale=scale).image
 
 
-def thumbnail(file: StrPath, size: int) -> bytes:
+def thumbnail(file: StrPath, size: int, *, scale: PixelScale | None = None) -> bytes:
     """A JPEG of the whole picture, at most ``size`` pixels a side, with no metadata."""
-    image = open_image(file, at_least=size)
+    image = open_image(file, at_least=size, scale=scale)
     image.thumbnail((size, size))
     jpeg = io.BytesIO()
     image.save(jpeg, "JPEG", quality=85)
     return jpeg.getvalue()
 
 
-def decode(file: StrPath, *, at_least: int | None = None) -> Decoded:
+def decode(
+    file: StrPath, *, at_least: int | None = None, scale: PixelScale | None = None
+) -> Decoded:
     """`open_image`, with what the measurements need to know about the original."""
     path = Path(file)
     try:
         if not path.is_file():
             raise ValueError("there is no such file")
         with path.open("rb") as stream:
-            return _decode(stream, at_least)
+            return _decode(stream, at_least, scale)
     except UnidentifiedImageError:
         reason = "it is not an image in a known format"
     except Image.DecompressionBombError:
@@ -97,12 +110,76 @@ def decode(file: StrPath, *, at_least: int | None = None) -> Decoded:
     raise UnreadableImage(file, reason or "it is damaged")
 
 
+def choose_scale(files: Sequence[str], pixel_range: Any = None) -> PixelScale:
+    """The data set's one mapping to grey: ``pixel_range``, or measured on a sample of its files."""
+    if pixel_range is not None:
+        return PixelScale.from_range(pixel_range)
+    ordered = sorted(set(files) - {""})
+    sample = random.Random(0).sample(ordered, min(len(ordered), _FILES_LOOKED_AT))
+    deep = [file for file in sample if _needs_scale(file)][:_FILES_MEASURED]
+    if not deep:
+        return PixelScale()
+    extents = []
+    with bar("Measuring the range of the pixels", len(deep)) as advance:
+        for file in deep:
+            extents.append(_extent(file))
+            advance(1)
+    scale = PixelScale.fit(filter(None, extents))
+    for kind, window in scale.windows.items():
+        log.info(
+            "Showing %s values from %g (black) to %g (white). --pixel-range sets another range.",
+            *("CT" if kind == "ct" else f"deep {kind}", window.black, window.white),
+        )
+    return scale
+
+
+def reader_key(file: StrPath, scale: PixelScale | None) -> str:
+    """What decides a file's pixels besides its bytes, for cache keys; "" for an 8-bit picture."""
+    if scale is None:
+        return ""
+    if not scale.windows and os.fspath(file).lower().endswith((".jpg", ".jpeg", ".png", ".webp")):
+        return ""  # spares a look into each file of an ordinary data set
+    return f"@{scale.digest}" if _needs_scale(file) else ""
+
+
 def is_dicom(head: bytes) -> bool:
     """Whether a file that starts with these bytes (132 or more) is DICOM."""
-    return head[128:_HEAD_BYTES] == b"DICM"
+    # Older scanners write no preamble, and begin with a low-numbered tag of group 2 or 8.
+    bare = head[:2] in (b"\2\0", b"\x08\0") and head[3:4] == b"\0" and b"1.2." in head
+    return head[128:_HEAD_BYTES] == b"DICM" or bare
 
 
-def _decode(stream: BinaryIO, at_least: int | None) -> Decoded:
+def _needs_scale(file: StrPath) -> bool:
+    """Whether the file is DICOM or deeper than 8 bits, judged by its header."""
+    if not os.path.isfile(file):  # noqa: PTH113 (Path raises on a long name)
+        return False
+    with suppress(Exception), Path(file).open("rb") as stream:  # `decode` reports a bad file
+        head = stream.read(_HEAD_BYTES)
+        if head.startswith(b"\x89PNG"):
+            return head[24] == 16
+        if is_dicom(head):
+            return True
+        if head.startswith(_DEEP_SIGNATURES):
+            return is_deep(Image.open(stream, formats=_PILLOW_FORMATS))
+    return False
+
+
+def _extent(file: str) -> Extent | None:
+    with suppress(Exception), Path(file).open("rb") as stream:  # `decode` reports a bad file
+        head = stream.read(_HEAD_BYTES)
+        stream.seek(0)
+        if is_dicom(head):
+            from unspur.data.dicom import dicom_extent
+
+            return dicom_extent(stream, _check_size)
+        opened = Image.open(stream, formats=_PILLOW_FORMATS)
+        _check_size(*opened.size)
+        samples = read_samples(opened, stream)
+        return measure_extent(samples.kind, samples.values)
+    return None
+
+
+def _decode(stream: BinaryIO, at_least: int | None, scale: PixelScale | None) -> Decoded:
     head = stream.read(_HEAD_BYTES)
     stream.seek(0)
     if not head:
@@ -111,7 +188,7 @@ def _decode(stream: BinaryIO, at_least: int | None) -> Decoded:
         _require("pydicom", extra="dicom")
         from unspur.data.dicom import read_dicom
 
-        shown, white = read_dicom(stream, _check_size)
+        shown, white = read_dicom(stream, _check_size, scale)
         picture = Image.fromarray(shown).convert("RGB")
         return Decoded(picture, picture.size, "DICOM", white)
 
@@ -125,7 +202,8 @@ def _decode(stream: BinaryIO, at_least: int | None) -> Decoded:
     _check_size(width, height)
     if at_least:
         opened.draft(None, (at_least, at_least))
-    image, white = _load(opened, stream)
+    image, white = to_eight_bits(opened, stream, scale) if is_deep(opened) else (opened, 0.0)
+    image.load()
     if (orientation := _orientation(opened)) in (5, 6, 7, 8):
         width, height = height, width
     image = _as_rgb(image)
@@ -159,45 +237,6 @@ def _orientation(opened: Image.Image) -> Any:
         return opened.getexif().get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, OSError):
         return 1
-
-
-def _load(opened: ImageFile.ImageFile, stream: BinaryIO) -> tuple[Image.Image, float]:
-    """The first frame with at most 8 bits a sample, and `Decoded.guessed_white`."""
-    deep_colour = opened.mode == "RGB" and any(";16" in _raw_mode(tile) for tile in opened.tile)
-    opened.load()
-    if opened.mode in ("I", "F") or opened.mode.startswith("I;16"):
-        samples = np.nan_to_num(np.asarray(opened), posinf=0, neginf=0)
-        if opened.format == "PPM" and opened.mode != "F":  # Pillow applies the stated maximum
-            return Image.fromarray(to_bytes(samples, 0, 2**16 - 1)), 0.0
-        grey = to_bytes(samples, 0, white := full_scale(samples))
-        white_is_zero = opened.format == "TIFF" and (
-            opened.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
-        )
-        return Image.fromarray(255 - grey if white_is_zero else grey), white
-    if deep_colour and (high := np.asarray(opened)).max() < 16:
-        # Pillow keeps the high byte of 16-bit colour, which is near black when 12 bits are used.
-        samples = high.astype(np.uint16) << 8 | _low_bytes(stream)
-        white = full_scale(samples)
-        return Image.fromarray(to_bytes(samples, 0, white)), white
-    return opened, 2.0**16 - 1 if deep_colour else 0.0
-
-
-def _raw_mode(tile: Any) -> str:
-    return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
-
-
-def _low_bytes(stream: BinaryIO) -> np.ndarray:
-    """Decode 16-bit colour again in the opposite byte order, which yields the other byte."""
-
-    def swapped(tile: Any) -> Any:
-        mode = _raw_mode(tile)
-        mode = mode[:-1] + ("L" if mode.endswith("B") else "B")
-        return tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
-
-    stream.seek(0)
-    again = Image.open(stream, formats=_PILLOW_FORMATS)
-    again.tile = [swapped(tile) for tile in again.tile]
-    return np.asarray(again)
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

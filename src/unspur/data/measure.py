@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from unspur.data.images import FORMATS, Decoded, decode
+from unspur.data.scale import PixelScale
 from unspur.files import StrPath
 
 __all__ = ["FORMATS", "MEASUREMENTS", "measure", "open_and_measure"]
@@ -28,9 +29,11 @@ _SIDE = 128
 _FLOOR = 0.01  # keeps the ratios finite for black or flat pictures
 
 
-def open_and_measure(file: StrPath, *, at_least: int | None = None) -> tuple[Decoded, np.ndarray]:
+def open_and_measure(
+    file: StrPath, *, at_least: int | None = None, scale: PixelScale | None = None
+) -> tuple[Decoded, np.ndarray]:
     """The picture as `decode` gives it, and its `MEASUREMENTS` as float32 (m,)."""
-    decoded = decode(file, at_least=at_least and max(at_least, _SIDE))
+    decoded = decode(file, at_least=at_least and max(at_least, _SIDE), scale=scale)
     return decoded, measure(decoded)
 
 

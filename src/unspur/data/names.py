@@ -1,18 +1,55 @@
-"""Class names and phrases, as a text encoder should read them."""
+"""Names of classes and columns: how they compare and sort, and how a text encoder reads them."""
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from unspur.errors import InputError
 
 MAX_PHRASE_LENGTH = 200
 
+# Usual names for the column that says which image a row is about, the likeliest first.
+PATH_COLUMNS = (
+    *("path", "file_name", "filename", "filepath", "file_path", "image_path", "file", "image"),
+    *("image_name", "image_id", "image index", "img", "img_path", "img_filename", "id_code", "id"),
+)
+
+_FLAGS = {
+    **dict.fromkeys(("1", "+1", "true", "yes", "y", "x"), 1),
+    **dict.fromkeys(("0", "false", "no", "n"), 0),
+    "-1": -1,
+}
+_WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0{1,2}")
 _LEADING_CODE = re.compile(r"^(?:n\d{8}[\s._-]*|\d+\s*[._)-][\s._-]*(?=[^\W\d]))")
 _CAMEL_JOINT = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])")
 _PLACEHOLDER = re.compile(
     r"(?:class|label|category|cluster|type|id|[a-z])?[\W\d]*"
     r"|true|false|yes|no|pos|neg|positive|negative"
 )
+
+
+def fold_name(name: str) -> str:
+    """Equal for spellings of one name: ``Sea_Lion`` and ``sea lion``, or ``1.0`` and ``1``."""
+    folded = " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
+    whole = _WHOLE_NUMBER.fullmatch(folded)
+    return whole[1] if whole else folded or name
+
+
+def flag_of(cell: str) -> int | None:
+    """1 for a yes, 0 for a no, -1 for -1, and None for anything else."""
+    return _FLAGS.get(fold_name(cell).replace("\u2212", "-"))
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """Sorted as numbers if all are numbers, and otherwise as text."""
+    names = sorted(names)
+    is_number = all(re.fullmatch(r"[+-]?\d+(?:\.\d+)?", name) for name in names)
+    return sorted(names, key=float) if is_number else names
+
+
+def target_classes(target: str) -> list[str]:
+    """The two classes of one label against the rest. The label is the second."""
+    return [f"not {target}", target]
 
 
 def as_words(class_name: str) -> str | None:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from unspur.data.arrays import as_numbers
+from unspur.data.names import fold_name, target_classes
+from unspur.errors import InputError, some
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,6 +18,59 @@ if TYPE_CHECKING:
 _FLOAT64_CELLS = 2**25  # a larger table is held as float32
 _LARGEST_ZERO = 0.005  # what rounds to 0.00
 _ENOUGH_CELLS = 30  # so many logits do not all fall between 0 and 1 by chance
+_EXTREME = 100  # times the typical logit; past that, a value stands for infinity
+_MASK = 999  # the smallest of the values that people write for a masked class
+
+
+@dataclass(frozen=True)
+class OutputLayout:
+    """What a model's outputs mean, where their names do not say. A run decides it once."""
+
+    order: list[str] | None = None  # the label of each unnamed column; by default, the classes
+    given: bool = False  # whether the user gave that order
+    target: str | None = None  # the label that is taken against the rest
+    independent: bool = False  # a sigmoid for each label, not one softmax over them
+
+    def column_of_target(self, names: Sequence[str]) -> int:
+        assert self.target
+        if self.target in names:
+            return names.index(self.target)
+        folded = [fold_name(name) for name in names]
+        if fold_name(self.target) not in folded:
+            raise InputError(
+                f"The model has no output {self.target!r}. It has {some(names, 20)}. Give the "
+                "data's names in the model's order with --model-classes."
+            )
+        return folded.index(fold_name(self.target))
+
+    def separate(
+        self, outputs: np.ndarray, names: Sequence[str]
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """(n, 2) logits of the rest and the target, and each other label's probability (n,).
+
+        ``outputs`` (n, len(names)) are probabilities or logits.
+        """
+        from scipy.special import expit, logsumexp, softmax
+
+        assert self.target
+        values, at = outputs.astype(np.float64), self.column_of_target(names)
+        rest = target_classes(self.target)[0]
+        known = values[~np.isnan(values)]
+        unit = 1 if ((known >= 0) & (known <= 1 + 1e-6)).all() else probability_unit(values)
+        if unit:
+            shares = values / unit
+            logits = to_logits(np.stack([1 - shares[:, at], shares[:, at]], axis=1).clip(0, 1))
+        else:
+            values = clamp_extremes(values)
+            if rest in names:
+                against, shares = values[:, names.index(rest)], expit(values)
+            elif self.independent or len(names) == 1:
+                against, shares = np.zeros(len(values)), expit(values)
+            else:
+                against, shares = logsumexp(np.delete(values, at, 1), 1), softmax(values, 1)
+            logits = np.stack([against, values[:, at]], axis=1)
+        others = {name: shares[:, i] for i, name in enumerate(names) if i != at and name != rest}
+        return logits, others
 
 
 def float_type(cells: int) -> type[np.floating]:
@@ -27,7 +84,16 @@ def as_logits(array: Any) -> np.ndarray:
     which is the most that can have been rounded away. A row that holds NaN stays so.
     """
     values = as_numbers(array, "predictions")
-    return to_logits(values.astype(float_type(values.size)))
+    return to_logits(narrowed(values, float_type(values.size)))
+
+
+def narrowed(values: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
+    """A copy as ``dtype``, in which a finite value stays finite."""
+    with np.errstate(over="ignore"):
+        copy = values.astype(dtype)
+    if copy.dtype.itemsize < values.dtype.itemsize:
+        copy[np.isposinf(copy) & np.isfinite(values)] = np.finfo(dtype).max
+    return copy
 
 
 def to_logits(values: np.ndarray) -> np.ndarray:
@@ -40,8 +106,32 @@ def to_logits(values: np.ndarray) -> np.ndarray:
         np.maximum(values, max(smallest / 2, np.finfo(values.dtype).tiny), out=values)
         values /= values.sum(axis=-1, keepdims=True)
         return np.log(values, out=values)
-    lowest = _least(values, above=-np.inf, at_most=0)
-    return np.maximum(values, lowest - 1, out=values)  # log(0), in saved log-probabilities
+    return clamp_extremes(values)
+
+
+def clamp_extremes(logits: np.ndarray) -> np.ndarray:
+    """Bring ``-inf``, a mask such as -1e9, and 1e300 to just outside the range of the others.
+
+    One such value would otherwise decide every mean and variance. Each row keeps its largest
+    class. ``logits`` (n, k) is overwritten; NaN and ``+inf`` stay.
+    """
+    bound = min(_EXTREME * _typical_size(logits), 1e15)
+    np.maximum(logits, _least(logits, above=-bound, at_most=0) - 1, out=logits)
+    rows = np.atleast_2d(logits)
+    tops = np.fmax.reduce(rows, axis=1)
+    if len(high := np.flatnonzero((tops > bound) & (tops < np.inf))):
+        ceiling, part = rows.max(where=rows <= bound, initial=0), rows[high]
+        rows[high] = np.minimum(part, ceiling) + (part == tops[high, None])
+    return logits
+
+
+def _typical_size(logits: np.ndarray) -> float:
+    """How large these logits are, even if most classes are masked in every row."""
+    rows = np.atleast_2d(logits)
+    rows = rows[:: 1 + rows.size // 1_000_000]
+    sizes, tops = np.abs(rows), np.abs(rows.max(axis=1))
+    parts = sizes[sizes < _MASK], tops[tops < 1e15]
+    return max([1.0, *(float(np.quantile(p, 0.5, method="lower")) for p in parts if p.size)])
 
 
 def _least(values: np.ndarray, *, above: float, at_most: float) -> float:
@@ -52,7 +142,8 @@ def _least(values: np.ndarray, *, above: float, at_most: float) -> float:
 
 def probability_unit(values: np.ndarray) -> int | None:
     """1 for probabilities, 100 for percentages, None for logits. Rounding is allowed for."""
-    sums = np.atleast_1d(values.sum(axis=-1))
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = np.atleast_1d(values.sum(axis=-1))
     usable = ~np.isnan(sums)
     if not usable.any() or values.min(axis=-1, keepdims=True)[usable].min() < -1e-6:
         return None

@@ -1,17 +1,14 @@
 """From paths as tables spell them to files. Strings and per-folder work, for a million rows."""
 
 # pathlib is several times slower per row.
-# ruff: noqa: PTH110, PTH111, PTH114, PTH117, PTH118, PTH208
+# ruff: noqa: PTH110, PTH111, PTH114, PTH117, PTH118
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cache
 from os.path import exists, expanduser, isabs, islink, join, realpath, split
 from pathlib import Path
-
-from unspur.data.folders import SUFFIXES
 
 
 def resolve(paths: Iterable[str], root: Path) -> list[str]:
@@ -56,18 +53,15 @@ def why_missing(paths: Sequence[str], root: Path) -> str:
     """The likeliest reason that none of a table's paths is a file, and what to do about it."""
     path = paths[0].replace("\\", "/")
     if re.match(r"[a-z][a-z\d]+://", path):
-        return "They are URLs. Download the images and list the local files."
+        return "They are URLs. Download the images, and name their folder with --images."
     if isabs(path) or re.match(r"[A-Za-z]:/", path):
-        return "They are absolute, perhaps from another computer. Make them relative to the table."
-    for suffix in SUFFIXES:
-        if exists(join(root, path + suffix)):
-            return f"They lack the file extension. Add {suffix!r} to them."
+        return (
+            "They are absolute, perhaps from another computer. Name the images' folder here with "
+            "--images, or make the paths relative to the table."
+        )
     if exists(path):
         return (
             "They are relative to the current folder, but a table's paths are read relative to "
-            "the table. Move the table here, or change the paths."
+            "the table. Pass --images . or change the paths."
         )
-    for folder in sorted(os.listdir(root)):
-        if exists(join(root, folder, path)):
-            return f"The images are in {folder!r}. Put {folder + '/'!r} before each path."
-    return f"Paths are read relative to {root}. Move the table or change the paths."
+    return f"Paths are read relative to {root}. Name the images' folder with --images."

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,45 +14,111 @@ from unspur.data.arrays import as_numbers, is_array_file, load_arrays
 from unspur.data.dataset import Data
 from unspur.data.images import UnreadableImage, open_image
 from unspur.data.join import join_paths
-from unspur.data.outputs import as_logits, float_type, from_one_column, parse_numbers, to_logits
+from unspur.data.names import PATH_COLUMNS, fold_name, natural_order, target_classes
+from unspur.data.output_columns import (
+    class_columns,
+    first_rows,
+    missing_classes,
+    numbered_columns,
+    undecorated,
+    unknown_classes,
+)
+from unspur.data.outputs import (
+    OutputLayout,
+    as_logits,
+    clamp_extremes,
+    float_type,
+    from_one_column,
+    narrowed,
+    parse_numbers,
+    to_logits,
+)
+from unspur.data.paths import resolve
 from unspur.data.stored import identities
 from unspur.data.tables import Table, is_hugging_face, open_table
 from unspur.errors import InputError, some
+from unspur.progress import log
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-__all__ = ["as_logits", "read_predictions"]
-
-_PATH_NAMES = (
-    "path",
-    "file",
-    "filename",
-    "file_name",
-    "filepath",
-    "file_path",
-    "image",
-    "image_path",
-)
-_OUTPUT = r"(?:p|prob|probs|proba|probability|logit|logits|score|pred|class)"
-_DECORATED = re.compile(rf"{_OUTPUT}[ _.:](.+)|{_OUTPUT} ?\((.+)\)|(.+)[ _.]{_OUTPUT}")
-# Numbers that people save beside the outputs.
-_NOT_A_CLASS = re.compile(
-    r"(?:max[ _]?|top[ _]?)?(?:conf|confidence|prob|probability|score|logit)"
-    r"|loss|entropy|margin|uncertainty|weight|time|latency|fold|epoch"
-    r"|(?:y|true|predicted|pred)?[ _]?(?:label|class|target|prediction|pred|true)?"
-    r"|id|index|idx|unnamed: \d+|correct"
-)
-_OWN_COLUMNS = ("path", "label", "prediction")
+    pass
 
 
-def read_predictions(source: Any, data: Data, classes: Sequence[str]) -> np.ndarray:
+def read_predictions(
+    source: Any, data: Data, classes: Sequence[str], layout: OutputLayout | None = None
+) -> np.ndarray:
     """(n, k) logits for the rows of ``data``, in the order of ``classes``.
 
     ``source`` is a table with ``path`` and a column per class (a file or a DataFrame), or an
-    array that is already in that order. Values are logits or probabilities. An image that cannot
-    be read needs no output, and gets zeros. The result is float64, or float32 if it is huge.
+    array with a row per image. Values are logits or probabilities. ``layout`` is the run's, from
+    `choose_layout`. An image that cannot be read needs no output, and gets zeros. The result is
+    float64, or float32 if it is huge.
     """
+    layout = layout or OutputLayout()
+    opened = _open(source)
+    if layout.target:
+        logits = _with_target(opened, data, layout)[0]
+    elif isinstance(opened, Table):
+        logits = _from_table(opened, data, classes, layout)
+    else:
+        logits = _from_array(opened, len(data), classes, layout.order or classes)
+    if not isinstance(opened, Table) and _needed(broken := _broken(logits), data):
+        raise InputError(
+            f"The predictions are NaN or infinite for {_images(broken, data)}. Run the model "
+            "on them again."
+        )
+    logits[_broken(logits)] = 0
+    return logits
+
+
+def other_outputs(source: Any, data: Data, layout: OutputLayout) -> dict[str, np.ndarray]:
+    """The probabilities (n,) of each label of a multi-label model, other than the target."""
+    return _with_target(_open(source), data, layout)[1]
+
+
+def output_names(source: Any) -> list[str]:
+    """What a table of outputs may call its classes; nothing for an array."""
+    opened = _open(source)
+    names = opened.names if isinstance(opened, Table) else []
+    return [*names, *(undecorated(name, fold=False) for name in names)]
+
+
+def choose_layout(
+    source: Any, data: Data, classes: Sequence[str], model_classes: Sequence[str] | None = None
+) -> OutputLayout:
+    """Decide, from the training data, what unnamed outputs and a target's outputs mean."""
+    layout = OutputLayout(target=data.reading.target, independent=data.several)
+    if model_classes is not None:
+        spelled = {fold_name(name): name for name in classes}
+        order = [
+            name if name in classes else spelled.get(fold_name(name), name)
+            for name in model_classes
+        ]
+        if not layout.target and sorted(order) != sorted(classes):
+            raise InputError(
+                f"--model-classes gives {some(order)}, but the data's classes are {some(classes)}."
+            )
+        return replace(layout, order=order, given=True)
+    if layout.target:
+        return replace(layout, order=data.order)
+    order = [name for name in data.order or () if name in classes]
+    order = order if len(order) == len(classes) else natural_order(classes)
+    opened = None if source is None or order == list(classes) else _open(source)
+    if opened is None or isinstance(opened, Table):
+        return replace(layout, order=order)
+
+    # Some tools sort the names as text. That is believed only if the labels bear it out.
+    y = np.array([*map({name: i for i, name in enumerate(classes)}.get, data.labels or ())])
+    own, text = (
+        _from_array(opened, len(data), classes, o).argmax(1) == y for o in (order, classes)
+    )
+    gained, lost = (text & ~own).sum(), (own & ~text).sum()
+    if gained - lost > 3 * np.sqrt(gained + lost):  # a sign test
+        order = list(classes)
+    log.info("Reading the array's columns as %s. --model-classes sets the order.", some(order, 12))
+    return replace(layout, order=order)
+
+
+def _open(source: Any) -> Table | np.ndarray:
     import pandas as pd
 
     if is_array_file(source):
@@ -61,18 +126,9 @@ def read_predictions(source: Any, data: Data, classes: Sequence[str]) -> np.ndar
         if "path" in arrays:
             raise InputError(f"{source} names no classes. Save the outputs as CSV or Parquet.")
         source = arrays["x"]
-    is_table = isinstance(source, str | os.PathLike | pd.DataFrame)
-    if is_table or is_hugging_face(source, "Dataset"):
-        logits = _from_table(open_table(source, _PATH_NAMES), data, classes)
-    else:
-        logits = _from_array(source, len(data), classes)
-        if _needed(broken := _broken(logits), data):
-            raise InputError(
-                f"The predictions are NaN or infinite for {_images(broken, data)}. Run the model "
-                "on them again."
-            )
-    logits[_broken(logits)] = 0
-    return logits
+    if isinstance(source, str | os.PathLike | pd.DataFrame) or is_hugging_face(source, "Dataset"):
+        return open_table(source, PATH_COLUMNS)
+    return as_numbers(source, "predictions")
 
 
 def _broken(logits: np.ndarray) -> np.ndarray:
@@ -97,47 +153,82 @@ def _images(rows: np.ndarray, data: Data) -> str:
     return f"{len(paths)} of the {len(data)} images: {some(paths, 3)}"
 
 
-def _from_array(source: Any, count: int, classes: Sequence[str]) -> np.ndarray:
-    values = as_numbers(source, "predictions")
+def _from_array(
+    values: np.ndarray, count: int, classes: Sequence[str], order: Sequence[str]
+) -> np.ndarray:
+    """``order`` names the array's columns. A single column is for the second of two."""
     if len(classes) == 2 and values.shape in ((count,), (count, 1)):
         second = values.ravel().astype(np.float64)
         both = from_one_column(second)
-        return np.stack([np.zeros(count), second], axis=1) if both is None else to_logits(both)
-    if values.shape != (count, len(classes)):
-        raise InputError(
-            f"The predictions have shape {values.shape}, not {(count, len(classes))}. Pass a row "
-            f"per image and a column per class, in the order {some(classes)}."
-        )
-    return as_logits(values)
+        if both is None:
+            logits = np.stack([np.zeros(count), clamp_extremes(second[:, None])[:, 0]], axis=1)
+        else:
+            logits = to_logits(both)
+    elif values.shape == (count, len(classes)):
+        logits = as_logits(values)
+    else:
+        raise _wrong_shape(values, count, order)
+    place = {name: at for at, name in enumerate(order)}
+    return logits if list(order) == list(classes) else logits[:, [place[c] for c in classes]]
 
 
-def _from_table(table: Table, data: Data, classes: Sequence[str]) -> np.ndarray:
+def _wrong_shape(values: np.ndarray, count: int, order: Sequence[str]) -> InputError:
+    return InputError(
+        f"The predictions have shape {values.shape}, not {(count, len(order))}. Pass a row per "
+        f"image and a column per class, in the order {some(order)} or that of --model-classes."
+    )
+
+
+def _with_target(
+    opened: Table | np.ndarray, data: Data, layout: OutputLayout
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """(n, 2) logits of the rest and the target, and the other labels' probabilities."""
+    assert layout.target
+    pair, order = target_classes(layout.target), list(layout.order or ())
+    if not isinstance(opened, Table):
+        values = opened.reshape(-1, 1) if opened.ndim == 1 else opened
+        width = values.shape[-1] if values.ndim == 2 else 0
+        if len(values) != len(data) or width not in (len(order), 1, 2):
+            raise _wrong_shape(values, len(data), order)
+        return layout.separate(values, order if width == len(order) else pair[-width:])
+
+    table = opened
+    head, path_at = first_rows(table, data, [*pair, *order])
+    order = [name for name in order if fold_name(name) not in map(fold_name, pair)]
+    columns = class_columns(table, head, [*pair, *order], path_at)
+    if layout.target not in columns:
+        columns = numbered_columns(table, head, layout, path_at) or columns
+    if layout.target not in columns:
+        raise missing_classes(table, [layout.target], columns)
+    unknown = unknown_classes(table, head, data, list(columns.values()), path_at)
+    named = {table.names[at] if name in order else name: at for name, at in columns.items()}
+    named |= {name: table.names.index(name) for name in unknown}
+    named = dict(sorted(named.items(), key=lambda item: item[1]))
+    paths, values = _read_values(table, list(named.values()), path_at, len(named))
+    rows = _rows(table, data, paths, values)
+    logits, others = layout.separate(values, list(named))
+    logits = _checked(logits[rows], rows, table, data, [columns[layout.target], *named.values()])
+    return logits, {name: np.where(rows < 0, np.nan, p[rows]) for name, p in others.items()}
+
+
+def _from_table(
+    table: Table, data: Data, classes: Sequence[str], layout: OutputLayout
+) -> np.ndarray:
     """(n, k) logits, not finite only where the image cannot be read."""
-    head = next(table.batches(), None)
-    if head is None:
-        raise InputError(f"{table.title} has no rows. It needs 'path' and a column per class.")
-    head = head.head(200)
-    path_at = _path_column(table, head, classes)
-    columns = _class_columns(table, head, classes, path_at)
+    head, path_at = first_rows(table, data, classes)
+    columns = class_columns(table, head, classes, path_at)
+    if len(columns) < len(classes) and (numbered := numbered_columns(table, head, layout, path_at)):
+        columns = {name: numbered[name] for name in classes}
     one_of_two = (len(columns), len(classes)) == (1, 2)
     if len(columns) < len(classes) and not one_of_two:
-        raise _missing_classes(table, classes, columns)
+        raise missing_classes(table, classes, columns)
 
-    paths: list[str] = []
-    values = np.empty((0, len(columns)))
-    for batch in table.batches():
-        if path_at is not None:
-            paths.extend(table.text(batch[path_at]))
-        # Grown in place: joining the batches would hold a huge table twice.
-        start, end = len(values), len(values) + len(batch)
-        values = values.astype(float_type(end * len(classes)), copy=False)
-        values.resize((end, len(columns)), refcheck=False)
-        values[start:] = parse_numbers(batch[list(columns.values())])
-    unknown = _unknown_classes(table, head, data, list(columns.values()), path_at)
+    paths, values = _read_values(table, list(columns.values()), path_at, len(classes))
+    unknown = unknown_classes(table, head, data, list(columns.values()), path_at)
     if one_of_two:
         both = from_one_column(values[:, 0])
         if both is None or unknown:
-            raise _missing_classes(table, classes, columns)
+            raise missing_classes(table, classes, columns)
         values = both if classes[1] in columns else both[:, ::-1]
     elif unknown and not _add_up(values):
         raise InputError(
@@ -145,21 +236,47 @@ def _from_table(table: Table, data: Data, classes: Sequence[str]) -> np.ndarray:
             f"data's classes are {some(classes)}. Remove those columns or add the classes."
         )
 
-    if path_at is not None:
-        rows = _rows_of_images(table, data, paths, values)
-    elif not table.file and len(values) == len(data):
-        rows = np.arange(len(data))
-    else:
-        raise InputError(
-            f"{table.title} has no 'path' column. Its columns are {some(table.names, 20)}. Add "
-            "one, so that each row can be matched to its image."
-        )
+    rows = _rows(table, data, paths, values)
     # The whole table decides between logits and probabilities, so a subset reads the same.
-    logits = _gathered(to_logits(values), rows)
+    return _checked(_gathered(to_logits(values), rows), rows, table, data, list(columns.values()))
+
+
+def _read_values(
+    table: Table, columns: list[int], path_at: int | None, width: int
+) -> tuple[list[str], np.ndarray]:
+    """Every row's path, if there are paths, and its numbers. ``width`` is what they will fill."""
+    paths: list[str] = []
+    values = np.empty((0, len(columns)))
+    for batch in table.batches():
+        if path_at is not None:
+            paths.extend(table.text(batch[path_at]))
+        # Grown in place: joining the batches would hold a huge table twice.
+        start, end = len(values), len(values) + len(batch)
+        if values.dtype != (kind := float_type(end * width)):
+            values = narrowed(values, kind)
+        values.resize((end, len(columns)), refcheck=False)
+        values[start:] = narrowed(parse_numbers(batch[columns]), kind)
+    return paths, values
+
+
+def _rows(table: Table, data: Data, paths: list[str], values: np.ndarray) -> np.ndarray:
+    if paths:
+        return _rows_of_images(table, data, paths, values)
+    if not table.file and len(values) == len(data):
+        return np.arange(len(data))
+    raise InputError(
+        f"{table.title} has no 'path' column. Its columns are {some(table.names, 20)}. Add "
+        "one, so that each row can be matched to its image."
+    )
+
+
+def _checked(
+    logits: np.ndarray, rows: np.ndarray, table: Table, data: Data, columns: list[int]
+) -> np.ndarray:
     if _needed(broken := _broken(logits) & (rows >= 0), data):
         raise InputError(
             f"{table.title} lacks a finite number for {_images(broken, data)}. "
-            f"{_first_bad_cell(table, list(columns.values()), rows[broken][0])}. Correct it, or "
+            f"{_first_bad_cell(table, columns, rows[broken][0])}. Correct it, or "
             "run the model on those images again."
         )
     logits[rows < 0] = np.nan
@@ -171,6 +288,8 @@ def _rows_of_images(table: Table, data: Data, paths: list[str], values: np.ndarr
     paths = [path.replace("\0", "") for path in paths]
     images = identities(data.paths, data.files, data.root)
     rows, repeats = join_paths(images, data.root, paths, table.folder)
+    if (rows < 0).any():
+        rows, repeats = _rows_by_id(data, images, paths, rows, repeats)
     if _needed(rows < 0, data):
         raise InputError(
             f"{table.title} has no row for {_images(rows < 0, data)}. It lists paths such as "
@@ -186,6 +305,22 @@ def _rows_of_images(table: Table, data: Data, paths: list[str], values: np.ndarr
             f"{some(twice, 3)}. Keep one row per image."
         )
     return rows
+
+
+def _rows_by_id(
+    data: Data, images: Sequence[str], paths: list[str], rows: np.ndarray, repeats: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fill in the rows of images that the data names by id, from the same id or the file's name."""
+    row_of = {path: row for row, path in enumerate(paths)}
+    names = [os.path.basename(image) for image in images]  # noqa: PTH119 (slow per row)
+    counts, spelled = Counter(names), resolve(data.paths, data.root)
+    for at in np.flatnonzero(rows < 0).tolist():
+        if spelled[at] != images[at]:
+            by_name = row_of.get(names[at], -1) if counts[names[at]] == 1 else -1
+            rows[at] = row_of.get(data.paths[at], by_name)
+    used = set(rows.tolist())
+    pairs = [(row_of[p], row) for row, p in enumerate(paths) if row != row_of[p] in used]
+    return rows, np.concatenate([repeats, np.array(pairs, int).reshape(-1, 2)])
 
 
 def _first_bad_cell(table: Table, columns: list[int], row: int) -> str:
@@ -208,85 +343,8 @@ def _gathered(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return values[: len(rows)]
 
 
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def _undecorated(name: str) -> str:
-    """``prob_cat``, ``P(cat)`` and ``cat score`` as ``cat``."""
-    match = _DECORATED.fullmatch(_fold(name))
-    return match[match.lastindex or 0] if match else _fold(name)
-
-
-def _is_numeric(head: pd.DataFrame, at: int) -> bool:
-    return bool(np.isfinite(parse_numbers(head[[at]])).any())
-
-
-def _path_column(table: Table, head: pd.DataFrame, classes: Sequence[str]) -> int | None:
-    """``path``, a usual name for it, or an index of text. A wrong pick joins nothing."""
-    taken = {_fold(name) for name in classes}
-    names = [_fold(name) for name in table.names]
-    for i in (i for usual in _PATH_NAMES for i, name in enumerate(names) if name == usual):
-        if names[i] not in taken or not _is_numeric(head, i):
-            return i
-    index = (i for i, name in enumerate(names) if i == 0 or not name)
-    free = (i for i in index if names[i] not in (*taken, *_OWN_COLUMNS))
-    return next((i for i in free if not _is_numeric(head, i)), None)
-
-
-def _class_columns(
-    table: Table, head: pd.DataFrame, classes: Sequence[str], path_at: int | None
-) -> dict[str, int]:
-    """The column of each class that has one, in the order of ``classes``."""
-    found: dict[str, int] = {}
-    steps: list[tuple[Callable[[str], str], Callable[[str], str]]]
-    steps = [(str, str), (_fold, _fold), (_undecorated, _fold)]
-    for column_key, class_key in steps:
-        used = {path_at, *found.values()}
-        free = defaultdict(list)
-        for i, name in enumerate(table.names):
-            if i not in used:
-                free[column_key(name)].append(i)
-        for name in classes:
-            candidates = [] if name in found else free.pop(class_key(name), [])
-            if _fold(name) in _OWN_COLUMNS:  # the class comes after our own column of that name
-                candidates = [i for i in candidates if _is_numeric(head, i)][-1:]
-            if len(candidates) > 1:
-                twins = some(table.names[i] for i in candidates)
-                raise InputError(f"{table.title} has columns {twins} for one class. Keep one.")
-            if candidates:
-                found[name] = candidates[0]
-    return {name: found[name] for name in classes if name in found}
-
-
-def _unknown_classes(
-    table: Table, head: pd.DataFrame, data: Data, columns: list[int], path_at: int | None
-) -> list[str]:
-    """The other columns that look like outputs. Ids and codes are told apart by being integers."""
-    used = {path_at, *columns}
-    known = {_fold(name) for name in data.columns}
-    whole_outputs = not (np.abs(np.modf(parse_numbers(head[columns]))[0]) > 0).any()
-    return [
-        name
-        for i, name in enumerate(table.names)
-        if i not in used
-        and _fold(name) not in known
-        and not _NOT_A_CLASS.fullmatch(_fold(name))
-        and _is_numeric(head, i)
-        and (whole_outputs or not all(str(cell).strip().isdigit() for cell in head[i].dropna()))
-    ]
-
-
 def _add_up(values: np.ndarray) -> bool:
     """Whether these are all of the probabilities, which leaves no room for another class."""
     sums = values.sum(axis=1)
     sums = sums[~np.isnan(sums)]
     return any(np.allclose(sums, unit, rtol=0.02) for unit in (1, 100))
-
-
-def _missing_classes(table: Table, classes: Sequence[str], columns: dict[str, int]) -> InputError:
-    missing = [name for name in classes if name not in columns]
-    return InputError(
-        f"{table.title} has no column for {len(missing)} of the classes: {some(missing)}. Its "
-        f"columns are {some(table.names, 10)}. Name each column of outputs for its class."
-    )

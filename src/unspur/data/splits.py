@@ -1,37 +1,158 @@
-"""Recognise train, val and test among folder names, dataset keys and a table's split column."""
+"""Recognise train, val and test among folder names, dataset keys and a table's columns."""
+
+from __future__ import annotations
 
 import re
-from collections.abc import Collection
-from typing import Literal
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
+from unspur.data.names import flag_of, fold_name
+from unspur.data.reading import Reading
 from unspur.errors import InputError, some
 from unspur.progress import log
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Split = Literal["train", "val", "test"]
 
 _NAME = re.compile(
-    r"(?:.*[ _-])?(?:(?P<train>train(?:ing)?)|(?P<val>val|valid|validation|dev|eval)"
-    r"|(?P<test>test(?:ing)?))(?:[ _-]?(?:set|data|images|\d+))?",
+    r"(?:.*[ _-]|public|private)?(?:(?P<train>train(?:ing)?)"
+    r"|(?P<val>val|valid|validate|validation|dev|eval)"
+    r"|(?P<test>test(?:ing)?))(?:[ _-]?(?:set|data|images|imgs|split|\d+))?",
     re.IGNORECASE,
 )
+# Column names that mean a split whatever the values; and those that do if a value is a split's.
+_SPLIT_COLUMN = re.compile(
+    r"(?:.* |data)?(?:splits?|partition)(?: (?:id|name|type|code|\d+))?|train ?(?:val ?|or )?test"
+)
+_SET_COLUMN = re.compile(r"(?:.* |data|sub)?set|usage|phase|stage|fold|mode|part|cohort|role")
+_FLAG_COLUMN = re.compile(r"(?:is|in|for) ?(.+?)(?: image| img)?")
+_MOST_VALUES = 20
 
 
-def split_of(name: str) -> str | None:
+def split_of(name: str, given: Mapping[str, str] | None = None) -> str | None:
     """``Training`` and ``seg_train`` as ``train``; None for a name that is not a split's."""
+    if given and name.casefold() in given:
+        return given[name.casefold()]
     match = _NAME.fullmatch(name)
     return match.lastgroup if match else None
 
 
-def pick_split(names: Collection[str], split: Split, title: str) -> str:
-    """The name that stands for ``split``. Data with no test split is tested on its val split."""
+def pick_split(
+    names: Collection[str], split: Split, title: str, given: Mapping[str, str] | None = None
+) -> list[str]:
+    """The names that stand for ``split``. Data with no test split is tested on its val split."""
     for wanted in (split, "val") if split == "test" else (split,):
-        found = [name for name in names if split_of(name) == wanted]
-        if len(found) == 1:
-            log.info("Using the %r split of %s.", found[0], title)
-            return found[0]
+        told = [name for name in names if (given or {}).get(name.casefold()) == wanted]
+        found = told or [name for name in names if split_of(name, given) == wanted]
+        if told or len({name.casefold() for name in found}) == 1:
+            log.info("Using the %s split of %s.", some(found), title)
+            return found
         if found:
             break
     raise InputError(
-        f"There is no single {split} split in {title}, which has {some(sorted(names))}. Pass the "
-        "part to use on its own."
+        f"There is no single {split} split in {title}, which has {some(sorted(names))}. Say "
+        f"which it is with --splits {split}=NAME, or pass the part to use on its own."
     )
+
+
+def unnamed_splits(what: str, names: Collection[str], otherwise: str) -> InputError:
+    """The question to ask about splits that cannot be told from their names."""
+    listed = sorted(names, key=lambda name: (split_of(name) != "train", name))
+    splits = ("train", "test") if len(listed) == 2 else ("train", "val", "test")
+    example = ",".join(f"{split}={name}" for split, name in zip(splits, listed, strict=False))
+    return InputError(
+        f"{what} splits the data into {some(listed)}, and it is not clear which is for training "
+        f"and which for testing. Say so, for example with --splits {example}. {otherwise}"
+    )
+
+
+def rows_of_split(
+    columns: pd.DataFrame, split: Split, title: str, reading: Reading, *, is_training: bool
+) -> np.ndarray | None:
+    """The mask that a column of splits gives; None if the table has no such column."""
+    if reading.split_column == "none":
+        return None
+    found = _split_columns(columns, reading)
+    if is_training and not found and (reading.split_column or reading.splits):
+        raise InputError(
+            f"{title} has no {reading.split_column or 'split'!r} column. Its other columns are "
+            f"{some(columns, 20)}. Name the one that holds the splits with --split-column."
+        )
+    masks = {
+        name: _rows(values, split, f"Column {name!r} of {title}", reading)
+        for name, values in found.items()
+        if values.nunique() > 1
+    }
+    masks = {name: mask for name, mask in masks.items() if mask is not None}
+    if len({np.asarray(mask).tobytes() for mask in masks.values()}) > 1:
+        raise InputError(
+            f"{title} is split in different ways by {some(masks)}. Choose with --split-column."
+        )
+    return next(iter(masks.values()), None)
+
+
+def _split_columns(columns: pd.DataFrame, reading: Reading) -> dict[str, pd.Series]:
+    """Each column that may split the rows, with flags such as ``is_train`` spelled out."""
+    labels = {fold_name(name) for name in (reading.label_column or "label", reading.target or "")}
+    for wanted in (reading.split_column, None if reading.split_column else "split"):
+        named = [name for name in columns if wanted and fold_name(name) == fold_name(wanted)]
+        if named and named[0] != reading.label_column:
+            return {named[0]: _spelled_out(named[0], columns[named[0]], reading)}
+    if reading.split_column:
+        return {}
+    found = {}
+    for name in columns:
+        if fold_name(name) in labels or columns[name].head(1000).nunique() > _MOST_VALUES:
+            continue
+        values = _spelled_out(name, columns[name], reading)
+        if _is_split_column(fold_name(name), set(values.unique()), reading.splits):
+            found[name] = values
+    flags = [name for name in found if _FLAG_COLUMN.fullmatch(fold_name(name))]
+    if len(flags) > 1:  # is_val beside is_test: each knows only its own rows
+        merged = found[flags[0]]
+        for name in flags:
+            merged = merged.mask(columns[name].map(flag_of) == 1, found.pop(name))
+        found[flags[0]] = merged
+    return found
+
+
+def _is_split_column(name: str, values: set[str], given: Mapping[str, str] | None) -> bool:
+    if _SPLIT_COLUMN.fullmatch(name) or (_FLAG_COLUMN.fullmatch(name) and "train" in values):
+        return True
+    kinds = {split_of(value) for value in values}
+    if _SET_COLUMN.fullmatch(name):
+        codes = name in ("set", "subset", "usage") and values <= {"0", "1", "2", "3"}
+        return codes or kinds != {None} or bool(given and name == "fold" and set(given) <= values)
+    held_out = kinds & {"val", "test"} or any(map(is_held_out, values))
+    return "train" in kinds and bool(held_out)
+
+
+def is_held_out(name: str) -> bool:
+    """Whether this is a name for images kept from training, be it for validation or testing."""
+    return bool(re.search(r"h[eo]ld[ _-]?out|^(?:unseen|evaluation|tun(?:e|ing))$", name.lower()))
+
+
+def _spelled_out(name: str, values: pd.Series, reading: Reading) -> pd.Series:
+    match = _FLAG_COLUMN.fullmatch(fold_name(name))
+    kind = match and split_of(match[1])
+    if not kind or not set(map(flag_of, values.unique())) <= {0, 1}:
+        return values
+    marked = values.map(flag_of) == 1
+    if kind == "val" and marked.mean() > 0.5:  # "is_valid" then says that the row is sound
+        return values
+    return marked.map({True: kind, False: "test" if kind == "train" else "train"})
+
+
+def _rows(values: pd.Series, split: Split, title: str, reading: Reading) -> np.ndarray | None:
+    names = list(values.unique())
+    kinds = {split_of(name, reading.splits) for name in names}
+    told = any(name.casefold() in (reading.splits or ()) for name in names)
+    if not told and len(kinds - {None}) < 2:
+        if None not in kinds:  # test1 and test2
+            return None
+        raise unnamed_splits(title, names, "--split-column none reads every row.")
+    return values.isin(pick_split(names, split, title, reading.splits)).to_numpy()

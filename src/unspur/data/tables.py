@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 _TEXT_CELLS_PER_BATCH = 200_000
 _TYPED_CELLS_PER_BATCH = 2_000_000  # small as numbers, and each column of a batch has a cost
 _ROWS_PER_BATCH_OF_IMAGES = 64
-_OTHER_FORMATS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".json", ".jsonl", ".pkl", ".pt")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_JSON = (".jsonl", ".ndjson", ".json", ".jsonl.gz", ".json.gz")
+_OTHER_FORMATS = (".numbers", ".pkl", ".pickle", ".pt", ".zip", ".mat", ".h5", ".feather")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Table:
     file: Path | None = None
     delimiter: str | None = None
     class_names: dict[str, list[str]] = field(default_factory=dict)  # of columns that hold codes
+    categories: dict[str, list[str]] = field(default_factory=dict)  # of categorical columns
 
     @property
     def folder(self) -> Path:
@@ -74,11 +77,13 @@ def as_text(value: Any) -> str:
 
 
 def open_table(source: Any, expected: Collection[str]) -> Table:
-    """Open a CSV, TSV or Parquet file, a DataFrame, or a Hugging Face Dataset.
+    """Open a CSV, TSV, Parquet, JSON or Excel file, a DataFrame, or a Hugging Face Dataset.
 
-    ``expected`` column names pick out the header of a text file.
+    ``expected`` column names pick out the header of a text file or a workbook.
     """
     import pandas as pd
+
+    from unspur.data.documents import read_json, read_workbook
 
     if isinstance(source, pd.DataFrame):
         return _from_frame(source)
@@ -89,6 +94,12 @@ def open_table(source: Any, expected: Collection[str]) -> Table:
         raise InputError(f"There is no file {source}. Check the path.")
     if file.suffix.lower() in (".parquet", ".pq"):
         return _from_parquet(file)
+    if file.name.lower().endswith(_JSON):
+        return replace(_from_frame(read_json(file)), title=str(file), file=file)
+    if file.suffix.lower() in _WORKBOOKS:
+        sheet = read_workbook(file, expected)
+        numbered = [sheet.set_axis(range(sheet.shape[1]), axis="columns")] if len(sheet) else []
+        return Table(str(file), list(map(str, sheet.columns)), lambda: iter(numbered), file)
     if file.suffix.lower() in _OTHER_FORMATS:
         raise InputError(f"{file.suffix} files are not read. Save {file} as UTF-8 CSV or Parquet.")
     return _from_text(file, expected)
@@ -150,7 +161,12 @@ def _from_frame(frame: pd.DataFrame) -> Table:
     def batches() -> Iterator[pd.DataFrame]:
         return _numbered(frame.iloc[at : at + size] for at in range(0, len(frame), size))
 
-    return Table("The DataFrame", [as_text(name) for name in frame.columns], batches)
+    categories = {
+        as_text(name): [as_text(value) for value in kind.categories]
+        for name, kind in frame.dtypes.items()
+        if kind == "category"
+    }
+    return Table("The DataFrame", list(map(as_text, frame.columns)), batches, categories=categories)
 
 
 def _from_parquet(file: Path) -> Table:
@@ -207,8 +223,10 @@ def _numbered(batches: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """Hugging Face keeps the names of a ClassLabel column's codes in the schema."""
     notes = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-    return {
-        name: feature["names"]
-        for name, feature in notes.get("info", {}).get("features", {}).items()
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-    }
+    features = notes.get("info", {}).get("features", {})
+    names = {}
+    for column, feature in features.items():
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if feature.get("_type") == "ClassLabel":  # alone, or in a list of several labels
+            names[column] = feature["names"]
+    return names

@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image
 
 from unspur.cache import ArrayCache, Computed, Found, Missing, cached, compute_missing, content_keys
-from unspur.data.depth import warn_if_mixed
 from unspur.data.measure import MEASUREMENTS
+from unspur.data.scale import warn_if_mixed
 from unspur.encode import hardware, hub, int8
 from unspur.encode.calibration import agreement, calibration, sample
 from unspur.encode.pixels import TILES, Preprocessing

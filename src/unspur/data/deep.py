@@ -1,0 +1,86 @@
+"""The stored values of PNG, TIFF and other pictures that have more than 8 bits a sample."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile
+
+from unspur.data.scale import Kind, PixelScale, Window, guess_white
+
+_GDAL_NODATA = 42113
+_SIXTEEN_BITS = Window(0, 2**16 - 1)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """``values`` is (height, width) or (height, width, 3), with NaN where there is no data."""
+
+    values: np.ndarray
+    kind: Kind
+    alpha: Image.Image | None = None
+    white_is_zero: bool = False
+
+
+def is_deep(opened: ImageFile.ImageFile) -> bool:
+    """Whether a picture that has not been loaded yet has more than 8 bits a sample."""
+    if opened.mode in ("RGB", "RGBA"):  # BMP's 16 bits, "BGR;16", are for the whole pixel
+        return any(_raw_mode(tile).endswith((";16B", ";16L", ";16N")) for tile in opened.tile)
+    return opened.mode in ("I", "F") or opened.mode.startswith("I;16")
+
+
+def read_samples(opened: ImageFile.ImageFile, stream: BinaryIO) -> Samples:
+    """Load a picture that `is_deep`."""
+    if opened.mode in ("RGB", "RGBA"):
+        low = _low_bytes(stream)
+        values = np.asarray(opened)[..., :3].astype(np.uint16) << 8 | low
+        return Samples(values, "integer", opened.getchannel("A") if "A" in opened.mode else None)
+    values = np.asarray(opened)
+    kind: Kind = "float" if opened.mode == "F" else "integer"
+    tags = getattr(opened, "tag_v2", {})
+    if tags and opened.mode == "I" and tags.get(ExifTags.Base.SampleFormat, (1,))[0] == 1:
+        values = values.view(np.uint32)  # Pillow has no unsigned 32-bit mode
+    if kind == "float":
+        values = np.where(np.abs(values) < 1e38, values, np.nan)  # the usual marks for no data
+    with suppress(KeyError, ValueError):
+        values = np.where(values == float(tags[_GDAL_NODATA]), np.nan, values)
+    return Samples(values, kind, None, tags.get(ExifTags.Base.PhotometricInterpretation) == 0)
+
+
+def to_eight_bits(
+    opened: ImageFile.ImageFile, stream: BinaryIO, scale: PixelScale | None
+) -> tuple[Image.Image, float]:
+    """A picture that `is_deep` as Pillow shows pictures, and the guess at white, or 0 if none."""
+    samples = read_samples(opened, stream)
+    window, guess = scale.windows.get(samples.kind) if scale else None, 0.0
+    if window is None and opened.format == "PPM" and samples.kind == "integer":
+        window = _SIXTEEN_BITS  # Pillow has applied the maximum that the file states
+    elif window is None:
+        if samples.values.ndim == 3 and samples.values.max() >= 2**12:
+            return opened, _SIXTEEN_BITS.white  # Pillow has kept the high bytes
+        window = Window(0, guess := guess_white(samples.values))
+    levels = window.apply(samples.values)
+    image = Image.fromarray(255 - levels if samples.white_is_zero else levels)
+    if samples.alpha:
+        image.putalpha(samples.alpha)
+    return image, guess
+
+
+def _raw_mode(tile: Any) -> str:
+    return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
+
+
+def _low_bytes(stream: BinaryIO) -> np.ndarray:
+    """Pillow keeps the high byte of 16-bit colour. The opposite byte order yields the other."""
+
+    def swapped(tile: Any) -> Any:
+        mode = _raw_mode(tile)
+        mode = "RGBA" if mode == "LA;16B" else mode[:-1] + ("L" if mode.endswith("B") else "B")
+        return tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
+
+    stream.seek(0)
+    again = Image.open(stream, formats=("PNG", "TIFF"))
+    is_grey = _raw_mode(again.tile[0]) == "LA;16B"  # its four bytes are read as four channels
+    again.tile = [swapped(tile) for tile in again.tile]
+    return np.asarray(again)[..., 1:2] if is_grey else np.asarray(again)[..., :3]

@@ -1,0 +1,189 @@
+"""A folder as `Data`, labelled by its class folders or by the metadata table in it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from unspur.data import folders
+from unspur.data.labels import (
+    LABEL_COLUMNS,
+    against_the_rest,
+    likely_label_columns,
+)
+from unspur.data.loaded import Data, Request
+from unspur.data.locate import NoImages
+from unspur.data.names import PATH_COLUMNS
+from unspur.data.paths import resolve
+from unspur.data.reading import Reading
+from unspur.data.table_data import (
+    NoLabels,
+    from_table,
+    split_mask,
+    tidy,
+    with_labels,
+    with_one_spelling,
+)
+from unspur.data.tables import Table, open_table
+from unspur.errors import InputError, some
+from unspur.progress import log, quiet
+
+if TYPE_CHECKING:
+    pass
+
+
+# Tables that describe the folder that they are in: Hugging Face's and Roboflow's.
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "metadata.xlsx", "_classes.csv")
+_USUAL = (*PATH_COLUMNS, *LABEL_COLUMNS)
+_BATCH_FOLDER = re.compile(r".*(?:batch|part|chunk|shard|images?|imgs?)[ _-]?\d+", re.IGNORECASE)
+
+
+def from_folder(root: Path, request: Request) -> Data:
+    """Labelled by the folder's own metadata table, or else by its class folders."""
+    split, given = request.split, request.reading.splits
+    tops = folders.folders_of_split(root, split, given, labelled=request.labelled)
+    paths = folders.list_images(root, tops)
+    listed = from_files(root, paths, None, request)
+    tables = _metadata_tables(root, paths)
+    if tables and request.labelled:
+        described = _described(listed, tables, request, in_splits=bool(tops[0]))
+        if described is not None:
+            return described
+    if request.labelled:
+        paths, labels = folders.class_folders(root, tops, paths, split, given)
+        if request.classes is None:
+            _check_class_folders(root, paths, labels, tables)
+        listed = from_files(root, paths, labels, request)
+    return _with_metadata(listed, tables, request) if tables else listed
+
+
+def from_files(folder: Path, paths: list[str], labels: list[str] | None, request: Request) -> Data:
+    import pandas as pd
+
+    root = folder.resolve()
+    columns = pd.DataFrame(index=pd.RangeIndex(len(paths)))
+    data = Data(paths, resolve(paths, root), None, columns, root, root, reading=request.reading)
+    if labels is None:
+        return data
+    if request.reading.target:
+        return with_labels(data, against_the_rest(tidy(labels), str(folder), request.reading))
+    names = frozenset(tidy(labels))
+    return with_one_spelling(
+        replace(data, labels=tidy(labels)), replace(request, known_names=names.copy)
+    )
+
+
+def _metadata_tables(root: Path, paths: list[str]) -> list[Table]:
+    """The metadata table of ``root`` and of each folder that the images are in, two deep."""
+    above = {"/".join(path.split("/")[:-1][:depth]) for path in paths for depth in range(3)}
+    found = []
+    for folder in sorted(above):
+        files = (root / folder / name for name in _METADATA)
+        if file := next(filter(Path.is_file, files), None):
+            found.append(open_table(file, _USUAL))
+    return found
+
+
+def _described(
+    listed: Data, tables: list[Table], request: Request, *, in_splits: bool
+) -> Data | None:
+    """The images of ``listed`` as its tables label them; None if they hold no labels."""
+    reading = replace(request.reading, splits=None) if in_splits else request.reading
+    each = replace(request, reading=reading, split=None if in_splits else request.split)
+    only = set(listed.files) if in_splits else None
+    parts = []
+    for table in tables:
+        try:
+            parts.append(from_table(table, each, None, only=only, merge_spellings=False))
+        except NoLabels as error:
+            if request.reading.label_column == "folder" or not (parts or _may_label(table, each)):
+                return None
+            raise InputError(f"{error} --label-column folder takes the folders' names.") from None
+        except NoImages:  # a table about something else
+            return None
+    data = _joined(parts, listed.root)
+    if not in_splits and not any("split" in map(str.lower, table.names) for table in tables):
+        known = set(data.files)
+        if left := [p for p, f in zip(listed.paths, listed.files, strict=True) if f not in known]:
+            log.warning("Left out %d images that the metadata omits: %s.", len(left), some(left, 2))
+    data = replace(data, reading=replace(data.reading, splits=request.reading.splits))
+    return with_one_spelling(data, request)
+
+
+def _may_label(table: Table, request: Request) -> bool:
+    """Whether a column looks like labels, and says something else than the folders do."""
+    if request.reading.label_column:
+        return True
+    data = from_table(table, replace(request, labelled=False), None)
+    likely = likely_label_columns(data.columns)
+    above = [Path(file).parent.name for file in data.files]
+    sizes = (
+        {len(set(zip(above, data.columns[n], strict=True))), data.columns[n].nunique()}
+        for n in likely
+    )
+    return bool(likely) and {len(set(above))} not in sizes
+
+
+def _joined(parts: list[Data], root: Path) -> Data:
+    """The rows of several tables, with paths relative to ``root``."""
+    import pandas as pd
+
+    columns = pd.concat([part.columns for part in parts], ignore_index=True).fillna("")
+    paths = [
+        path if part.root == root else f"{Path(os.path.relpath(part.root, root)).as_posix()}/{path}"
+        for part in parts
+        for path in part.paths
+    ]
+    files = [file for part in parts for file in part.files]
+    labels = parts[0].labels and [label for part in parts for label in part.labels or ()]
+    whole = replace(parts[0], paths=paths, files=files, labels=labels, columns=columns)
+    return replace(whole, root=root, source=root)
+
+
+def _with_metadata(data: Data, tables: list[Table], request: Request) -> Data:
+    """``data`` with the columns that its folder's tables give, and only the split they name."""
+    try:
+        parts = [from_table(table, replace(request, labelled=False), None) for table in tables]
+    except InputError:  # tables about something else
+        return data
+    described = _joined(parts, data.root)
+    row_of = {file: row for row, file in enumerate(described.files)}
+    columns = described.columns.reindex([row_of.get(file, -1) for file in data.files])
+    data = replace(data, columns=columns.fillna("").reset_index(drop=True))
+    rows = split_mask(data, tables[0].title, request) if request.labelled else None
+    return data if rows is None else data.take(rows)
+
+
+def _check_class_folders(
+    root: Path, paths: list[str], labels: list[str], metadata: list[Table]
+) -> None:
+    """Refuse folders that only divide the images up, where a table beside them has the labels."""
+    tables = folders.tables_in(root)
+    if tables and all(map(_BATCH_FOLDER.fullmatch, set(labels))):
+        raise InputError(
+            f"The folders of {root} ({some(sorted(set(labels)), 3)}) do not look like classes. "
+            f"Pass the table that has the labels ({some(file.name for file in tables)})."
+        )
+    folder_of = dict(zip(resolve(paths, root), labels, strict=True)) if tables else {}
+    for file in [] if metadata else tables[:10]:
+        with suppress(InputError), quiet():
+            told = from_table(
+                open_table(file, _USUAL), Request(None, True, Reading(), None, tuple), None
+            )
+            pairs = zip(map(folder_of.get, told.files), told.labels or (), strict=True)
+            counts = Counter(pair for pair in pairs if pair[0])
+            commonest = {folder: count for (folder, _), count in counts.most_common()[::-1]}
+            # A table of predictions, or of a few corrections, agrees with most of the folders.
+            if sum(commonest.values()) < 0.8 * counts.total() and counts.total() > len(paths) / 2:
+                break
+    else:
+        return
+    raise InputError(
+        f"{file} gives the images other labels than the folders of {root} do. Pass that table to "
+        "use its labels, or move it away to use the folders."
+    )
