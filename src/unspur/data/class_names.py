@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from unspur.data.names import as_words, check_phrase
+from unspur.data.names import as_words, check_phrase, fold_name
 from unspur.data.tables import as_text, open_table
 from unspur.errors import InputError, some
 from unspur.files import StrPath
@@ -47,7 +47,9 @@ def _from_table(file: StrPath, classes: Sequence[str]) -> dict[str, str]:
     listed: dict[str, str] = {}
     for batch in table.batches():
         listed.update(zip(table.text(batch[class_at]), table.text(batch[name_at]), strict=True))
-    given = {name: listed[name] for name in classes if listed.get(name)}
+    folded = {fold_name(name): words for name, words in listed.items()}
+    found = {name: listed.get(name, folded.get(fold_name(name))) for name in classes}
+    given = {name: words for name, words in found.items() if words}
     if not given:
         raise InputError(f"{table.title} names none of the classes {some(classes)}. Add them.")
     return given

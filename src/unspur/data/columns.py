@@ -1,6 +1,7 @@
 """A metadata column's cells, as quantities or as categories, with its gaps."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -10,16 +11,9 @@ from unspur.errors import InputError, some
 
 _GAPS = {"", "nan", "n/a", "#n/a", "<na>", "null"}
 # Among words these can be values: North America, no treatment, a negative test.
-_GAPS_AMONG_NUMBERS = _GAPS | {
-    "na",
-    "none",
-    "unknown",
-    "missing",
-    "?",
-    "-",
-    ".",
-    "\u2013",
-    "\u2014",
+_GAPS_AMONG_NUMBERS = {
+    *(*_GAPS, "na", "none", "unknown", "missing", "?", "-", ".", "\u2013", "\u2014"),
+    *("inf", "-inf", "#div/0!", "#value!", "#ref!", "#num!"),
 }
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[ '\u2019\xa0\u202f](?=\d{3}(?!\d))")
 
@@ -71,7 +65,8 @@ def _all(style: re.Pattern[str], values: Collection[str]) -> bool:
 
 def _numbers(name: str, values: list[str]) -> dict[str, float]:
     """The number that each value stands for; empty if any is not a number."""
-    plain = [_SPACED_THOUSANDS.sub("", v).replace("\u2212", "-").rstrip("% \xa0") for v in values]
+    plain = [unicodedata.normalize("NFKC", value).replace("\u2212", "-") for value in values]
+    plain = [_SPACED_THOUSANDS.sub("", value).strip("%$€£ ") for value in plain]
     points, commas = _all(_DECIMAL_POINT, plain), _all(_DECIMAL_COMMA, plain)
     if points and commas:
         points = _has_decimal_points(name, plain)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from unspur.data.names import fold_name
 from unspur.data.splits import Split, is_held_out, pick_split, split_of, unnamed_splits
 from unspur.errors import InputError, some
 from unspur.files import StrPath
@@ -125,7 +126,7 @@ def _split_folders(root: Path, given: Mapping[str, str] | None, *, ask: bool) ->
     """The subfolders that are splits. A class can be called ``train`` or ``blood_test`` too."""
     folders = _subfolders(root)
     named = [name for name in folders if split_of(name, given)]
-    if any(name.casefold() in (given or ()) for name in folders):
+    if any(fold_name(name) in (given or ()) for name in folders):
         return named
     kinds = {split_of(name) for name in named}
     if len(kinds) > 1 and (

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from unspur.data.names import flag_of, fold_name, natural_order, target_classes
+from unspur.data.names import flag_of, fold_name, is_blank, natural_order, target_classes
 from unspur.data.reading import Reading
 from unspur.errors import InputError, some
 from unspur.progress import log
@@ -90,11 +90,20 @@ def no_label_column(columns: pd.DataFrame, title: str, reading: Reading, names: 
     start = f"{title} has no {reading.label_column or reading.target or 'label'!r} column"
     if reading.target and not reading.label_column:
         return InputError(f"{start}, and no row has that label. Its columns are {names}.")
-    if len(flags := _flag_columns(columns, (0, 1, -1))) > 1 and not likely_label_columns(columns):
+    flags, is_wide = _flag_columns(columns, (0, 1, -1)), not likely_label_columns(columns)
+    for name in columns if is_wide and not reading.label_column else ():
+        odd = [c for c in columns[name].unique() if not is_blank(c) and flag_of(c) is None]
+        if len(odd) == 1 and {0, 1} <= set(map(flag_of, columns[name].unique())):
+            return InputError(
+                f"{start}, and among the 0s and 1s of {name!r} is {odd[0]!r}. Correct it, or name "
+                f"a column with --label-column. Its columns are {names}."
+            )
+    if len(flags) > 1 and is_wide:
         return InputError(
             f"{start}. Its columns are {names}, and an image may have none or several of "
             f"{some(flags, 3)}. Audit one of them against the rest with --target {flags[0]!r}, or "
-            "name a column of classes with --label-column."
+            "name a column of classes with --label-column. If they are one-hot, --blank skip "
+            "leaves out the rows that have no 1."
         )
     return InputError(
         f"{start}. Its columns are {names}. Name the labels' with --label-column, and the images' "
@@ -156,7 +165,7 @@ def one_spelling(labels: Sequence[str], distinct: Callable[[], Iterable[str]]) -
         alike[fold_name(label)].append(label)
     groups = [spellings for spellings in alike.values() if len(spellings) > 1]
     kept = set(distinct()) if groups else set()
-    renamed = {}
+    renamed: dict[str, str] = {}
     for spellings in groups:
         if len(known := [name for name in spellings if name in kept]) < 2:
             renamed |= dict.fromkeys(spellings, (known or spellings)[0])
@@ -244,7 +253,7 @@ def _column_that_lists(columns: pd.DataFrame, target: str, title: str) -> str | 
 
 def _flag_columns(columns: pd.DataFrame, allowed: Collection[int]) -> list[str]:
     def is_flag(cells: pd.Series) -> bool:
-        return all(not cell or flag_of(cell) in allowed for cell in cells.unique())
+        return all(is_blank(cell) or flag_of(cell) in allowed for cell in cells.unique())
 
     return [n for n in columns if is_flag(columns[n].head(100)) and is_flag(columns[n])]
 
@@ -253,7 +262,9 @@ def _from_flags(columns: pd.DataFrame, name: str, title: str, reading: Reading) 
     """A column for each label, as CheXpert has."""
     flags = _flag_columns(columns, (0, 1, -1))
     if name not in flags:
-        odd = [cell for cell in columns[name].unique() if cell and flag_of(cell) is None]
+        odd = [
+            cell for cell in columns[name].unique() if not is_blank(cell) and flag_of(cell) is None
+        ]
         raise InputError(
             f"Column {name!r} of {title} holds {some(odd, 3)}, not just 1, 0, -1 and blanks. If "
             f"those are classes, pass --label-column {name!r} in place of --target."

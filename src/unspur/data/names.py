@@ -15,9 +15,8 @@ PATH_COLUMNS = (
 )
 
 _FLAGS = {
-    **dict.fromkeys(("1", "+1", "true", "yes", "y", "x"), 1),
-    **dict.fromkeys(("0", "false", "no", "n"), 0),
-    "-1": -1,
+    **dict.fromkeys(("true", "yes", "y", "x"), 1),
+    **dict.fromkeys(("false", "no", "n"), 0),
 }
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0{1,2}")
 _LEADING_CODE = re.compile(r"^(?:n\d{8}[\s._-]*|\d+\s*[._)-][\s._-]*(?=[^\W\d]))")
@@ -30,14 +29,24 @@ _PLACEHOLDER = re.compile(
 
 def fold_name(name: str) -> str:
     """Equal for spellings of one name: ``Sea_Lion`` and ``sea lion``, or ``1.0`` and ``1``."""
-    folded = " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
+    folded = " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
     whole = _WHOLE_NUMBER.fullmatch(folded)
     return whole[1] if whole else folded or name
 
 
 def flag_of(cell: str) -> int | None:
     """1 for a yes, 0 for a no, -1 for -1, and None for anything else."""
-    return _FLAGS.get(fold_name(cell).replace("\u2212", "-"))
+    word = fold_name(cell).rstrip(".")
+    try:
+        number = float(word.replace("\u2212", "-").replace(",", "."))
+    except ValueError:
+        return _FLAGS.get(word)
+    return int(number) if number in (1, 0, -1) else None
+
+
+def is_blank(cell: str) -> bool:
+    """Whether this is how a program writes a missing value."""
+    return cell.casefold() in ("", "na", "nan", "n/a", "#n/a", "<na>", "null", "none")
 
 
 def natural_order(names: Iterable[str]) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
+from unspur.data.names import fold_name
 from unspur.errors import InputError
 from unspur.files import StrPath
 
@@ -95,7 +96,7 @@ def _split_names(given: str | Sequence[str] | Mapping[str, Any]) -> dict[str, st
             name, equals, value = item.rpartition("=")
             split = name.strip().lower() if equals else split  # train=0,1 gives train two values
             pairs.append((split, value.strip()))
-    names = {value.casefold(): split for split, value in pairs}
+    names = {fold_name(value): split for split, value in pairs}
     if not {split for split, _ in pairs} <= {"train", "val", "test"} or len(names) < len(pairs):
         raise InputError(
             "--splits gives each value to one of train, val and test, as train=0,val=1,test=2."

@@ -35,9 +35,9 @@ _MOST_VALUES = 20
 
 def split_of(name: str, given: Mapping[str, str] | None = None) -> str | None:
     """``Training`` and ``seg_train`` as ``train``; None for a name that is not a split's."""
-    if given and name.casefold() in given:
-        return given[name.casefold()]
-    match = _NAME.fullmatch(name)
+    if given and fold_name(name) in given:
+        return given[fold_name(name)]
+    match = _NAME.fullmatch(fold_name(name).rstrip("."))
     return match.lastgroup if match else None
 
 
@@ -46,9 +46,9 @@ def pick_split(
 ) -> list[str]:
     """The names that stand for ``split``. Data with no test split is tested on its val split."""
     for wanted in (split, "val") if split == "test" else (split,):
-        told = [name for name in names if (given or {}).get(name.casefold()) == wanted]
+        told = [name for name in names if (given or {}).get(fold_name(name)) == wanted]
         found = told or [name for name in names if split_of(name, given) == wanted]
-        if told or len({name.casefold() for name in found}) == 1:
+        if told or len({fold_name(name).rstrip(".") for name in found}) == 1:
             log.info("Using the %s split of %s.", some(found), title)
             return found
         if found:
@@ -150,9 +150,12 @@ def _spelled_out(name: str, values: pd.Series, reading: Reading) -> pd.Series:
 def _rows(values: pd.Series, split: Split, title: str, reading: Reading) -> np.ndarray | None:
     names = list(values.unique())
     kinds = {split_of(name, reading.splits) for name in names}
-    told = any(name.casefold() in (reading.splits or ()) for name in names)
+    told = any(fold_name(name) in (reading.splits or ()) for name in names)
     if not told and len(kinds - {None}) < 2:
         if None not in kinds:  # test1 and test2
             return None
         raise unnamed_splits(title, names, "--split-column none reads every row.")
+    if others := [name for name in names if not split_of(name, reading.splits)]:
+        count = values.isin(others).sum()
+        log.warning("Left out %d rows of %s. --splits gives them a split.", count, some(others))
     return values.isin(pick_split(names, split, title, reading.splits)).to_numpy()
