@@ -40,6 +40,8 @@ _CHUNK = 4096
 _PATIENCE_SECONDS = 600
 # File times tick coarsely (2 s on FAT), so a file this fresh could change again unnoticed.
 _FRESH_NS = 3_000_000_000
+# On Windows st_ctime is the time of creation, so an edit that keeps the date leaves no trace.
+_HAS_CHANGE_TIME = os.name != "nt"
 
 _Row = tuple[bytes, bytes, bytes, int]
 
@@ -59,6 +61,14 @@ class Computed:
     row: int
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     failure: str = ""
+
+    @classmethod
+    def each(cls, rows: Iterable[int], arrays: Mapping[str, np.ndarray]) -> list["Computed"]:
+        """One for each of ``rows``, from arrays that have a row for each."""
+        return [
+            cls(row, {name: array[index] for name, array in arrays.items()})
+            for index, row in enumerate(rows)
+        ]
 
 
 @dataclass(frozen=True)
@@ -299,7 +309,7 @@ def content_keys(files: Sequence[StrPath]) -> list[str]:
                 keys.append(found[stamp].tobytes().hex())
                 continue
             keys.append(content_key(file) if stamp else "")
-            if keys[-1] and changed < fresh_since:
+            if keys[-1] and changed < fresh_since and _HAS_CHANGE_TIME:
                 new[stamp] = np.frombuffer(bytes.fromhex(keys[-1]), np.uint8)
         with suppress(InputError):  # only a shortcut: a full disk must not stop a warm run
             known.put(new.keys(), new.values())

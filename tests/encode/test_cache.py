@@ -114,6 +114,14 @@ def test_a_known_file_is_not_read_again(tmp_path, monkeypatch):
     assert caching.content_keys(files) == keys and len(set(keys)) == 3
 
 
+def test_without_a_change_time_no_hash_is_remembered(tmp_path, monkeypatch):
+    """As on Windows, where an edit that keeps the date changes nothing that stat shows."""
+    monkeypatch.setattr(caching, "_HAS_CHANGE_TIME", False)
+    monkeypatch.setattr(caching, "_stamp", lambda file: ("the same", 0))
+    before = caching.content_keys(write_noise(tmp_path / "images", 1)[0])
+    assert caching.content_keys(write_noise(tmp_path / "images", 1, seed=1)[0]) != before
+
+
 def test_an_image_edited_while_it_waits_is_not_stored_under_its_old_key(model, tmp_path):
     files, expected = write_noise(tmp_path / "images", 1)
     with listen(lambda *_: write_noise(tmp_path / "images", 1, seed=1)):

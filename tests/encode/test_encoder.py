@@ -149,14 +149,53 @@ def test_the_hardware_decides_the_path(tiny, as_if_wide, monkeypatch, gpu, intel
     assert Encoder.choose(tiny["clip"], exact=True).spec.numeric == "fp32"
 
 
-def test_a_run_from_a_gpu_keeps_its_path_and_its_own_cache(tiny, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(hardware, "has_gpu", lambda: False)
+@pytest.mark.parametrize("numeric", ["fp16", "bf16"])
+def test_a_run_from_other_hardware_does_not_emulate_it(tiny, tmp_path, monkeypatch, numeric):
+    for name in ("has_gpu", "has_bf16"):
+        monkeypatch.setattr(hardware, name, lambda: False)
     files, _ = write_noise(tmp_path / "images", 6)
-    exact, half = on("fp32", tiny["clip"]).images(files).vectors, on("fp16", tiny["clip"])
-    assert not half.cached(files).any()
-    vectors = half.images(files).vectors
-    assert 0 < np.abs(vectors - exact).max() < 0.01
-    assert "slow on this machine" in caplog.text
+    moved = on(numeric, tiny["clip"]).images(files).vectors
+    monkeypatch.setenv("UNSPUR_CACHE", str(tmp_path / "another"))
+    assert_array_equal(moved, on("fp32", tiny["clip"]).images(files).vectors)
+
+
+@pytest.mark.parametrize(
+    ("vision", "weights"),
+    [
+        ({"layers": 2, "width": 64, "patch_size": 40}, "open_clip_model.safetensors"),
+        (
+            {"timm_model_name": "test_vit", "timm_pool": "", "timm_proj": "linear"},
+            "open_clip_pytorch_model.bin",
+        ),
+        (
+            {"timm_model_name": "test_vit3", "timm_pool": "map", "timm_proj": "linear"},
+            "open_clip_model.safetensors",
+        ),
+    ],
+    ids=["its own transformer", "timm's", "timm's with attention pooling"],
+)
+def test_an_encoder_in_open_clips_format_gives_what_open_clip_gives(tmp_path, vision, weights):
+    open_clip = pytest.importorskip("open_clip")
+    text = {"layers": 1, "width": 16, "heads": 2}
+    config = {"embed_dim": 24, "vision_cfg": vision | {"image_size": 160}, "text_cfg": text}
+    model = open_clip.CLIP(**config).eval().requires_grad_(False)
+    (save_file if weights.endswith("tensors") else torch.save)(
+        model.state_dict(), tmp_path / weights
+    )
+    saved = {"model_cfg": config, "preprocess_cfg": {"mean": [0.4] * 3, "std": [0.2] * 3}}
+    (tmp_path / "open_clip_config.json").write_text(json.dumps(saved))
+
+    encoder, phrases = Encoder.choose(tmp_path, exact=True), ["A ruler", "sky"]
+    shown = pictures(encoder)[:2]
+    transform = open_clip.image_transform(160, False, mean=(0.4,) * 3, std=(0.2,) * 3)
+    theirs = model.encode_image(torch.stack([*map(transform, shown)]), normalize=True)
+    assert_allclose(encoder.pictures(shown), theirs, atol=1e-5)
+    theirs = model.encode_text(open_clip.tokenize(phrases), normalize=True)
+    assert_allclose(encoder.texts(phrases), theirs, atol=1e-5)
+    grid = (4, 4) if "layers" in vision else (10, 10)
+    assert encoder.patches(shown).shape == (2, *grid, 24)
+    assert encoder.picture_patch_features(shown).shape[:3] == (2, *grid)
+    assert agreement(Encoder.choose(tmp_path).pictures(shown), encoder.pictures(shown)) > 0.9
 
 
 def test_an_unknown_path_is_refused(tiny):

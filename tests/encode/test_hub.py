@@ -6,17 +6,20 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from huggingface_hub import constants
+import tiny_models
+from huggingface_hub import constants, hf_hub_download
 
 from unspur import InputError
 from unspur.encode import hub
 from unspur.encode.encoder import Encoder
+from unspur.models.loading import load_model, reopen_model
 
 COMMIT = "a" * 40
 FILES = {
-    "config.json": b"{}",
+    "config.json": b'{"text_config": {}}',
     "model.safetensors": b"weights",
     "tokenizer.json": b"{ }",
+    "preprocessor_config.json": b"{  }",
     "modeling.py": b"raise SystemExit",
     "pytorch_model.bin": b"a pickle",
 }
@@ -29,14 +32,17 @@ class Hub(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.server.asked.append(self.path)
         name = self.path.rpartition("/")[2]
+        files, commit = self.server.files, self.server.commit
         if "/tree/" in self.path:
-            rows = [{"type": "file", "path": f, "size": len(FILES[f]), "oid": f} for f in FILES]
+            rows = [{"type": "file", "path": f, "size": len(files[f]), "oid": f} for f in files]
             body = json.dumps(rows).encode()
         else:
-            body = FILES.get(name, json.dumps({"id": "us/model", "sha": COMMIT}).encode())
-        self.send_response(403 if name in self.server.withheld else 200)
+            about = {"id": "us/model", "sha": commit, "siblings": [{"rfilename": f} for f in files]}
+            body = files.get(name, json.dumps(about).encode())
+        self.send_response(self.server.refusal[0] if name in self.server.withheld else 200)
+        self.send_header("X-Error-Code", self.server.refusal[1])
         self.send_header("Content-Length", str(len(body)))
-        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("X-Repo-Commit", commit)
         self.send_header("ETag", hashlib.sha1(body).hexdigest())
         self.end_headers()
         return body
@@ -49,6 +55,7 @@ class Hub(BaseHTTPRequestHandler):
 def server(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.asked, server.withheld = [], set()
+        server.files, server.commit, server.refusal = FILES, COMMIT, (403, "")
         address = f"http://127.0.0.1:{server.server_port}"
         files = address + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "ENDPOINT", address)
@@ -68,7 +75,7 @@ def test_an_encoder_is_fetched_once_without_code_or_pickles(server):
     server.asked.clear()
     folder = Encoder.choose("us/model").folder
     assert server.asked == []
-    assert {file.name for file in folder.iterdir()} == set(list(FILES)[:3])
+    assert {file.name for file in folder.iterdir()} == set(list(FILES)[:4])
 
 
 def test_an_interrupted_download_is_finished_not_used(server):
@@ -85,3 +92,34 @@ def test_offline_an_encoder_that_is_here_works_and_another_says_what_to_do(serve
     assert Encoder.choose("us/model").folder.is_dir()
     with pytest.raises(InputError, match="copy the model here and pass its folder"):
         Encoder.choose()
+
+
+def test_what_another_program_cached_in_part_is_finished(server):
+    for name in ("config.json", "model.safetensors"):
+        hf_hub_download("us/model", name)
+    assert (Encoder.choose("us/model").folder / "tokenizer.json").exists()
+
+
+def test_a_gated_model_says_to_log_in(server):
+    server.withheld, server.refusal = set(FILES), (401, "GatedRepo")
+    with pytest.raises(InputError, match=r"gated.*hf auth login"):
+        hub.identify("us/model")
+    with pytest.raises(InputError, match=r"gated.*hf auth login"):
+        load_model("us/model", classes=tiny_models.CLASSES)
+
+
+def test_the_users_model_is_its_newest_commit_and_a_run_keeps_its_own(
+    server, tmp_path, monkeypatch
+):
+    def push(commit, labels):
+        folder = tiny_models.save_timm(tmp_path / commit, labels)
+        server.files, server.commit = {f.name: f.read_bytes() for f in folder.iterdir()}, commit
+        return load_model("us/model", classes=tiny_models.CLASSES)
+
+    old, new = push("a" * 40, tiny_models.OUTPUTS), push("b" * 40, tiny_models.CLASSES)
+    assert (new.record["revision"], new.outputs) == ("b" * 40, tiny_models.CLASSES)
+    server.asked.clear()
+    assert reopen_model(old.record).record["revision"] == "a" * 40
+    assert server.asked == []
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert load_model("us/model", classes=tiny_models.CLASSES).record["revision"] == "b" * 40

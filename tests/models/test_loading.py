@@ -18,21 +18,6 @@ FORMATS = ["transformers", "timm", "onnx"]
 IN_DATA_ORDER = [OUTPUTS.index(name) for name in CLASSES]
 
 
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("UNSPUR_CACHE", str(tmp_path / "cache"))
-
-
-@pytest.fixture
-def files(tmp_path):
-    rng = np.random.default_rng(0)
-    paths = [str(tmp_path / f"{i}.png") for i in range(11)]
-    for path in paths:
-        coarse = rng.integers(0, 256, (3, 4, 3), dtype=np.uint8)
-        Image.fromarray(coarse).resize((60, 45)).save(path)
-    return paths
-
-
 def from_module(module, **options):
     options = {"model_classes": OUTPUTS, "transform": tiny.pixels, "classes": CLASSES} | options
     return load_model(module, **options)
@@ -208,14 +193,18 @@ def test_reopening_says_what_is_missing_or_changed(tmp_path):
         reopen_model(record, moved)
 
 
-def test_pickled_weights_are_refused_unread(tmp_path, monkeypatch):
+def test_a_pickle_that_holds_code_is_refused_and_not_run(tmp_path):
+    class Touches:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
     path = tiny.save_timm(tmp_path / "timm")
     (path / "model.safetensors").unlink()
-    torch.save({}, path / "pytorch_model.bin")
-    monkeypatch.setattr(torch, "load", lambda *_, **__: pytest.fail("unpickled"))
-    for source in (path, path / "pytorch_model.bin"):
-        with pytest.raises(InputError, match="pickle"):
-            load_model(source, classes=CLASSES)
+    for file in (path / "pytorch_model.bin", tmp_path / "whole.pt"):
+        torch.save({"model": Touches()}, file)
+        with pytest.raises(InputError, match="pickle of more than weights"):
+            load_model(file, classes=CLASSES)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_code_in_a_models_folder_is_not_run(tmp_path):

@@ -1,6 +1,8 @@
 """The network under the prototypes, and its patch features for files, through the cache."""
 
+import tempfile
 from collections.abc import Callable, Generator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,11 +14,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unspur.cache import READER_VERSION, Computed, Missing, compute_missing, content_keys
+from unspur.data.images import UnreadableImage
 from unspur.encode import hardware, hub
+from unspur.encode.hooks import as_grid
 from unspur.encode.pixels import Preprocessing, read_square
 from unspur.encode.pixels import square as square
-from unspur.encode.stream import Job, Stages, batch_size, run_files
+from unspur.encode.quiet import quiet_transformers
+from unspur.encode.stream import Job, Stages, batch_size, read_ahead, run_files
 from unspur.errors import InputError
+from unspur.files import cache_dir
+from unspur.progress import bar
 
 FROZEN_BACKBONE = "facebook/dinov2-small"
 TRAINED_BACKBONE = "timm/convnext_tiny.fb_in1k"
@@ -39,20 +46,18 @@ class Backbone(nn.Module):
         super().__init__()
         import transformers
 
-        transformers.logging.disable_progress_bar()
-        verbosity = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()  # It would list the classifier that we drop.
         try:
-            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            if saved := getattr(config, "model_args", None):
-                saved.pop("num_classes", None)  # timm saves it, and transformers passes its own.
-            self.model = transformers.AutoModel.from_pretrained(
-                folder,
-                config=config,
-                use_safetensors=True,
-                trust_remote_code=False,
-                dtype=torch.float32,
-            )
+            with quiet_transformers():  # It would list the classifier that we drop.
+                config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+                if saved := getattr(config, "model_args", None):
+                    saved.pop("num_classes", None)  # timm saves it, and transformers has its own.
+                self.model = transformers.AutoModel.from_pretrained(
+                    folder,
+                    config=config,
+                    use_safetensors=True,
+                    trust_remote_code=False,
+                    dtype=torch.float32,
+                )
             self.model = getattr(self.model, "vision_model", self.model)
             self.side, mean, std = self._settings(folder)
             self.register_buffer("mean", torch.tensor(mean) * 255, persistent=False)
@@ -66,8 +71,6 @@ class Backbone(nn.Module):
                 f"Cannot use {folder} as a backbone ({str(error).strip().splitlines()[0]}). "
                 f"Choose a ConvNeXt or a vision transformer, such as {FROZEN_BACKBONE}."
             ) from error
-        finally:
-            transformers.logging.set_verbosity(verbosity)
         self.channels = sample.shape[1]
         self.grid = min(sample.shape[2], _TRAINED_GRID if trainable else _FROZEN_GRID)
 
@@ -76,11 +79,10 @@ class Backbone(nn.Module):
 
     def _map(self, pixels: Tensor) -> Tensor:
         x = ((pixels - self.mean) / self.std).movedim(-1, 1)
-        hidden = self.model(pixel_values=x.to(self.model.dtype)).last_hidden_state.float()
-        if hidden.ndim == 4:
-            return hidden
-        side = int(hidden.shape[1] ** 0.5)  # Class and register tokens come first.
-        return hidden[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+        halved = self.training and x.is_cuda and torch.cuda.is_bf16_supported(False)
+        with torch.autocast("cuda", torch.bfloat16) if halved else nullcontext():
+            hidden = self.model(pixel_values=x.to(self.model.dtype)).last_hidden_state.float()
+        return hidden if hidden.ndim == 4 else as_grid(hidden).movedim(-1, 1)
 
     def _settings(self, folder: Path) -> tuple[int, Sequence[float], Sequence[float]]:
         if saved := getattr(self.model.config, "pretrained_cfg", None):
@@ -113,12 +115,47 @@ class Pictures:
         return self.count
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return np.stack([square(self.picture(row), self.side) for row in rows])
+        squares = read_ahead(
+            lambda row: square(self.picture(row), self.side), rows, len(rows), processes=False
+        )
+        return np.stack(list(squares))
 
 
 def on_grid(maps: Tensor, grid: int) -> Tensor:
     """Feature maps (n, c, h, w) as unit vectors (n, grid, grid, c)."""
-    return functional.normalize(functional.adaptive_avg_pool2d(maps, grid).movedim(1, -1), dim=-1)
+    if maps.requires_grad:  # the same average, whose gradient is repeatable on a GPU too
+        down, across = (
+            functional.adaptive_avg_pool1d(torch.eye(side, device=maps.device), grid)
+            for side in maps.shape[2:]
+        )
+        maps = down.T @ maps @ across
+    else:
+        maps = functional.adaptive_avg_pool2d(maps, grid)
+    return functional.normalize(maps.movedim(1, -1), dim=-1)
+
+
+def read_squares(files: Sequence[str], side: int) -> tuple[np.ndarray, dict[int, str]]:
+    """Every file as (n, side, side, 3) uint8, and why each row left black could not be read.
+
+    Training sees each picture many times, so they are decoded once, into a temporary file.
+    """
+
+    def read(file: str) -> np.ndarray | str:
+        try:
+            return read_square(side, file)
+        except UnreadableImage as error:
+            return error.reason
+
+    with tempfile.TemporaryFile(dir=cache_dir()) as store:
+        failures = {}
+        with bar("Reading images", len(files)) as advance:
+            for row, made in enumerate(read_ahead(read, files, batch_size())):
+                if isinstance(made, str):
+                    failures[row] = made
+                store.write(bytes(side * side * 3) if isinstance(made, str) else made.tobytes())
+                advance(1)
+        store.flush()
+        return np.memmap(store, np.uint8, "c", shape=(len(files), side, side, 3)), failures
 
 
 @dataclass(frozen=True)
@@ -153,7 +190,10 @@ class FrozenBackbone:
 
     @torch.inference_mode()
     def _features(self, pixels: np.ndarray) -> np.ndarray:
-        return self.module(torch.tensor(pixels, device=hardware.device())).half().cpu().numpy()
+        def run(part: np.ndarray) -> np.ndarray:
+            return self.module(torch.tensor(part, device=hardware.device())).half().cpu().numpy()
+
+        return np.concatenate(hardware.within_memory(run, pixels))
 
     @cached_property
     def module(self) -> Backbone:

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from unspur.encode import hardware
+
 MIXUP_SHARE = 0.25
 EXAMPLES = 10
 
@@ -134,8 +136,11 @@ def read(model: Bottleneck, inputs: Inputs) -> Reading:
     """Run ``model`` on all of ``inputs``. No weight changes."""
     model.eval()
     parts = []
-    for start in range(0, len(inputs), model.batch_size):
-        rows = np.arange(start, min(start + model.batch_size, len(inputs)))
-        activations, places = model.locate(model.batch(inputs, rows))
-        parts.append((activations, places.short(), model.logits(activations)))
-    return Reading(*(torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True)))
+    with hardware.full_precision(), hardware.gpu_memory():
+        for start in range(0, len(inputs), model.batch_size):
+            rows = np.arange(start, min(start + model.batch_size, len(inputs)))
+            activations, places = model.locate(model.batch(inputs, rows))
+            parts.append(
+                [t.cpu() for t in (activations, places.short(), model.logits(activations))]
+            )
+    return Reading(*(torch.cat(part).numpy() for part in zip(*parts, strict=True)))

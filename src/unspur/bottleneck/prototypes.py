@@ -15,9 +15,9 @@ from torch.nn import functional
 
 from unspur.bottleneck.backbone import Backbone
 from unspur.bottleneck.model import Bottleneck, Head, Inputs
-from unspur.bottleneck.training import class_loss, count_epochs, descend
+from unspur.bottleneck.training import LESS_MEMORY, class_loss, count_epochs, descend
 from unspur.concepts.moments import balanced
-from unspur.encode.hardware import has_bf16
+from unspur.encode import hardware
 
 PROTOTYPES = 256
 PRESENT = 0.1
@@ -99,7 +99,7 @@ class PIPNet(Bottleneck):
         """
         if self.backbone is None:
             features = self.features(x)
-            features = features.bfloat16() if has_bf16() and not x.is_cuda else features
+            features = features.bfloat16() if hardware.has_bf16() and not x.is_cuda else features
             kept = features.new_ones(2, len(x), 1, x.shape[-1])
             views = [features * mask for mask in functional.dropout(kept, _CHANNELS_DROPPED)]
         else:
@@ -178,7 +178,8 @@ def train_prototypes(
     epochs = count_epochs(model, len(y), epochs, 8 if model.backbone is None else 60)
     pretraining = max(1, epochs // 6)
     weights = balanced(y, len(model.head.weight))
-    _initialise(model, inputs, seed)
+    with hardware.training(LESS_MEMORY):
+        _initialise(model, inputs, seed)
 
     def loss(rows: np.ndarray, epoch: int) -> Tensor:
         if model.backbone is not None:

@@ -14,6 +14,7 @@ from torch.nn import functional
 from unspur.bottleneck.model import Bottleneck, Inputs, read
 from unspur.bottleneck.sparse import sparse_head
 from unspur.concepts.moments import balanced, class_means
+from unspur.encode import hardware
 from unspur.errors import InputError
 from unspur.files import atomic
 from unspur.progress import bar, log
@@ -23,6 +24,7 @@ Loss = Callable[[np.ndarray, int], Tensor]
 
 SECONDS_BETWEEN_CHECKPOINTS = 20.0
 RETRAINING_EPOCHS = 5
+LESS_MEMORY = "A frozen backbone needs far less: train with --no-train-backbone."
 _L1, _L2 = 0.03, 0.1
 
 
@@ -105,7 +107,8 @@ def descend(
     done = _resume(model, optimiser, checkpoint) if checkpoint and checkpoint.exists() else 0
     saved = time.monotonic()
     model.train()
-    with bar(what, (epochs - done) * batches) as advance, torch.random.fork_rng():
+    steps = (epochs - done) * batches
+    with bar(what, steps) as advance, torch.random.fork_rng(), hardware.training(LESS_MEMORY):
         for epoch in range(done, epochs):
             rng = np.random.default_rng([seed, epoch])
             torch.manual_seed(int(rng.integers(2**62)))

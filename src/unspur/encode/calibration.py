@@ -63,11 +63,11 @@ def calibrate(folder: Path) -> dict[str, np.ndarray]:
     """
     import torch
 
-    from unspur.encode.towers import ImageModule
+    from unspur.encode.tower_formats import image_module
 
-    module = ImageModule(folder)
+    module = image_module(folder)
     found = {}
-    for name, layer in module.model.vision_model.named_modules():
+    for name, layer in getattr(module.model, "vision_model", module.model).named_modules():
         if name.startswith("encoder.") and name.endswith(_WATCHED):
 
             def watch(_: object, inputs: tuple[torch.Tensor], name: str = name) -> None:

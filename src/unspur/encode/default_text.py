@@ -22,7 +22,9 @@ class DefaultTextTower:
 
     def __init__(self, folder: Path) -> None:
         try:
-            self.tokenizer = SentencePieceProcessor(str(folder / "tokenizer.model"))
+            # As bytes: on Windows, SentencePiece cannot open a path that is not ASCII.
+            pieces = (folder / "tokenizer.model").read_bytes()
+            self.tokenizer = SentencePieceProcessor(model_proto=pieces)
             self.weights = _mapped(folder / "model.safetensors", "text_model.")
         except (OSError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from unspur.encode.default_text import DefaultTextTower
+    from unspur.encode.open_clip_towers import OpenClipTextTower
     from unspur.encode.towers import ImageTower, TextTower
 
 _NUMERICS = ("fp32", "bf16", "fp16", *int8.MERGES)
@@ -169,9 +170,9 @@ class Encoder:
 
     def image_module(self) -> "tuple[nn.Module, Callable[[Image.Image], Tensor]]":
         """A float32 torch module from pixels to unit vectors, and what prepares its input."""
-        from unspur.encode.towers import ImageModule
+        from unspur.encode.tower_formats import image_module
 
-        module = ImageModule(self.folder)
+        module = image_module(self.folder)
         return module, module.preprocess
 
     def embed_pixels(self, pixels: np.ndarray) -> np.ndarray:
@@ -195,6 +196,8 @@ class Encoder:
         floats = ["bf16"] * hardware.has_bf16()
         if self.spec.revision == DEFAULT_REVISION:
             return ["int8-merged"] * hardware.is_x86() + floats
+        if hub.is_open_clip(self.folder):
+            return floats
         try:
             config = json.loads((self.folder / "config.json").read_bytes())
             if config["vision_config"].get("hidden_size", _LEAST_WIDTH) < _LEAST_WIDTH:
@@ -203,10 +206,21 @@ class Encoder:
             return []
         return ["int8"] * (hardware.is_x86() and int8.suits(config, self.folder)) + floats
 
+    @property
+    def _numeric(self) -> str:
+        """The arithmetic used here.
+
+        Emulated half precision is several times slower than the full precision that it stands
+        in for, so a run from another machine gets the latter.
+        """
+        numeric = self.spec.numeric
+        emulated = numeric == "fp16" or (numeric == "bf16" and not hardware.has_bf16())
+        return "fp32" if emulated and not hardware.has_gpu() else numeric
+
     @cached_property
     def _agrees(self) -> bool:
         """Whether this path agrees with full precision on this machine."""
-        if self.spec.numeric == "fp32":
+        if self._numeric == "fp32":
             return True
         found = self._converted.get(["agreement"]).get("agreement")
         if found is None:
@@ -229,41 +243,34 @@ class Encoder:
     @cached_property
     def _image_tower(self) -> "ImageTower | int8.Int8Tower":
         """The tower, checked. A run keeps its path on any machine, or stops."""
-        numeric = self.spec.numeric
-        emulated = numeric == "fp16" or (numeric == "bf16" and not hardware.has_bf16())
-        if emulated and not hardware.has_gpu():
-            log.warning(
-                "This run encodes as %s, which is slow on this machine. A new run made here would "
-                "be faster.",
-                numeric,
-            )
         if not self._agrees:
             raise InputError(
-                f"This run's {numeric} encoder strays from full precision on this machine. "
+                f"This run's {self._numeric} encoder strays from full precision on this machine. "
                 "Use the machine that made the run, or start a new run here."
             )
         return self._tower
 
     @cached_property
     def _tower(self) -> "ImageTower | int8.Int8Tower":
-        if (numeric := self.spec.numeric) in int8.MERGES:
+        if (numeric := self._numeric) in int8.MERGES:
             return int8.Int8Tower(self.folder, numeric, self._converted, lambda: self._calibration)
+        from unspur.encode.tower_formats import image_module
         from unspur.encode.towers import ImageTower
 
-        return ImageTower(self.folder, numeric)
+        return ImageTower(image_module(self.folder), numeric)
 
     @cached_property
-    def _text_tower(self) -> "TextTower | DefaultTextTower":
+    def _text_tower(self) -> "TextTower | OpenClipTextTower | DefaultTextTower":
         if self.spec.revision == DEFAULT_REVISION and not hardware.has_gpu():
             from unspur.encode.default_text import DefaultTextTower
 
             return DefaultTextTower(self.folder)
-        from unspur.encode.towers import TextTower
+        from unspur.encode.tower_formats import text_tower
 
-        return TextTower(self.folder)
+        return text_tower(self.folder)
 
     def _namespace(self, kind: str) -> str:
-        how = " ".join(MEASUREMENTS) if kind == "measures" else self.spec.numeric
+        how = " ".join(MEASUREMENTS) if kind == "measures" else self._numeric
         kind = "middle tokens" if kind == "patches" else kind
         return f"{kind} {how} {self.spec.preprocessing} {self.spec.revision}"
 

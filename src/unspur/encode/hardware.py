@@ -3,12 +3,23 @@
 import os
 import platform
 import shutil
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from unspur.errors import InputError
+from unspur.progress import log
 
 if TYPE_CHECKING:
     import torch
+
+T = TypeVar("T")
+
+_PRECISION = threading.RLock()  # torch keeps its settings for the whole process
 
 
 @cache
@@ -18,7 +29,19 @@ def has_gpu() -> bool:
         return False
     import torch
 
-    return torch.cuda.is_available()
+    if not torch.cuda.is_available():
+        return False
+    try:  # a card that this build of torch has no kernels for is still "available"
+        with warnings.catch_warnings(action="ignore"):
+            (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).sum().item()
+    except RuntimeError as error:
+        log.warning(
+            "Using the CPU, as torch %s cannot compute on this GPU (%s). Free the GPU's memory, or "
+            "install a build of torch that supports the card.",
+            *(torch.__version__, str(error).strip().partition("\n")[0]),
+        )
+        return False
+    return True
 
 
 @cache
@@ -65,3 +88,81 @@ def fast_dtype() -> "torch.dtype":
     import torch
 
     return torch.float16 if has_gpu() else torch.bfloat16 if has_bf16() else torch.float32
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Inside, float32 on a GPU is not rounded to TF32, which moves outputs by about 0.001."""
+    if not has_gpu():
+        yield
+        return
+    import torch
+
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    with _PRECISION, ExitStack() as stack:
+        if hasattr(cudnn, "conv"):  # from torch 2.9, which objects if both ways are mixed
+            for backend in (cudnn.conv, matmul):
+                stack.enter_context(_setting(backend, "fp32_precision", "ieee"))
+        else:
+            for backend in (cudnn, matmul):
+                stack.enter_context(_setting(backend, "allow_tf32", False))
+        yield
+
+
+@contextmanager
+def training(advice: str) -> Iterator[None]:
+    """Inside, one seed gives one result on a GPU too. ``advice`` is for a lack of memory."""
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    with ExitStack() as stack:
+        if has_gpu():
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            if not torch.are_deterministic_algorithms_enabled():
+                torch.use_deterministic_algorithms(True, warn_only=True)
+                stack.callback(torch.use_deterministic_algorithms, False)
+            stack.enter_context(_setting(torch.backends.cudnn, "benchmark", False))
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))  # the fused gradients vary
+        stack.enter_context(gpu_memory(advice))
+        yield
+
+
+@contextmanager
+def gpu_memory(advice: str = "") -> Iterator[None]:
+    """Turn running out of GPU memory into a message."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not _is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"The GPU ran out of memory. {advice}{' ' * bool(advice)}Stop other programs that use "
+            "it, or set CUDA_VISIBLE_DEVICES= to work on the CPU. Finished work is kept."
+        ) from error
+
+
+def within_memory(run: Callable[[Any], T], batch: Any) -> list[T]:
+    """``[run(batch)]``, or ``run`` of its halves, quarters and so on, as the GPU has room."""
+    with gpu_memory():
+        try:
+            return [run(batch)]
+        except RuntimeError as error:
+            if len(batch) == 1 or not _is_out_of_memory(error):
+                raise
+    half = len(batch) // 2
+    return [*within_memory(run, batch[:half]), *within_memory(run, batch[half:])]
+
+
+def _is_out_of_memory(error: RuntimeError) -> bool:
+    signs = ("out of memory", "_ALLOC_FAILED")  # torch's own, and cuBLAS's or cuDNN's
+    return any(sign in str(error) for sign in signs)
+
+
+@contextmanager
+def _setting(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)

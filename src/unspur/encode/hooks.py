@@ -19,7 +19,7 @@ class _Reached(Exception):
 def recording(
     layer: nn.Module, *, inputs: bool = False, stop: bool = False
 ) -> Iterator[list[Tensor]]:
-    """Yield a list that gains a copy of ``layer``'s output, or input, each time that it is called.
+    """Yield a list that gains ``layer``'s output, or input, each time that it is called.
 
     With ``stop``, the first call also ends the ``with`` block. Other threads are not affected.
     """
@@ -27,7 +27,9 @@ def recording(
 
     def record(_: nn.Module, arguments: tuple[Any, ...], output: Any) -> None:
         if threading.get_ident() == thread:
-            seen.append(first_tensor(arguments if inputs else output).clone())
+            value = first_tensor(arguments if inputs else output)
+            # A later layer may overwrite it. A copy, though, would have no gradient.
+            seen.append(value if value.requires_grad else value.clone())
             if stop:
                 raise _Reached
 
@@ -49,7 +51,7 @@ def as_grid(layer: Tensor) -> Tensor:
     have their channels last already.
     """
     if layer.ndim == 3:
-        side = math.isqrt(layer.shape[1])
+        side = math.isqrt(int(layer.shape[1]))
         return layer[:, -side * side :].unflatten(1, (side, side))
     channels_last = layer.shape[1] == layer.shape[2] != layer.shape[3]
     return layer if channels_last else layer.movedim(1, -1)

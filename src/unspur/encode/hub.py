@@ -1,7 +1,11 @@
-"""Find an encoder's files: in a folder, in the hub's local cache, or last of all on the hub."""
+"""Find a model's files: in a folder, in the hub's local cache, or last of all on the hub."""
 
 import hashlib
+import json
 import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 
 from unspur.cache import content_keys
@@ -11,8 +15,14 @@ from unspur.progress import log
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-# Settings, tokenizers and safetensors. Never code, never a pickle.
-_PATTERNS = ["*.json", "model*.safetensors", "*.model", "vocab.txt", "merges.txt"]
+# Settings, tokenizers and weights. Never code, and a pickle is read for its tensors alone.
+_SETTINGS = ["*.json", "*.model", "vocab.txt", "merges.txt"]
+_WEIGHTS = [
+    ["model*.safetensors"],
+    ["open_clip_model.safetensors"],
+    ["open_clip_pytorch_model.bin"],
+]
+_PATIENCE_SECONDS = 10
 # The hash of a folder that holds a copy of the default encoder, as on a machine with no network.
 _DEFAULT_COPY = "c573669e375a4f163a3215b10266a30853d6cd3f"
 
@@ -42,7 +52,14 @@ def model_folder(name: str, revision: str) -> Path:
 
 def model_files(folder: Path) -> list[Path]:
     """The files that make up the encoder in ``folder``."""
-    return sorted({file for pattern in _PATTERNS for file in folder.glob(pattern)})
+    weights = next((pattern for [pattern] in _WEIGHTS if any(folder.glob(pattern))), _WEIGHTS[0][0])
+    return sorted({file for pattern in [*_SETTINGS, weights] for file in folder.glob(pattern)})
+
+
+def is_open_clip(folder: Path) -> bool:
+    """Whether the encoder in ``folder`` is in open_clip's format, and not also in transformers'."""
+    own, *others = (any(folder.glob(pattern)) for [pattern] in _WEIGHTS)
+    return not own and any(others) and (folder / "open_clip_config.json").exists()
 
 
 def _folder_revision(folder: Path) -> str:
@@ -53,36 +70,125 @@ def _folder_revision(folder: Path) -> str:
     return DEFAULT_REVISION if revision == _DEFAULT_COPY else revision
 
 
+def _has_weights(folder: Path) -> bool:
+    if is_open_clip(folder):
+        return True
+    shards = {file.name for file in folder.glob("model*.safetensors")}
+    with suppress(OSError, ValueError, KeyError):
+        index = json.loads((folder / "model.safetensors.index.json").read_bytes())
+        if "model.safetensors" not in shards and not shards >= set(index["weight_map"].values()):
+            return False
+    return bool(shards) and (folder / "config.json").exists()
+
+
 def _require_weights(folder: Path, name: str) -> None:
-    if not (folder / "config.json").exists() or not any(folder.glob("model*.safetensors")):
+    if not _has_weights(folder):
         raise InputError(
-            f"The encoder {name} has no config.json and model.safetensors. Save a CLIP-like model "
-            "and its processor to a folder with transformers' save_pretrained, and pass that."
+            f"The encoder {name} has no config.json and model.safetensors, and is not in "
+            "open_clip's format. Save a CLIP-like model and its processor to a folder with "
+            "transformers' save_pretrained, and pass that."
         )
+
+
+def _is_complete(folder: Path) -> bool:
+    """Another program may have cached the weights alone, or the tokenizer in another form."""
+
+    def has(*names: str) -> bool:
+        return any((folder / name).exists() for name in names)
+
+    if not _has_weights(folder) or is_open_clip(folder):
+        return _has_weights(folder)
+    config = (folder / "config.json").read_bytes()
+    tokenizers = ["tokenizer.json", "spiece.model", "vocab.json", "vocab.txt"]
+    tokenizers = ["tokenizer.model", *tokenizers * (folder.name != DEFAULT_REVISION)]
+    processors = has("preprocessor_config.json", "processor_config.json")
+    described = processors or b"pretrained_cfg" in config
+    return described and (has(*tokenizers) or b'"text_config' not in config)
 
 
 def _snapshot(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
-
-    def fetch(*, offline: bool) -> Path:
-        return Path(
-            snapshot_download(
-                name, revision=revision, allow_patterns=_PATTERNS, local_files_only=offline
-            )
-        )
-
     try:
-        try:
-            folder = fetch(offline=True)
-            _require_weights(folder, name)
-        except (OSError, InputError):
-            log.info("Downloading %s, once.", name)
-            folder = fetch(offline=False)
-    except Exception as error:  # the hub's client raises many kinds, some from its HTTP library
+        folder = fetch(name, revision, _SETTINGS, _WEIGHTS, _is_complete, newest=False)
+    except NotFetched as error:
+        advice = error.advice or (
+            "Check the name, the network and the disk, or copy the model here and pass its folder "
+            "as --encoder."
+        )
         raise InputError(
             f"The encoder {name} is not a folder, is not on this machine and could not be "
-            f"downloaded ({type(error).__name__}). Check the name, the network and the disk, or "
-            "copy the model here and pass its folder as --encoder."
+            f"downloaded ({type(error.__cause__).__name__}). {advice}"
         ) from error
     _require_weights(folder, name)
     return folder
+
+
+class NotFetched(Exception):
+    """The hub did not supply a model. ``advice`` is a sentence, where the cause is known."""
+
+    def __init__(self, advice: str) -> None:
+        super().__init__(advice)
+        self.advice = advice
+
+
+def fetch(
+    name: str,
+    revision: str | None,
+    settings: Sequence[str],
+    weights: Sequence[Sequence[str]],
+    is_complete: Callable[[Path], bool],
+    *,
+    newest: bool,
+) -> Path:
+    """A hub model's folder, whose last part is its commit.
+
+    Args:
+        settings: patterns of the files to fetch, beside the weights.
+        weights: patterns for each format of weights. The first that the model has is fetched.
+        is_complete: whether a copy on this machine needs nothing more.
+        newest: ask the hub for the current commit, though there is such a copy. The copy is still
+            used if the hub cannot be reached.
+    """
+    from huggingface_hub import HfApi, snapshot_download
+
+    here = None
+    for patterns in weights:
+        with suppress(OSError, ValueError):
+            wanted = [*settings, *patterns]
+            folder = Path(
+                snapshot_download(
+                    name, revision=revision, allow_patterns=wanted, local_files_only=True
+                )
+            )
+            if here is None or is_complete(folder):
+                here = folder
+    if here is not None and is_complete(here) and not newest:
+        return here
+    try:
+        about = HfApi().model_info(name, revision=revision, timeout=_PATIENCE_SECONDS)
+        if here is not None and here.name == about.sha and is_complete(here):
+            return here
+        listed = [file.rfilename for file in about.siblings or []]
+        formats = (p for p in weights if any(fnmatch(f, one) for f in listed for one in p))
+        log.info("Downloading %s, once.", name)
+        wanted = [*settings, *next(formats, weights[0])]
+        return Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
+    except Exception as error:  # the hub's client raises many kinds, some from its HTTP library
+        if here is None or not (is_complete(here) or _has_weights(here)):
+            raise NotFetched(_advice(error)) from error
+        if newest:
+            log.warning(
+                "The hub did not say which commit of %s is current, so this is the copy here, %s.",
+                *(name, here.name[:8]),
+            )
+        return here
+
+
+def _advice(error: Exception) -> str:
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    causes = [error, error.__cause__]
+    if any(isinstance(cause, GatedRepoError) for cause in causes):
+        return "It is gated: accept its terms on its page of the hub, then run `hf auth login`."
+    if any(isinstance(cause, RepositoryNotFoundError) for cause in causes):
+        return "Check the name. If the model is private, run `hf auth login`."
+    return ""

@@ -3,14 +3,21 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from unspur.data.images import open_image
 from unspur.data.measure import open_and_measure
+from unspur.encode.hub import is_open_clip
 from unspur.errors import InputError
 
+_OPEN_CLIP_DEFAULTS = {
+    "mean": (0.48145466, 0.4578275, 0.40821073),
+    "std": (0.26862954, 0.26130258, 0.27577711),
+    "interpolation": "bicubic",
+}
 _TILE_SIDE = 0.4
 # (left, top, right, bottom) of each tile, as fractions of the picture, row by row.
 TILES = tuple(
@@ -31,6 +38,10 @@ class Preprocessing:
     def read(cls, folder: Path) -> "Preprocessing":
         """Read the settings that were saved with a model."""
         try:
+            if is_open_clip(folder):
+                return cls._of_open_clip(
+                    json.loads((folder / "open_clip_config.json").read_bytes())
+                )
             if (alone := folder / "preprocessor_config.json").exists():
                 saved = json.loads(alone.read_bytes())
             else:
@@ -50,6 +61,13 @@ class Preprocessing:
                 f"The encoder in {folder} has no usable image processor settings ({error!r}). "
                 "Save its processor there with save_pretrained."
             ) from error
+
+    @classmethod
+    def _of_open_clip(cls, config: dict[str, Any]) -> "Preprocessing":
+        saved = _OPEN_CLIP_DEFAULTS | config.get("preprocess_cfg", {})
+        side = int(np.min(config["model_cfg"]["vision_cfg"].get("image_size", 224)))
+        resample = 2 if saved["interpolation"] == "bilinear" else 3
+        return cls(side, resample, tuple(saved["mean"]), tuple(saved["std"]))
 
     def read_file(self, file: str, names: tuple[str, ...]) -> dict[str, np.ndarray]:
         """A file's ``measures``, its ``pixels``, and those of its ``tiles`` if they are named."""

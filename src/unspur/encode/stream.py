@@ -88,9 +88,7 @@ def run_files(jobs: Iterable[Job], stages: Stages) -> Generator[list[Computed], 
             else:
                 ready[job.row] = read
         arrays = stages.run(list(ready.values()), batch[0][0].names) if ready else {}
-        for index, row in enumerate(ready):
-            done.append(Computed(row, {name: array[index] for name, array in arrays.items()}))
-        return done
+        return done + Computed.each(ready, arrays)
 
     jobs = sorted(jobs, key=lambda job: job.names)
     inputs = read_ahead(

@@ -1,8 +1,7 @@
 """The two halves of any CLIP-like model, run by transformers."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,32 +13,19 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from unspur.encode.hardware import device
+from unspur.encode.hardware import device, full_precision, gpu_memory, within_memory
 from unspur.encode.hooks import as_float16, as_grid, recording
 from unspur.encode.pixels import Preprocessing
+from unspur.encode.quiet import quiet_transformers
 from unspur.errors import InputError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_LOADING = threading.Lock()  # transformers changes global state while it loads
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Load alone, and without transformers' remarks on settings, which users cannot act on."""
-    with _LOADING:
-        transformers.logging.disable_progress_bar()
-        before = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()
-        try:
-            yield
-        finally:
-            transformers.logging.set_verbosity(before)
 
 
 def _load(folder: Path, *, without: str) -> Any:
     """The model less one tower. Weights are memory-mapped, so that tower is never read."""
     try:
-        with _quiet():
+        with quiet_transformers():
             model, report = transformers.AutoModel.from_pretrained(
                 folder,
                 use_safetensors=True,
@@ -68,9 +54,14 @@ class ImageModule(nn.Module):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.model = _load(folder, without="text_model").float()
+        self.model = self.load(folder)
         self.preprocessing = Preprocessing.read(folder)
         self.eval()
+
+    @staticmethod
+    def load(folder: Path) -> Any:
+        """The model that ``forward`` runs, in single precision."""
+        return _load(folder, without="text_model").float()
 
     def preprocess(self, picture: Image.Image) -> Tensor:
         """One picture as ``(3, side, side)`` input."""
@@ -99,13 +90,14 @@ class ImageModule(nn.Module):
             **options,
         )
 
-    def middle_layer(self) -> nn.Module:
-        """The last layer of the first half of the transformer."""
-        stacks = [part for part in self.model.modules() if isinstance(part, nn.ModuleList)]
-        layers = max(stacks, key=len, default=nn.ModuleList())
-        if len(layers) < 2:
+    def layers(self) -> nn.ModuleList | nn.Sequential:
+        """The transformer's blocks, or the longest stage of a network of another kind."""
+        stacks = [p for p in self.model.modules() if isinstance(p, nn.ModuleList | nn.Sequential)]
+        # A block may hold a longer stack of its own, but not one of a single kind of layer.
+        stacks = [stack for stack in stacks if len({type(layer) for layer in stack}) == 1]
+        if not stacks:
             raise InputError("This encoder has no patches. Use one with a vision transformer.")
-        return layers[len(layers) // 2 - 1]
+        return max(stacks, key=len)
 
     def patches(self, pixels: Tensor) -> Tensor:
         """``(n, h, w, d)``: what the model would output if it attended to one patch alone."""
@@ -131,37 +123,56 @@ class ImageModule(nn.Module):
 
 
 class ImageTower:
-    """:class:`ImageModule` on this machine's device, for ``(n, side, side, 3)`` uint8 arrays."""
+    """An `ImageModule` on this machine's device, for ``(n, side, side, 3)`` uint8 arrays."""
 
-    def __init__(self, folder: Path, numeric: str) -> None:
+    def __init__(self, module: ImageModule, numeric: str) -> None:
         self.dtype = DTYPES[numeric]
-        self.module = ImageModule(folder).to(device(), self.dtype)
+        with gpu_memory():
+            self.module = module.to(device(), self.dtype)
 
-    def _input(self, pixels: np.ndarray) -> Tensor:
-        return self.module.normalise(torch.tensor(pixels, device=device())).to(self.dtype)
-
-    @torch.inference_mode()
     def vectors(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, d)`` unit vectors."""
-        return self.module(self._input(pixels)).cpu().numpy()
+        return self._run(lambda x: [self.module(x).cpu().numpy()], pixels)[0]
 
-    @torch.inference_mode()
     def middle(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, h, w, width)`` float16 tokens after the first half of the layers."""
-        with recording(self.module.middle_layer(), stop=True) as seen:
-            self.module(self._input(pixels))
-        return as_float16(as_grid(seen[0]))
+
+        def half(x: Tensor) -> list[np.ndarray]:
+            with recording(self._middle_layer(), stop=True) as seen:
+                self.module(x)
+            return [as_float16(as_grid(seen[0]))]
+
+        return self._run(half, pixels)[0]
 
     def vectors_and_middle(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`vectors` and `middle`, from one pass."""
-        with recording(self.module.middle_layer()) as seen:
-            vectors = self.vectors(pixels)
-        return vectors, as_float16(as_grid(seen[0]))
 
-    @torch.inference_mode()
+        def whole(x: Tensor) -> list[np.ndarray]:
+            with recording(self._middle_layer()) as seen:
+                vectors = self.module(x)
+            return [vectors.cpu().numpy(), as_float16(as_grid(seen[0]))]
+
+        vectors, tokens = self._run(whole, pixels)
+        return vectors, tokens
+
     def patches(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, h, w, d)`` unit vectors."""
-        return self.module.patches(self._input(pixels)).cpu().numpy()
+        return self._run(lambda x: [self.module.patches(x).cpu().numpy()], pixels)[0]
+
+    def _middle_layer(self) -> nn.Module:
+        layers = self.module.layers()
+        return layers[max(len(layers) // 2 - 1, 0)]
+
+    @torch.inference_mode()
+    def _run(
+        self, model: Callable[[Tensor], list[np.ndarray]], pixels: np.ndarray
+    ) -> list[np.ndarray]:
+        def run(part: np.ndarray) -> list[np.ndarray]:
+            return model(self.module.normalise(torch.tensor(part, device=device())).to(self.dtype))
+
+        with full_precision():
+            parts = within_memory(run, pixels)
+        return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
 class TextTower:
@@ -171,7 +182,7 @@ class TextTower:
         self.model = _load(folder, without="vision_model").to(device(), torch.float32)
         self._lock = threading.Lock()  # a tokenizer keeps its padding settings in itself
         try:
-            with _quiet():
+            with quiet_transformers():
                 self.tokenizer = transformers.AutoTokenizer.from_pretrained(
                     folder, trust_remote_code=False, local_files_only=True
                 )
@@ -198,5 +209,6 @@ class TextTower:
                 return_attention_mask=not siglip,
                 return_tensors="pt",
             )
-        features = self.model.get_text_features(**tokens.to(device())).pooler_output
+        with full_precision(), gpu_memory():
+            features = self.model.get_text_features(**tokens.to(device())).pooler_output
         return normalize(features, dim=-1).cpu().numpy()

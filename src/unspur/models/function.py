@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from unspur.errors import InputError
-from unspur.models.network import Layer
+from unspur.models.network import Arrays, Layer
+from unspur.models.resizing import Resizing
 
 
 class FunctionNetwork:
@@ -16,17 +17,20 @@ class FunctionNetwork:
     format = "function"
     labels: list[str] | None = None
     layer: Layer | None = None
+    resizing: Resizing | None = None
+    has_maps = on_gpu = False
+    operations, parameters = 0.0, 0
 
     def __init__(self, function: Callable[..., Any], transform: Callable[..., Any] | None):
-        self._function, self._transform = function, transform
+        self._function, self.transform = function, transform or (lambda image: image)
 
     def prepare(self, image: Any) -> Any:
-        return self._transform(image) if self._transform else image
+        return self.transform(image)
 
     def inspect(self, prepared: Any) -> None:
         """There is nothing to look into."""
 
-    def run(self, batch: Sequence[Any], *, fast: bool) -> np.ndarray:
+    def outputs(self, batch: Sequence[Any], *, fast: bool, maps: bool = False) -> Arrays:
         scores = self._function(list(batch))
         scores = np.asarray(scores.detach().cpu() if hasattr(scores, "detach") else scores)
         if scores.dtype.kind != "f" or scores.ndim not in (1, 2) or len(scores) != len(batch):
@@ -34,7 +38,13 @@ class FunctionNetwork:
                 f"The model returned {scores.dtype} values of shape {scores.shape} for "
                 f"{len(batch)} images. Return one row of logits or probabilities per image."
             )
-        return scores.reshape(len(batch), -1)
+        return {"values": scores.reshape(len(batch), -1).astype(np.float32)}
+
+    def graph_input(self, prepared: Any) -> np.ndarray:
+        raise NotImplementedError("A function has no graph.")
+
+    def openvino_graph(self, example: np.ndarray) -> Any:
+        raise NotImplementedError("A function has no graph.")
 
     def identity(self) -> str:
         return ""
@@ -42,5 +52,5 @@ class FunctionNetwork:
     def namespace(self, *, fast: bool) -> str | None:
         return None
 
-    def save(self, layer: Layer, out: Path) -> None:
+    def save(self, layer: Layer | None, out: Path) -> None:
         raise InputError("A Python function cannot be written to a file. Pass an nn.Module.")

@@ -1,9 +1,11 @@
-"""Open the user's model in any form. No code in a file is run, and nothing is unpickled."""
+"""Open the user's model in any form. No code in a file is run."""
 
 import copy
 import os
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
+from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,10 @@ from unspur.errors import InputError
 from unspur.models.function import FunctionNetwork
 from unspur.models.network import Network
 from unspur.models.preprocessing import Transform, from_settings, read_json
-from unspur.models.user_model import Model
+from unspur.models.runner import Runner, Shipment
+from unspur.models.user_model import Model, output_classes
 
-_PICKLES = {".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib", ".tar"}
+_WEIGHT_FILES = {".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".tar"}
 
 
 def load_model(
@@ -26,35 +29,40 @@ def load_model(
     transform: Any = None,
     loader: Callable[[str], Any] | None = None,
     revision: str | None = None,
+    architecture: str | None = None,
 ) -> Model:
     """Open a classifier for data with ``classes``.
 
     Args:
-        source: a transformers or timm folder or hub id, an ONNX file, an ``nn.Module``, or a
-            function from a list of pictures to (n, k) scores.
+        source: a transformers or timm folder or hub id, an ONNX file, a file of weights, an
+            ``nn.Module``, or a function from a list of pictures to (n, k) scores.
         model_classes: the class of each output, where the model does not carry them: a list,
             names with commas between them, or a file with a name on each line.
         transform: the preprocessing, where the model does not carry it: a function of one
             image, or settings as a dict, JSON text or JSON file.
         loader: opens a file for ``transform``, in place of unspur's own image reader.
+        architecture: timm's or torchvision's name for the model whose weights ``source`` holds.
     """
     settings = None
     origin: dict[str, Any] = {"source": None, "python_transform": callable(transform)}
     if transform is not None and not callable(transform):
         settings = transform if isinstance(transform, dict) else read_json(transform)
-        transform = from_settings(settings)
+        transform = None
     origin |= {"preprocessing": settings, "python_loader": loader is not None}
-    if isinstance(source, str | os.PathLike):
-        path, found = _locate(os.fspath(source), revision)
-        origin |= found
-        network = _from_path(path, transform, settings)
-    else:
-        network = _from_object(source, transform)
     if isinstance(model_classes, str):
         model_classes = _listed(model_classes)
-    return Model(
-        network, classes=classes, model_classes=model_classes, loader=loader, origin=origin
-    )
+    shipment = None
+    if isinstance(source, str | os.PathLike):
+        path, found = _locate(os.fspath(source), revision)
+        origin |= found | ({"architecture": architecture} if architecture else {})
+        network, files = _from_path(path, transform, settings, architecture)
+        if transform is None and loader is None:
+            opener = partial(_open_copy, files[-1].name, settings, architecture)
+            shipment = Shipment(files, opener)
+    else:
+        network = _from_object(source, transform or (settings and from_settings(settings)))
+    outputs = output_classes(network.labels, model_classes, list(classes))
+    return Model(Runner(network, loader, shipment), classes=classes, outputs=outputs, origin=origin)
 
 
 def reopen_model(
@@ -93,6 +101,7 @@ def reopen_model(
             transform=record["preprocessing"] if transform is None else transform,
             loader=loader,
             revision=record.get("revision"),
+            architecture=record.get("architecture"),
         )
     same = model.record["fingerprint"] == record["fingerprint"]
     if same and "probe" in record:
@@ -111,12 +120,13 @@ def _locate(name: str, revision: str | None) -> tuple[Path, dict[str, Any]]:
     path = Path(name).expanduser()
     if path.exists():
         path = path.absolute()
-        path = path.parent if path.name in ("config.json", "model.safetensors") else path
+        in_folder = path.name in ("config.json", "model.safetensors", "pytorch_model.bin")
+        path = path.parent if in_folder and path.with_name("config.json").exists() else path
         return path, {"source": str(path), "revision": None}
     name = re.sub(r"^(hf[-_]hub:|timm:)", "", name)
     is_id = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)
     is_local = "/" in name and Path(name).parent.is_dir()
-    is_file = path.suffix.lower() in {*_PICKLES, ".onnx", ".safetensors"}
+    is_file = path.suffix.lower() in {*_WEIGHT_FILES, ".onnx", ".joblib"}
     if is_id and "/" not in name and not is_file:
         import timm
 
@@ -133,23 +143,52 @@ def _locate(name: str, revision: str | None) -> tuple[Path, dict[str, Any]]:
     return path, {"source": name, "revision": path.name}
 
 
-def _from_path(path: Path, transform: Transform | None, settings: dict[str, Any] | None) -> Network:
+def _from_path(
+    path: Path,
+    transform: Transform | None,
+    settings: dict[str, Any] | None,
+    architecture: str | None,
+) -> tuple[Network, list[Path]]:
+    """The network, and the files that it was read from. The last of them holds weights."""
     if path.is_dir() and not any(path.glob("*.safetensors")):
         graphs = list(path.glob("*.onnx"))
         path = graphs[0] if len(graphs) == 1 else path
+    if architecture and (path.is_dir() or path.suffix.lower() == ".onnx"):
+        raise InputError(f"{path.name} says what its architecture is. Leave out --architecture.")
+    if path.suffix.lower() == ".onnx" and not path.is_dir():
+        from unspur.models.onnx_network import OnnxNetwork
+
+        beside = [*path.parent.glob("*config.json"), *path.parent.glob(f"{escape(path.name)}?data")]
+        return OnnxNetwork(path, transform, settings), [*beside, path]
+    transform = transform or (from_settings(settings) if settings is not None else None)
     if path.is_dir():
         from unspur.models.pretrained import FolderNetwork
 
-        return FolderNetwork(path, transform, settings)
-    if path.suffix.lower() == ".onnx":
-        from unspur.models.onnx_network import OnnxNetwork
+        network = FolderNetwork(path, transform, settings)
+        return network, network.files
+    from unspur.models.state_dict import StateDictNetwork
+    from unspur.models.weight_files import read_weights
 
-        return OnnxNetwork(path, transform, settings)
-    why = "is a pickle, which can run code" if path.suffix in _PICKLES else "is not a whole model"
+    if architecture:
+        return StateDictNetwork(path, architecture, transform, settings), [path]
+    if path.suffix.lower() in _WEIGHT_FILES:
+        read_weights(path)  # says so if it is a pickle of more than weights
+        raise InputError(
+            f"{path.name} holds weights alone. Name their timm or torchvision architecture, such "
+            "as --architecture resnet50 (architecture= in Python)."
+        )
     raise InputError(
-        f"{path.name} {why}. Give a transformers or timm folder or an .onnx file, or load it "
-        "yourself and pass the nn.Module in Python."
+        f"{path.name} is not a model that unspur reads. Give a transformers or timm folder, an "
+        ".onnx file or PyTorch weights, or load it yourself and pass the nn.Module in Python."
     )
+
+
+def _open_copy(
+    weights: str, settings: dict[str, Any] | None, architecture: str | None, folder: Path
+) -> Runner:
+    """A saved model whose files were copied to ``folder`` on another machine."""
+    path = folder / weights if architecture or weights.lower().endswith(".onnx") else folder
+    return Runner(_from_path(path, None, settings, architecture)[0], None)
 
 
 def _from_object(source: Any, transform: Transform | None) -> Network:

@@ -1,10 +1,13 @@
 """A PyTorch module with its transform."""
 
 import copy
+import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,9 +15,14 @@ from safetensors.torch import save_model
 from torch import nn
 
 from unspur.cache import digest
-from unspur.encode.hardware import device, fast_dtype
+from unspur.encode import hardware
+from unspur.encode.hooks import as_float16, as_grid, recording
+from unspur.encode.quiet import quiet_transformers
 from unspur.errors import InputError
-from unspur.models.network import Layer, first_line
+from unspur.models.layers import Anatomy, find_layers
+from unspur.models.network import Arrays, Layer, first_line
+from unspur.models.preprocessing import resizing_of
+from unspur.models.resizing import Pixels, as_array
 
 _FAST_TOLERANCE = 0.05  # relative error beyond which a model is not run at half precision
 
@@ -33,16 +41,43 @@ class ModuleNetwork:
         labels: list[str] | None = None,
         preprocessing: str = "",
     ):
-        self.module = module.float().eval().requires_grad_(False).to(device())
-        self.prepare = transform
+        with hardware.gpu_memory():
+            self.module = module.float().eval().requires_grad_(False).to(hardware.device())
+        self.transform, self.resizing = transform, resizing_of(transform)
         self.labels = labels
         self.layer: Layer | None = None
         self.layer_name: str | None = None
+        self.anatomy = Anatomy()
+        self.has_maps, self.operations = False, 0.0
+        self.on_gpu = hardware.has_gpu()
+        self.parameters = sum(parameter.numel() for parameter in self.module.parameters())
+        self.retrained = False
         self._preprocessing = preprocessing
         self._example: Any = None
+        self._channels_last = False
+
+    def prepare(self, image: Any) -> Any:
+        return self.transform(image)
 
     def inspect(self, prepared: Any) -> None:
+        self._example = prepared
+        self._find_final_layer(prepared)
+        if (pixels := as_array(prepared)) is None or pixels.ndim != 3:
+            return
+        run = lambda: self._forward([prepared], torch.float32)  # noqa: E731
+        self.anatomy = find_layers(self.module, run, pixels.shape[2] / pixels.shape[1])
+        self.has_maps = self.anatomy.feature_map is not None
+        self.operations = self.anatomy.operations
+        # Faster, but a hand-written forward may `view` what it is given.
+        self._channels_last = True
+        try:
+            self._forward([prepared] * 2, torch.float32)
+        except RuntimeError:
+            self._channels_last = False
+
+    def _find_final_layer(self, prepared: Any) -> None:
         """The final layer is the one whose output is the model's, up to a softmax or sigmoid."""
+        self.layer = self.layer_name = None
         calls: list[tuple[str, torch.Tensor]] = []
         hooks = [
             part.register_forward_hook(lambda _, __, out, n=name: calls.append((n, out.clone())))
@@ -50,7 +85,10 @@ class ModuleNetwork:
             if _is_linear(part)
         ]
         try:
-            scores = self._forward([prepared], torch.float32)
+            with hardware.gpu_memory():
+                scores = self._forward([prepared], torch.float32)
+        except InputError:
+            raise
         except (RuntimeError, TypeError, ValueError) as error:
             raise InputError(
                 f"The model does not run on a preprocessed image ({first_line(error)}). "
@@ -59,7 +97,6 @@ class ModuleNetwork:
         finally:
             for hook in hooks:
                 hook.remove()
-        self._example = prepared
         if not calls:
             return
         name, last = calls[-1][0], calls[-1][1].reshape(1, -1)
@@ -74,8 +111,67 @@ class ModuleNetwork:
         ):
             self.layer_name, self.layer = name, Layer(weight.reshape(len(weight), -1), bias)
 
-    def run(self, batch: Sequence[Any], *, fast: bool) -> np.ndarray:
-        return self._run(batch, self._fast_dtype if fast else torch.float32)
+    def outputs(self, batch: Sequence[Any], *, fast: bool, maps: bool = False) -> Arrays:
+        dtype = self._fast_dtype if fast else torch.float32
+        values, *grids = self._tapped(lambda: self._forward(batch, dtype), maps)
+        return {"values": _array(values)} | ({"maps": as_float16(grids[0])} if grids else {})
+
+    def before_softmax(self, batch: Sequence[Any] | torch.Tensor) -> torch.Tensor:
+        """(n, k) differentiable outputs of the final layer, or the module's own if it has none."""
+        if self.layer_name is None:
+            return self._call(batch)
+        with recording(self.module.get_submodule(self.layer_name)) as seen:
+            self._call(batch)
+        return seen[0].float().reshape(len(batch), -1)
+
+    def pixels(self, batch: Sequence[Any]) -> torch.Tensor:
+        """Prepared images of one tensor each as a batch on the module's device."""
+        device = hardware.device()
+        if isinstance(first := batch[0], Pixels):  # bytes travel faster, so normalise them there
+            stacked = torch.from_numpy(np.stack([one.values for one in batch])).to(device)
+            gain, offset = torch.tensor([first.gain, first.offset], dtype=torch.float32).to(device)
+            stacked = torch.addcmul(offset, stacked, gain).movedim(-1, 1)
+        else:
+            batch = [next(iter(one.values())) if isinstance(one, Mapping) else one for one in batch]
+            if len({tuple(one.shape) for one in batch}) > 1:
+                raise InputError(
+                    "The model's transform gives several sizes. Make it resize to one."
+                )
+            stacked = torch.stack([torch.as_tensor(one) for one in batch]).to(device)
+        last = self._channels_last and stacked.ndim == 4
+        return stacked.contiguous(
+            memory_format=torch.channels_last if last else torch.contiguous_format
+        )
+
+    def graph_input(self, prepared: Any) -> np.ndarray:
+        return np.asarray(as_array(prepared))[None]
+
+    def openvino_graph(self, example: np.ndarray) -> Any:
+        from unspur.encode.int8.graph import ov
+
+        quiet = quiet_transformers if "transformers" in sys.modules else nullcontext
+        with warnings.catch_warnings(action="ignore"), quiet():
+            traced, pixels = _Tapped(self).eval(), torch.from_numpy(example)
+            return ov.convert_model(traced, example_input=pixels, input=list(example.shape))
+
+    def copy(self) -> Self:
+        """The same network around a copy of the module."""
+        twin = copy.copy(self)
+        twin.module = copy.deepcopy(self.module)
+        return twin
+
+    def with_weights(self, weights: Mapping[str, Any]) -> Self:
+        """A copy in which ``weights`` replace some or all entries of the module's state dict."""
+        twin, tensors = self.copy(), {key: torch.as_tensor(w) for key, w in weights.items()}
+        try:
+            twin.module.load_state_dict(self.module.state_dict() | tensors)
+        except RuntimeError as error:
+            reason = " ".join(str(error).split())[:200]
+            raise InputError(f"These weights are not for this model. {reason}") from error
+        twin.retrained = True
+        for stale in ("_body", "_fast_dtype"):
+            vars(twin).pop(stale, None)
+        return twin
 
     def scores(self, batch: Sequence[Any]) -> np.ndarray:
         """(n, k), the module's own outputs."""
@@ -92,15 +188,17 @@ class ModuleNetwork:
         dtype = self._fast_dtype if fast else torch.float32
         return digest(self._preprocessing, self._body, str(dtype))
 
-    def with_layer(self, layer: Layer) -> nn.Module:
-        """A copy of the module, on the CPU, with another final layer."""
+    def with_layer(self, layer: Layer | None) -> nn.Module:
+        """A copy of the module, on the CPU, with another final layer if given."""
         module = copy.deepcopy(self.module).cpu()
         for name, tensor in self.layer_tensors(layer).items():
             module.get_parameter(name).copy_(tensor)
         return module.requires_grad_(True)
 
-    def layer_tensors(self, layer: Layer) -> dict[str, torch.Tensor]:
+    def layer_tensors(self, layer: Layer | None) -> dict[str, torch.Tensor]:
         """``layer`` as entries of the module's state dict."""
+        if layer is None:
+            return {}
         prefix = f"{self.layer_name}." if self.layer_name else ""
         arrays = {f"{prefix}weight": layer.weight, f"{prefix}bias": layer.bias}
         return {
@@ -111,24 +209,27 @@ class ModuleNetwork:
             if array is not None
         }
 
-    def save(self, layer: Layer, out: Path) -> None:
+    def changed_tensors(self, layer: Layer | None) -> dict[str, torch.Tensor]:
+        """The entries of the state dict that may differ from those that were loaded."""
+        return (self.module.state_dict() if self.retrained else {}) | self.layer_tensors(layer)
+
+    def save(self, layer: Layer | None, out: Path) -> None:
         save_model(self.with_layer(layer), str(out))
 
     @cached_property
     def _body(self) -> str:
-        behaviour = self._run([self._example], torch.float32) if self.format == "module" else ""
+        behaviour = self._example_values(torch.float32) if self.format == "module" else ""
         return digest(self._hash(without=self.layer_name), behaviour)
 
     @cached_property
     def _fast_dtype(self) -> torch.dtype:
-        if fast_dtype() == torch.float32:
-            return torch.float32
-        exact = self._run([self._example], torch.float32)
-        try:
-            error = np.linalg.norm(self._run([self._example], fast_dtype()) - exact)
-        except RuntimeError:
-            return torch.float32
-        return fast_dtype() if error <= _FAST_TOLERANCE * np.linalg.norm(exact) else torch.float32
+        if (half := hardware.fast_dtype()) != torch.float32:
+            exact = self._example_values(torch.float32)
+            with suppress(RuntimeError):
+                error = np.linalg.norm(self._example_values(half) - exact)
+                if error <= _FAST_TOLERANCE * np.linalg.norm(exact):
+                    return half
+        return torch.float32
 
     def _hash(self, *, without: str | None) -> str:
         skipped = () if without is None else (f"{without}.weight", f"{without}.bias")
@@ -141,32 +242,48 @@ class ModuleNetwork:
             )
         )
 
-    def _run(self, batch: Sequence[Any], dtype: torch.dtype) -> np.ndarray:
-        if self.layer_name is None:
-            return _array(self._forward(batch, dtype))
-        seen: list[torch.Tensor] = []
-        last = self.module.get_submodule(self.layer_name)
-        with last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-            self._forward(batch, dtype)
-        return _array(seen[0].reshape(len(batch), -1))
+    def _example_values(self, dtype: torch.dtype) -> np.ndarray:
+        return _array(self._tapped(lambda: self._forward([self._example], dtype), False)[0])
 
-    @torch.inference_mode()
+    def _tapped(self, forward: Callable[[], torch.Tensor], maps: bool) -> list[torch.Tensor]:
+        """The values of `outputs` while ``forward`` runs, and the maps if asked."""
+        with ExitStack() as stack:
+            features, grids = [], []
+            if self.layer_name is not None:
+                last = self.module.get_submodule(self.layer_name)
+                features = stack.enter_context(recording(last, inputs=True))
+            if maps and self.anatomy.feature_map is not None:
+                inner = self.module.get_submodule(self.anatomy.feature_map)
+                grids = stack.enter_context(recording(inner))
+            scores = forward()
+        return [features[0].flatten(1) if features else scores, *map(as_grid, grids)]
+
+    @torch.no_grad()
     def _forward(self, batch: Sequence[Any], dtype: torch.dtype) -> torch.Tensor:
-        with torch.autocast(torch.device(device()).type, dtype, enabled=dtype != torch.float32):
-            if isinstance(batch[0], Mapping):
-                inputs = {name: self._stack([one[name] for one in batch]) for name in batch[0]}
-                output = self.module(**inputs)
-            else:
-                output = self.module(self._stack(batch))
+        exact = dtype == torch.float32
+        with hardware.full_precision() if exact else torch.autocast(hardware.device().type, dtype):
+            return self._call(batch)
+
+    def _call(self, batch: Sequence[Any] | torch.Tensor) -> torch.Tensor:
+        keywords = list(self._example) if isinstance(self._example, Mapping) else []
+        if len(keywords) > 1:
+            output = self.module(**{k: self.pixels([one[k] for one in batch]) for k in keywords})
+        else:
+            pixels = batch if isinstance(batch, torch.Tensor) else self.pixels(batch)
+            output = self.module(**{keywords[0]: pixels}) if keywords else self.module(pixels)
         return scores_of(output).float().reshape(len(batch), -1)
 
-    def _stack(self, batch: Sequence[Any]) -> torch.Tensor:
-        if len({tuple(one.shape) for one in batch}) > 1:
-            raise InputError("The model's transform gives several sizes. Make it resize to one.")
-        pixels = torch.stack([torch.as_tensor(one) for one in batch]).to(device())
-        if self.format == "timm":  # faster, but a hand-written forward may `view` its input
-            return pixels.contiguous(memory_format=torch.channels_last)
-        return pixels
+
+class _Tapped(nn.Module):
+    """A network from pixels to its values and maps, to be traced."""
+
+    def __init__(self, network: ModuleNetwork) -> None:
+        super().__init__()
+        self.network = network.copy()  # tracing must not meet another thread's hooks
+        self.module = self.network.module
+
+    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(self.network._tapped(lambda: self.network._call(pixels), maps=True))
 
 
 def scores_of(output: Any) -> torch.Tensor:

@@ -1,6 +1,6 @@
 """What every model format offers, in the model's own output order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -8,7 +8,12 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
-from unspur.cache import digest as digest
+from unspur.models.resizing import Resizing
+
+Arrays = dict[str, np.ndarray]
+
+MAP_CELLS = 9
+"""A feature map is the last one with at least so many cells a side."""
 
 
 @dataclass(frozen=True)
@@ -29,24 +34,39 @@ class Network(Protocol):
     format: str
     labels: list[str] | None  # the output order, where the model carries it
     layer: Layer | None
+    transform: Callable[[Any], Any]
+    resizing: Resizing | None  # what ``transform`` seems to do, if it is the usual
+    has_maps: bool
+    on_gpu: bool
+    operations: float  # of one picture's pass, or 0 where they cannot be counted
+    parameters: int
 
     def prepare(self, image: Any) -> Any:
-        """One image as the network takes it."""
+        """One image as the network takes it. It also takes the `Pixels` of ``resizing``."""
 
     def inspect(self, prepared: Any) -> None:
-        """Look for the final linear layer by running one prepared image."""
+        """Look for the final linear layer and the feature maps by running one prepared image."""
 
-    def run(self, batch: Sequence[Any], *, fast: bool) -> np.ndarray:
-        """(n, d) inputs of ``layer``; without a layer, the (n, k) outputs."""
+    def outputs(self, batch: Sequence[Any], *, fast: bool, maps: bool = False) -> Arrays:
+        """``values``, and if asked the (n, h, w, c) float16 ``maps``.
+
+        The values are the (n, d) inputs of ``layer``, or without a layer the (n, k) outputs.
+        """
+
+    def graph_input(self, prepared: Any) -> np.ndarray:
+        """A batch of one for `openvino_graph`."""
+
+    def openvino_graph(self, example: np.ndarray) -> Any:
+        """A graph for inputs like ``example``, whose outputs are the values and any maps."""
 
     def identity(self) -> str:
         """A hash of the weights and preprocessing that is the same on every machine."""
 
     def namespace(self, *, fast: bool) -> str | None:
-        """A name for what ``run`` computes, to cache it under; None if it cannot be named."""
+        """A name for what ``outputs`` computes, to cache it under; None if it cannot be named."""
 
-    def save(self, layer: Layer, out: Path) -> None:
-        """Write the model with another final layer, in the format that it came in."""
+    def save(self, layer: Layer | None, out: Path) -> None:
+        """Write the model, with another final layer if given, in the format that it came in."""
 
 
 def probes() -> list[Image.Image]:
@@ -59,3 +79,9 @@ def probes() -> list[Image.Image]:
 def first_line(error: Exception) -> str:
     """A library's error, cut down to fit in a one-line message."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+
+
+def to_float16(values: np.ndarray) -> np.ndarray:
+    """Half precision, in which large values stay finite."""
+    largest = float(np.finfo(np.float16).max)
+    return values.clip(-largest, largest).astype(np.float16)

@@ -1,36 +1,44 @@
 """An ONNX classifier."""
 
+import ast
+import copy
+import io
 import json
+import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from PIL import Image
 
 from unspur.cache import digest
+from unspur.encode import hardware
 from unspur.errors import InputError
-from unspur.models.network import Layer, first_line
-from unspur.models.preprocessing import EXAMPLE, Transform, carried_labels, from_settings, read_json
+from unspur.models import onnx_graphs
+from unspur.models.network import Arrays, Layer, first_line, to_float16
+from unspur.models.preprocessing import (
+    EXAMPLE,
+    Transform,
+    carried_labels,
+    from_settings,
+    processor_settings,
+    read_json,
+    resizing_of,
+)
+from unspur.models.resizing import Pixels
 
-_ENDINGS = {"Softmax", "LogSoftmax", "Sigmoid", "Identity", "Flatten", "Reshape", "Squeeze"}
+_CUDA = "CUDAExecutionProvider"
+_RESIZING_KEYS = {"size", "resize", "interpolation", "channels"}
 
 
-@dataclass(frozen=True)
-class _Head:
-    """Where the final layer is in the graph. ``weight`` and ``bias`` name initializers."""
-
-    features: str
-    weight: str
-    bias: str | None
-    transposed: bool  # stored as (d, k)
-
-
-def open_session(model: onnx.ModelProto) -> Any:
-    """An ONNX Runtime session on the CPU, with usage reports off."""
+def open_session(model: onnx.ModelProto, *, gpu: bool = False) -> Any:
+    """An ONNX Runtime session with usage reports off. Only its GPU build can honour ``gpu``."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -38,21 +46,27 @@ def open_session(model: onnx.ModelProto) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if gpu and _CUDA in onnxruntime.get_available_providers() and hardware.has_gpu():
+        providers.insert(0, (_CUDA, {"use_tf32": "0"}))
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
 
 
 class OnnxNetwork:
-    """A graph with one image input, channels first or last, whose first output is the scores."""
+    """A graph with one image input, channels first or last, and scores among its outputs."""
 
     format = "onnx"
 
     def __init__(self, file: Path, transform: Transform | None, settings: dict[str, Any] | None):
         try:
             self.model = onnx.load(file)
-            self._head = _find_head(self.model.graph)
-            self._session = open_session(self._tapped())
+            self._scores = onnx_graphs.score_tensor(self.model.graph)
+            self._head = onnx_graphs.find_head(self.model.graph, self._scores)
+            self._map, self.operations = onnx_graphs.find_map(self.model)
+            taps = [self._scores, self._head and self._head.features, self._map]
+            self._session = open_session(onnx_graphs.with_outputs(self.model, taps), gpu=True)
+        except InputError:
+            raise
         except Exception as error:  # protobuf's and the runtime's errors share no narrower base
             raise InputError(
                 f"ONNX Runtime cannot load {file} ({first_line(error)}). Export the model again."
@@ -64,21 +78,74 @@ class OnnxNetwork:
                 "outputs as --predictions."
             )
         self._input = inputs[0]
+        kind = self._input.type.removeprefix("tensor(").removesuffix(")")
+        self._dtype = np.dtype({"float": "float32"}.get(kind, kind))
         metadata = {entry.key: entry.value for entry in self.model.metadata_props}
         config = file.with_name("config.json")
         beside = read_json(config) if config.is_file() else {}
         self.labels = _labels(metadata) or carried_labels(beside)
-        self.settings = settings if transform else _preprocessing(file, metadata, beside)
-        self._transform = transform or from_settings(self.settings or {})
+        self.settings = settings or (None if transform else self._carried(file, metadata, beside))
+        if self._dtype == np.uint8 and self.settings and self.settings.keys() <= _RESIZING_KEYS:
+            self.settings = self.settings | {"scale": 1, "mean": 0, "std": 1}
+        self.transform = transform or from_settings(self.settings or {})
+        self.resizing = resizing_of(self.transform)
         self.layer = self._read_layer()
+        self.has_maps = self._map is not None
+        self.on_gpu = _CUDA in self._session.get_providers()
+        self.parameters = sum(math.prod(tensor.dims) for tensor in self.model.graph.initializer)
 
     def prepare(self, image: Any) -> np.ndarray:
-        pixels = self._transform(image)
-        pixels = np.asarray(pixels["pixel_values"] if isinstance(pixels, Mapping) else pixels)
-        channels_last = self._input.shape[3] in (1, 3) and pixels.shape[2] not in (1, 3)
-        pixels = pixels.transpose(1, 2, 0) if channels_last else pixels
-        kind = self._input.type.removeprefix("tensor(").removesuffix(")")
-        return pixels.astype({"float": "float32"}.get(kind, kind))
+        pixels = self._transformed(image)
+        if self._dtype.kind in "iu" and pixels.dtype.kind == "f":
+            if isinstance(image, Image.Image):
+                black, white = self._black_and_white
+                pixels = (pixels - black) / (white - black) * 255
+            limits = np.iinfo(self._dtype)
+            whole = np.rint(pixels)
+            if np.abs(whole - pixels).mean() > 0.3 or limits.max < 255 or whole.min() < limits.min:
+                raise InputError(
+                    f"The model takes {self._dtype} pixels, and its preprocessing gives others. In "
+                    f"Python, pass a transform= that returns {self._dtype}."
+                )
+            pixels = whole.clip(limits.min, limits.max)
+        return self._laid_out(pixels)
+
+    def _transformed(self, image: Any) -> np.ndarray:
+        pixels = self.transform(image)
+        return np.asarray(pixels["pixel_values"] if isinstance(pixels, Mapping) else pixels)
+
+    @cached_property
+    def _black_and_white(self) -> tuple[np.ndarray, np.ndarray]:
+        """A graph that takes bytes normalises them itself, so the transform's share is undone."""
+        black, white = (
+            self._transformed(Image.new("RGB", (64, 64), c)) for c in ("black", "white")
+        )
+        return black, np.where(white == black, black + 255, white)
+
+    def _laid_out(self, pixels: Any) -> np.ndarray:
+        if isinstance(pixels, Pixels):
+            pixels = pixels.values.transpose(2, 0, 1) if self._dtype.kind in "iu" else pixels
+        pixels = np.asarray(pixels)
+        channels_last = self._input.shape[3] in (1, 3) and pixels.shape[-1] not in (1, 3)
+        return (pixels.transpose(1, 2, 0) if channels_last else pixels).astype(self._dtype)
+
+    def _carried(self, file: Path, metadata: dict[str, str], config: dict[str, Any]) -> Any:
+        """The preprocessing that came with the graph."""
+        if metadata.get("preprocessing", "").lstrip().startswith("{"):
+            return read_json(metadata["preprocessing"])
+        if {"imgsz", "names", "task"} <= metadata.keys():  # Ultralytics
+            if metadata["task"] != "classify":
+                raise InputError(f"{file.name} is a {metadata['task']} model. Give a classifier.")
+            height, width = np.broadcast_to(_literal(metadata["imgsz"]), 2).tolist()
+            cropping = {"resize": height} if height == width else {}
+            return {"size": [height, width], **cropping, "mean": 0, "std": 1}
+        if settings := processor_settings(file.parent, config) or config.get("pretrained_cfg"):
+            return settings
+        example = '{"size": 224}' if self._dtype == np.uint8 else EXAMPLE
+        raise InputError(
+            f"{file.name} does not say how to preprocess images. Put its preprocessor_config.json "
+            f"beside it, or give what it was evaluated with, in this form: --preprocess '{example}'"
+        )
 
     def inspect(self, prepared: Any) -> None:
         wanted = self._input.shape[1:]
@@ -90,25 +157,48 @@ class OnnxNetwork:
                 f"The model takes images of shape {wanted}, but its preprocessing gives "
                 f"{list(prepared.shape)}. Correct it with --preprocess."
             )
-        if self.layer and self.run([prepared], fast=False).shape[1] != self.layer.weight.shape[1]:
+        values = self.outputs([prepared], fast=False)["values"]
+        if self.layer and values.shape[1] != self.layer.weight.shape[1]:
             self._head = self.layer = None  # applied at each place, so not a classifier's head
 
-    def run(self, batch: Sequence[Any], *, fast: bool) -> np.ndarray:
-        return self._fetch(self._head.features, batch) if self._head else self.scores(batch)
+    def outputs(self, batch: Sequence[Any], *, fast: bool, maps: bool = False) -> Arrays:
+        values, *grids = self._fetch(self._taps(maps), batch)
+        arrays = {"values": values.reshape(len(batch), -1).astype(np.float32)}
+        return arrays | ({"maps": to_float16(grids[0].transpose(0, 2, 3, 1))} if grids else {})
 
     def scores(self, batch: Sequence[Any]) -> np.ndarray:
-        """(n, k), the graph's own first output."""
-        return self._fetch(self.model.graph.output[0].name, batch)
+        """(n, k), the graph's own scores."""
+        return self._fetch([self._scores], batch)[0].reshape(len(batch), -1).astype(np.float32)
 
-    def _fetch(self, output: str, batch: Sequence[Any]) -> np.ndarray:
+    def graph_input(self, prepared: Any) -> np.ndarray:
+        return self._laid_out(prepared)[None]
+
+    def openvino_graph(self, example: np.ndarray) -> Any:
+        from unspur.encode.int8.graph import op, ov
+
+        tapped = onnx_graphs.with_outputs(self.model, self._taps(maps=True))
+        graph = ov.convert_model(io.BytesIO(tapped.SerializeToString()), input=list(example.shape))
+        values, *grids = (result.input_value(0) for result in graph.get_results())
+        grids = [op.transpose(grid, [0, 2, 3, 1]).output(0) for grid in grids]
+        return ov.Model([values, *grids], graph.get_parameters())
+
+    def _taps(self, maps: bool) -> list[str]:
+        values = self._head.features if self._head else self._scores
+        return [values, self._map] if maps and self._map else [values]
+
+    def _fetch(self, outputs: list[str], batch: Sequence[Any]) -> list[np.ndarray]:
         fixed = self._input.shape[0]
         step = fixed if isinstance(fixed, int) and fixed > 0 else len(batch)
-        padded = np.stack([*batch, *[batch[0]] * (-len(batch) % step)])
+        padded = np.stack([*map(self._laid_out, [*batch, *[batch[0]] * (-len(batch) % step)])])
         parts = [
-            self._session.run([output], {self._input.name: padded[start : start + step]})[0]
+            self._session.run(outputs, {self._input.name: padded[start : start + step]})
             for start in range(0, len(padded), step)
         ]
-        return np.concatenate(parts).reshape(len(padded), -1)[: len(batch)].astype(np.float32)
+        joined = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return [
+            (one if len(one) == len(padded) else one.reshape(len(padded), -1))[: len(batch)]
+            for one in joined
+        ]
 
     def identity(self) -> str:
         return digest(self.model.SerializeToString(), json.dumps(self.settings, sort_keys=True))
@@ -116,10 +206,11 @@ class OnnxNetwork:
     def namespace(self, *, fast: bool) -> str | None:
         return self.identity()
 
-    def save(self, layer: Layer, out: Path) -> None:
+    def save(self, layer: Layer | None, out: Path) -> None:
         """The same graph, which from now on carries its class order and preprocessing."""
         assert self._head is not None
-        model = self._copy()
+        model, layer = copy.deepcopy(self.model), layer or self.layer
+        assert layer is not None
         weight = layer.weight.T if self._head.transposed else layer.weight
         arrays = {self._head.weight: weight, self._head.bias: layer.bias}
         for tensor in model.graph.initializer:
@@ -134,18 +225,6 @@ class OnnxNetwork:
         helper.set_model_props(model, metadata)
         onnx.save(model, out, format="protobuf")
 
-    def _copy(self) -> onnx.ModelProto:
-        model = onnx.ModelProto()
-        model.CopyFrom(self.model)
-        return model
-
-    def _tapped(self) -> onnx.ModelProto:
-        """The graph with the final layer's input as one more output."""
-        model = self._copy()
-        if self._head and self._head.features not in [out.name for out in model.graph.output]:
-            model.graph.output.append(onnx.ValueInfoProto(name=self._head.features))
-        return model
-
     def _read_layer(self) -> Layer | None:
         if self._head is None:
             return None
@@ -157,53 +236,16 @@ class OnnxNetwork:
         return Layer(weight, numpy_helper.to_array(stored[self._head.bias]).astype("f4").ravel())
 
 
-def _find_head(graph: onnx.GraphProto) -> _Head | None:
-    """Walk back from the first output to a Gemm, or a MatMul and Add, with its own weights."""
-    made_by = {name: node for node in graph.node for name in node.output}
-    reads = [name for node in graph.node for name in node.input]
-    own = {t.name: tuple(t.dims) for t in graph.initializer if reads.count(t.name) == 1}
-    node = made_by.get(graph.output[0].name)
-    while node is not None and node.op_type in _ENDINGS:
-        node = made_by.get(node.input[0])
-    bias = None
-    if node is not None and node.op_type == "Add":
-        other, bias = sorted(node.input, key=lambda name: name in own)
-        node = made_by.get(other)
-    if node is None or node.op_type not in ("Gemm", "MatMul"):
-        return None
-    options = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-    if len(node.input) > 2 and node.input[2]:
-        if bias:
-            return None
-        bias = node.input[2]
-    shape, transposed = own.get(node.input[1], ()), not options.get("transB", 0)
-    if len(shape) != 2 or options.get("transA") or options.get("alpha", 1) != 1:
-        return None
-    outputs = shape[1] if transposed else shape[0]
-    if bias and (bias not in own or np.prod(own[bias]) != outputs or options.get("beta", 1) != 1):
-        return None
-    return _Head(node.input[0], node.input[1], bias, transposed)
-
-
 def _labels(metadata: dict[str, str]) -> list[str] | None:
-    for key in ("classes", "labels", "label_names", "id2label"):
-        try:
-            labels = json.loads(metadata[key])
-        except (KeyError, ValueError):
-            continue
-        if isinstance(labels, list | dict):
+    for key in ("classes", "labels", "label_names", "id2label", "names"):
+        if isinstance(labels := _literal(metadata.get(key, "")), list | dict):
             return carried_labels({"label_names": labels})
     return None
 
 
-def _preprocessing(file: Path, metadata: dict[str, str], config: dict[str, Any]) -> dict[str, Any]:
-    if metadata.get("preprocessing", "").lstrip().startswith("{"):
-        return read_json(metadata["preprocessing"])
-    if file.with_name("preprocessor_config.json").is_file():
-        return read_json(file.with_name("preprocessor_config.json"))
-    if "pretrained_cfg" in config:
-        return config["pretrained_cfg"]
-    raise InputError(
-        f"{file.name} does not say how to preprocess images. Put its preprocessor_config.json "
-        f"beside it, or give --preprocess '{EXAMPLE}'"
-    )
+def _literal(text: str) -> Any:
+    """A value written as JSON or, as Ultralytics does, as a Python literal. None if neither."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError):
+            return parse(text)
+    return None

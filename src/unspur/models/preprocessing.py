@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from PIL import Image
 
 from unspur.errors import InputError, some
 from unspur.models.network import first_line
+from unspur.models.resizing import Resizing
 
 Transform = Callable[[Any], Any]
 
@@ -19,6 +21,55 @@ EXAMPLE = (
 )
 _RESAMPLING = {name.lower(): value for name, value in Image.Resampling.__members__.items()}
 _KEYS = {"size", "mean", "std", "resize", "interpolation", "scale", "channels"}
+_USUAL_STEPS = {
+    "Resize",
+    "CenterCrop",
+    "ToTensor",
+    "MaybeToTensor",
+    "ToImage",
+    "ToDtype",
+    "Normalize",
+}
+_PLAIN_PROCESSOR = "ViTImageProcessor"  # it only does what the settings say
+_UNCHANGED = {"mean": 0.0, "std": 1.0}
+
+
+@dataclass(frozen=True)
+class _Described:
+    transform: Transform
+    resizing: Resizing | None
+
+    def __call__(self, image: Any) -> Any:
+        return self.transform(image)
+
+
+def resizing_of(transform: Transform) -> Resizing | None:
+    """What a transform says that it does, if that is the usual. `Resizing.difference` checks it."""
+    if isinstance(transform, _Described):
+        return transform.resizing
+    steps: Any = getattr(transform, "transforms", None)  # torchvision's Compose, which timm uses
+    if not isinstance(steps, list) or not all(
+        type(step).__module__.startswith(("torchvision.", "timm.")) for step in steps
+    ):
+        return None
+    named = {type(step).__name__: step for step in steps}
+    if "Resize" not in named or not named.keys() <= _USUAL_STEPS:
+        return None
+    sides = tuple(np.ravel(named["Resize"].size).tolist())
+    size = tuple(named["CenterCrop"].size) if "CenterCrop" in named else sides
+    filter_name = getattr(named["Resize"].interpolation, "value", named["Resize"].interpolation)
+    if len(size) != 2 or None in sides or filter_name not in _RESAMPLING:
+        return None
+    mean, std = (getattr(named.get("Normalize"), key, value) for key, value in _UNCHANGED.items())
+    return Resizing.of(
+        size=size,
+        resize=sides[0] if len(sides) == 1 else sides,
+        resample=_RESAMPLING[filter_name],
+        channels="L" if np.size(np.asarray(mean)) == 1 and "Normalize" in named else "RGB",
+        by_pillow=next(iter(named)) == "Resize",
+        mean=np.asarray(mean),
+        std=np.asarray(std),
+    )
 
 
 def read_json(source: Path | str) -> dict[str, Any]:
@@ -59,29 +110,22 @@ def from_plain(settings: dict[str, Any]) -> Transform:
         raise InputError(f"Unknown preprocessing {some(unknown)}. Use {some(sorted(_KEYS), 9)}.")
     try:
         height, width = (int(side) for side in np.broadcast_to(settings["size"], 2))
-        channels = {"RGB": [0, 1, 2], "BGR": [2, 1, 0], "L": [0]}[settings.get("channels", "RGB")]
-        mean = np.broadcast_to(np.float32(settings["mean"]), len(channels))
-        std = np.broadcast_to(np.float32(settings["std"]), len(channels))
-        scale = np.float32(settings.get("scale", 1 / 255))
-        resample = _RESAMPLING[settings.get("interpolation", "bilinear")]
-        short = int(settings.get("resize", 0))
+        if (channels := settings.get("channels", "RGB")) not in ("RGB", "BGR", "L"):
+            raise ValueError(f"channels {channels!r}")
+        resizing = Resizing.of(
+            size=(height, width),
+            resize=int(settings.get("resize", 0)) or (height, width),
+            resample=_RESAMPLING[settings.get("interpolation", "bilinear")],
+            channels=channels,
+            mean=settings["mean"],
+            std=settings["std"],
+            scale=settings.get("scale", 1 / 255),
+        )
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"The preprocessing has a missing or wrong value ({error}). Write it like {EXAMPLE}"
         ) from error
-
-    def transform(image: Image.Image) -> np.ndarray:
-        image = image.convert("L" if len(channels) == 1 else "RGB")
-        if short:
-            w, h = (int(side * short / min(image.size)) for side in image.size)
-            left, top = round((w - width) / 2), round((h - height) / 2)
-            image = image.resize((w, h), resample).crop((left, top, left + width, top + height))
-        else:
-            image = image.resize((width, height), resample)
-        pixels = np.atleast_3d(np.asarray(image, np.float32))[..., channels]
-        return ((pixels * scale - mean) / std).transpose(2, 0, 1)
-
-    return transform
+    return _Described(lambda image: np.asarray(resizing(image)), resizing)
 
 
 def from_timm(settings: dict[str, Any]) -> Transform:
@@ -91,7 +135,7 @@ def from_timm(settings: dict[str, Any]) -> Transform:
     config = resolve_data_config(pretrained_cfg=settings)
     transform = create_transform(**config)
     if config["input_size"][0] == 1:
-        return lambda image: transform(image.convert("L"))
+        return _Described(lambda image: transform(image.convert("L")), resizing_of(transform))
     return transform
 
 
@@ -102,7 +146,7 @@ def from_processor(settings: dict[str, Any], *, grey: bool = False) -> Transform
     name = _processor_name(settings)
     if not name and not {"size", "image_mean", "image_std"} <= settings.keys():
         raise InputError("The image processor's settings need size, image_mean and image_std.")
-    name = name or "ViTImageProcessor"  # which only does what the settings say
+    name = name or _PLAIN_PROCESSOR
     if not re.fullmatch(r"\w+ImageProcessor(Pil)?", name) or not hasattr(transformers, name):
         raise InputError(
             f"transformers has no image processor {name!r}, and unspur runs no code from a "
@@ -114,7 +158,51 @@ def from_processor(settings: dict[str, Any], *, grey: bool = False) -> Transform
         inputs = processor(image.convert("L") if grey else image, return_tensors="pt")
         return {key: value[0] for key, value in inputs.items()}
 
-    return transform
+    try:
+        return _Described(transform, _processor_resizing(processor, grey))
+    except (AttributeError, KeyError, TypeError, ValueError):  # settings of another kind
+        return transform
+
+
+def processor_settings(folder: Path, config: dict[str, Any]) -> dict[str, Any] | None:
+    """The settings that transformers would use for the model with ``config`` in ``folder``."""
+    nested, alone = folder / "processor_config.json", folder / "preprocessor_config.json"
+    settings = read_json(nested).get("image_processor") if nested.is_file() else None
+    if settings is None and alone.is_file():
+        settings = read_json(alone)
+    if not settings or _processor_name(settings) or "model_type" not in config:
+        return settings
+    from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
+
+    usual = IMAGE_PROCESSOR_MAPPING_NAMES.get(config["model_type"]) or {}
+    name = config.get("image_processor_type") or usual.get("torchvision") or usual.get("pil")
+    name = name or _PLAIN_PROCESSOR
+    complete = {"size", "image_mean", "image_std"} <= settings.keys()
+    if name == _PLAIN_PROCESSOR and complete:  # which `from_processor` assumes
+        return settings
+    return settings | {"image_processor_type": name}
+
+
+def _processor_resizing(processor: Any, grey: bool) -> Resizing:
+    def sides(size: Any) -> Any:
+        return size.get("shortest_edge") or (size["height"], size["width"])
+
+    resize = size = sides(processor.size)
+    if getattr(processor, "do_center_crop", False):
+        size = sides(processor.crop_size)
+    elif getattr(processor, "crop_pct", None) and isinstance(size, int):  # ConvNeXt's rule
+        resize = int(size / processor.crop_pct) if size < 384 else (size, size)
+    return Resizing.of(
+        size=(size, size) if isinstance(size, int) else size,
+        resize=resize,
+        resample=int(processor.resample),
+        channels="L" if grey else "RGB",
+        rounding=int,
+        by_pillow=False,
+        mean=processor.image_mean if processor.do_normalize else 0,
+        std=processor.image_std if processor.do_normalize else 1,
+        scale=processor.rescale_factor if processor.do_rescale else 1,
+    )
 
 
 def _processor_name(settings: dict[str, Any]) -> str:

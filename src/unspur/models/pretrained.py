@@ -1,6 +1,6 @@
 """transformers and timm classifiers, in a folder or on the hub.
 
-Only JSON and safetensors files are read, and architectures come from the installed libraries.
+Only settings and weights are read, and architectures come from the installed libraries.
 """
 
 import json
@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
 from torch import nn
 
+from unspur.encode import hub
+from unspur.encode.quiet import quiet_transformers
 from unspur.errors import InputError, some
 from unspur.models.module import ModuleNetwork
 from unspur.models.network import Layer, first_line
@@ -21,11 +21,14 @@ from unspur.models.preprocessing import (
     carried_labels,
     from_processor,
     from_timm,
+    processor_settings,
     read_json,
 )
+from unspur.models.weight_files import read_weights, rewrite_weights
 
-_INDEX = "model.safetensors.index.json"
-_SETTINGS = ("config.json", "preprocessor_config.json", "processor_config.json", _INDEX)
+_PROCESSORS = ("preprocessor_config.json", "processor_config.json")
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # each alone, or as shards with an index
+_SETTINGS = ("config.json", *_PROCESSORS, *(f"{name}.index.json" for name in _WEIGHTS))
 _HEAD_SETTINGS = ("id2label", "label2id", "label_names", "label_descriptions", "_name_or_path")
 _WRAPPED = "timm_model."  # the prefix of a timm model that transformers trained
 
@@ -43,12 +46,12 @@ class FolderNetwork(ModuleNetwork):
         self.folder = folder
         self.format = "timm" if "architecture" in config else "transformers"
         try:
-            weights = {k: v for file in _shards(folder) for k, v in load_file(file).items()}
+            weights = {k: v for file in _shards(folder) for k, v in read_weights(file).items()}
             build = _timm if self.format == "timm" else _transformers
             module, missing = build(config, weights)
         except InputError:
             raise
-        except (SafetensorError, OSError, RuntimeError, TypeError, ValueError) as error:
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(
                 f"Cannot load the model in {folder} ({first_line(error)}). Save it again, or "
                 "load it yourself and pass the nn.Module in Python."
@@ -66,7 +69,12 @@ class FolderNetwork(ModuleNetwork):
         if given:
             settings["given"] = given
         if transform is None:
-            self.settings = settings["processor"] = _processor_settings(folder)
+            self.settings = settings["processor"] = processor_settings(folder, config)
+            if self.settings is None:
+                raise InputError(
+                    f"{folder} has no preprocessor_config.json. Save the image processor there "
+                    "with save_pretrained, or give --preprocess."
+                )
             transform = from_processor(settings["processor"], grey=config.get("num_channels") == 1)
         super().__init__(
             module,
@@ -75,64 +83,75 @@ class FolderNetwork(ModuleNetwork):
             preprocessing=json.dumps(settings, sort_keys=True),
         )
 
-    def save(self, layer: Layer, out: Path) -> None:
+    @property
+    def files(self) -> list[Path]:
+        """All that is read from the folder."""
+        settings = [self.folder / name for name in _SETTINGS]
+        return [*filter(Path.is_file, settings), *_shards(self.folder)]
+
+    def save(self, layer: Layer | None, out: Path) -> None:
         out.mkdir()
-        for name in _SETTINGS:
+        by_library = self.retrained and self.format == "transformers"
+        for name in _PROCESSORS if by_library else _SETTINGS:
             if (self.folder / name).is_file():
                 shutil.copyfile(self.folder / name, out / name)
-        pending = self.layer_tensors(layer)
+        if by_library:  # only it can undo how it renamed, split and joined tensors on loading
+            module: Any = self.with_layer(layer)
+            with quiet_transformers():
+                module.save_pretrained(out)
+            return
+        stored = {k: v for file in _shards(self.folder) for k, v in read_weights(file).items()}
+        changed = {self._stored_as(k, stored): v for k, v in self.changed_tensors(layer).items()}
         for shard in _shards(self.folder):
-            with safe_open(shard, "pt") as stored:
-                metadata = stored.metadata()
-            tensors = load_file(shard)
-            for name in list(pending):
-                if key := self._stored_as(name, tensors):
-                    tensors[key] = pending.pop(name)
-            save_file(tensors, out / shard.name, metadata)
-        if pending:
-            raise InputError(
-                f"{some(pending)} is not among the tensors in {self.folder}. Save the model "
-                "again with this version of its library, and start a run from that."
-            )
+            rewrite_weights(shard, changed, out / shard.name)
 
-    def _stored_as(self, name: str, tensors: dict[str, torch.Tensor]) -> str | None:
+    def _stored_as(self, name: str, tensors: dict[str, torch.Tensor]) -> str:
         """A parameter's key in the file. Libraries rename some on loading; the values stay."""
-        if name in tensors:
+        if name in tensors or "num_batches_tracked" in name:
             return name
-        value = self.module.get_parameter(name).cpu()
+        if _WRAPPED + name in tensors:
+            return _WRAPPED + name
+        value = self.module.state_dict()[name].cpu()
         same = [key for key, tensor in tensors.items() if torch.equal(tensor.float(), value)]
-        return same[0] if len(same) == 1 else None
+        if len(same) != 1:
+            raise InputError(
+                f"{name!r} is not among the tensors in {self.folder}. Save the model again with "
+                "this version of its library, and start a run from that."
+            )
+        return same[0]
 
 
 def download(name: str, revision: str | None) -> Path:
-    """The folder of a hub model, whose last part is its revision. Uses the copy here if any."""
-    from huggingface_hub import snapshot_download
+    """The folder of a hub model, whose last part is its commit: the newest, if none is given."""
 
-    wanted = [*_SETTINGS, "model.safetensors", "model-*.safetensors"]
+    def is_complete(folder: Path) -> bool:
+        try:
+            has_weights = all(file.is_file() for file in _shards(folder))
+            is_timm = "architecture" in read_json(folder / "config.json")
+        except InputError:
+            return False
+        return has_weights and (is_timm or any((folder / one).is_file() for one in _PROCESSORS))
+
+    weights = [["model.safetensors", "model-*.safetensors"], ["pytorch_model*.bin"]]
     try:
-        folder = Path(snapshot_download(name, revision=revision, local_files_only=True))
-        if all(file.is_file() for file in [folder / "config.json", *_shards(folder)]):
-            return folder
-    except (OSError, ValueError):
-        pass
-    try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
-    except Exception as error:  # the hub client's errors share no narrower base
+        return hub.fetch(name, revision, _SETTINGS, weights, is_complete, newest=revision is None)
+    except hub.NotFetched as error:
         raise InputError(
-            f"{name!r} is not a file or folder here, and the hub did not supply it "
-            f"({first_line(error)}). Check the path or the id."
+            f"{name!r} is not a file or folder here, and the hub did not supply it. "
+            f"{error.advice or 'Check the path or the id, and the network.'}"
         ) from error
 
 
 def _shards(folder: Path) -> list[Path]:
-    if (folder / "model.safetensors").is_file():
-        return [folder / "model.safetensors"]
-    if (folder / _INDEX).is_file():
-        names = set(read_json(folder / _INDEX).get("weight_map", {}).values())
-        return [folder / Path(name).name for name in sorted(names)]
+    for name in _WEIGHTS:
+        if (folder / name).is_file():
+            return [folder / name]
+        if (index := folder / f"{name}.index.json").is_file():
+            names = set(read_json(index).get("weight_map", {}).values())
+            return [folder / Path(name).name for name in sorted(names)]
     raise InputError(
-        f"{folder} has no model.safetensors, and pickled weights (.bin, .pt, .pth) can run code. "
-        "Save the model as safetensors, or load it yourself and pass the nn.Module in Python."
+        f"{folder} has no model.safetensors or pytorch_model.bin. Give a folder written by "
+        "save_pretrained or save_for_hf, or give a file of weights with --architecture."
     )
 
 
@@ -180,11 +199,7 @@ def _transformers(config: dict[str, Any], weights: dict[str, Any]) -> tuple[nn.M
     classes = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[known]
     classes = classes if isinstance(classes, tuple | list) else [classes]
     named = [cls for cls in classes if cls.__name__ in (config.get("architectures") or [])]
-    quiet = transformers.utils.logging
-    bars, level = quiet.is_progress_bar_enabled(), quiet.get_verbosity()
-    quiet.disable_progress_bar()
-    quiet.set_verbosity_error()
-    try:
+    with quiet_transformers():
         module, report = (named or classes)[0].from_pretrained(
             None,
             config=known.from_dict(_without_code(config)),
@@ -192,10 +207,6 @@ def _transformers(config: dict[str, Any], weights: dict[str, Any]) -> tuple[nn.M
             dtype=torch.float32,
             output_loading_info=True,
         )
-    finally:
-        quiet.set_verbosity(level)
-        if bars:
-            quiet.enable_progress_bar()
     return module, [key for key in report["missing_keys"] if "num_batches_tracked" not in key]
 
 
@@ -206,14 +217,3 @@ def _without_code(config: dict[str, Any]) -> dict[str, Any]:
         for key, value in config.items()
         if "_implementation" not in key and key not in ("auto_map", "quantization_config")
     }
-
-
-def _processor_settings(folder: Path) -> dict[str, Any]:
-    if (folder / "preprocessor_config.json").is_file():
-        return read_json(folder / "preprocessor_config.json")
-    if (folder / "processor_config.json").is_file():
-        return read_json(folder / "processor_config.json").get("image_processor", {})
-    raise InputError(
-        f"{folder} has no preprocessor_config.json. Save the image processor there with "
-        "save_pretrained, or give --preprocess."
-    )

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from unspur.errors import InputError
 from unspur.models.module import scores_of
 from unspur.models.network import first_line
+from unspur.models.onnx_graphs import score_tensor, with_outputs
 from unspur.models.onnx_network import open_session
 from unspur.models.output_scale import OutputScale
 
@@ -173,6 +174,12 @@ def fed_by(graph: onnx.ModelProto, name: str, own: onnx.ModelProto) -> onnx.Mode
     def version(model: onnx.ModelProto) -> int:
         return next(entry.version for entry in model.opset_import if entry.domain == "")
 
+    scores = score_tensor(own.graph)
+    own = with_outputs(own, [scores])
+    if not own.graph.output[0].HasField("type"):
+        own.graph.output[0].CopyFrom(
+            onnx.helper.make_tensor_value_info(scores, onnx.TensorProto.FLOAT, [None, None])
+        )
     newest = max(version(graph), version(own))
     try:
         graph, own = (

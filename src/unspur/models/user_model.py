@@ -1,63 +1,61 @@
 """The user's classifier, speaking the data's class order, with its outputs cached."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from unspur.cache import READER_VERSION, Computed, Missing, compute_missing, content_keys, digest
-from unspur.data.images import UnreadableImage, open_image
+from unspur.cache import Found
 from unspur.errors import InputError, some
-from unspur.models.network import Layer, Network, probes
+from unspur.models import saliency
+from unspur.models.network import Layer, probes
 from unspur.models.output_scale import OutputScale
-from unspur.progress import bar
+from unspur.models.runner import Runner
 
-_BATCH = 8
-_CHUNK = 64  # images between two writes to the cache
-_READERS = 4
+if TYPE_CHECKING:
+    from unspur.models.module import ModuleNetwork
+    from unspur.models.trainable import Trainable
+
+
+@dataclass(frozen=True)
+class FeatureMaps:
+    """A CNN's last stage with at least 9 by 9 cells, or a transformer's middle block.
+
+    A file that cannot be read has zeros.
+    """
+
+    maps: np.ndarray  # (n, h, w, c) float16
+    boxes: np.ndarray  # (n, 4): left, top, right, bottom of each map, as fractions of its picture
 
 
 class Model:
-    """Made by ``load_model``.
+    """Made by ``load_model``. ``outputs`` is the data's name for each of the network's outputs.
 
-    ``fast=True`` allows half precision where the hardware gains by it and the model bears it.
-    That is for fitting; predictions are made at full precision.
+    ``fast=True`` allows the fastest runtime and precision that agree with the model on this
+    machine. That is for fitting and experiments; predictions are made at full precision.
 
     A model with no final linear layer may give logits or probabilities. Unless ``output_scale`` is
     set, the first call for logits decides which, so that call should be on many images.
     """
 
     def __init__(
-        self,
-        network: Network,
-        *,
-        classes: Sequence[str],
-        model_classes: Sequence[str] | None,
-        loader: Callable[[str], Any] | None,
-        origin: dict[str, Any],
+        self, runner: Runner, *, classes: Sequence[str], outputs: list[str], origin: dict[str, Any]
     ):
-        self.network = network
-        self.classes = list(classes)
+        self.network, self._runner, self._origin = runner.network, runner, origin
+        self.classes, self.outputs = list(classes), outputs
+        self.columns = [outputs.index(name) for name in self.classes]
         self.output_scale: OutputScale | None = None
-        self._loader = loader
-        self._origin = origin
-        self._inspected = False
-        self._preprocessing = ""
-        self.outputs = _output_classes(network.labels, model_classes, self.classes)
-        self.columns = [self.outputs.index(name) for name in self.classes]
-        network.labels = self.outputs
-        if loader is None:  # with a loader, only the user's own files are known to fit
-            prepared = [network.prepare(picture) for picture in probes()]
-            self._inspect(prepared[0], network.prepare(probes()[0]))
-            self._preprocessing = digest(*map(_content, prepared))
+        self.network.labels = outputs
+        if runner.example is not None:  # refuses a wrong number of outputs
+            self._scores(self.network.outputs([runner.example], fast=False)["values"])
 
     @property
     def format(self) -> str:
-        """``transformers``, ``timm``, ``onnx``, ``module`` or ``function``."""
+        """``transformers``, ``timm``, ``onnx``, ``state dict``, ``module`` or ``function``."""
         return self.network.format
 
     @cached_property
@@ -65,9 +63,11 @@ class Model:
         """What ``reopen_model`` needs, as JSON."""
         record = {"format": self.format, "classes": self.classes, "model_classes": self.outputs}
         record |= {"fingerprint": self.network.identity(), **self._origin}
-        if self._loader is None and (record["source"] is None or record["python_transform"]):
+        if self._runner.loader is None and (record["source"] is None or record["python_transform"]):
             batch = [self.network.prepare(picture) for picture in probes()]
-            record["probe"] = self._scores(self.network.run(batch, fast=False)).tolist()
+            record["probe"] = self._scores(
+                self.network.outputs(batch, fast=False)["values"]
+            ).tolist()
         return record
 
     @property
@@ -91,40 +91,120 @@ class Model:
             return Layer(np.diff(weight, axis=0), None if bias is None else np.diff(bias))
         return Layer(weight, bias)
 
-    def logits(self, files: Sequence[str], *, fast: bool = False) -> np.ndarray:
-        """(n, k) in the order of ``classes``; a row of NaN for a file that cannot be read."""
-        values = self._values(files, fast)
-        read = ~np.isnan(values).all(axis=1)
-        logits = np.full((len(files), len(self.classes)), np.nan)
-        if read.any():
-            logits[read] = self._logits(values[read])
-        return logits
+    def logits(
+        self, files: Sequence[str], *, fast: bool = False, ray: str | None = None
+    ) -> np.ndarray:
+        """(n, k) in the order of ``classes``; a row of NaN for a file that cannot be read.
 
-    def features(self, files: Sequence[str], *, fast: bool = False) -> np.ndarray:
+        ``ray`` is the address of a Ray cluster to do the work, or ``"local"``.
+        """
+        return self._found_logits(self._runner.files(files, ["values"], fast=fast, ray=ray))
+
+    def features(
+        self, files: Sequence[str], *, fast: bool = False, ray: str | None = None
+    ) -> np.ndarray:
         """(n, d) inputs of the final linear layer; NaN for a file that cannot be read."""
-        values = self._values(files, fast)
-        if self.network.layer is None:
+        self._runner.inspect_with(files)
+        if (layer := self.network.layer) is None:
             raise InputError(
                 "This model does not end in a linear layer that can be refitted. Repair it with "
                 "`--method transfer`, or retrain it with the weights from `export --weights`."
             )
-        width = self.network.layer.weight.shape[1]
-        return np.broadcast_to(values, (len(files), width)).copy()
+        found = self._runner.files(files, ["values"], fast=fast, ray=ray)
+        features = found.array("values", lambda: layer.weight.shape[1:], np.float32)
+        features[~found.ok] = np.nan
+        return features
+
+    def feature_maps(self, files: Sequence[str], *, ray: str | None = None) -> FeatureMaps | None:
+        """The fast feature maps of files, through the cache. None if the model has none.
+
+        A ResNet-50 takes 0.4 MB an image, so ask for many in chunks.
+        """
+        self._runner.inspect_with(files)
+        return self.logits_with_feature_maps(files, ray=ray)[1] if self.network.has_maps else None
+
+    def logits_with_feature_maps(
+        self, files: Sequence[str], *, ray: str | None = None
+    ) -> tuple[np.ndarray, FeatureMaps | None]:
+        """Fast `logits` and `feature_maps`, from one pass."""
+        self._runner.inspect_with(files)
+        if not self.network.has_maps:
+            return self.logits(files, fast=True, ray=ray), None
+        found = self._runner.files(files, ["values", "maps", "boxes"], fast=True, ray=ray)
+        example = partial(self.network.outputs, [self._runner.example], fast=True, maps=True)
+        maps = found.array("maps", lambda: example()["maps"].shape[1:], np.float16)
+        return self._found_logits(found), FeatureMaps(
+            maps, found.array("boxes", lambda: [4], np.float32)
+        )
+
+    def picture_logits(self, pictures: Sequence[Image.Image], *, fast: bool = True) -> np.ndarray:
+        """(n, k) logits of pictures in memory. Not cached.
+
+        The fast runtime may change between calls, once enough pictures have made a conversion
+        worth its cost. Pass pictures that are to be compared in one call.
+        """
+        if not len(pictures):
+            return np.zeros((0, len(self.classes)))
+        return self._logits(self._runner.pictures(pictures, fast=fast)["values"])
 
     def picture_features(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         """(n, d) fast features of pictures in memory, cached by their pixels."""
-        keys = [digest(np.asarray(picture)) for picture in pictures]
-        return self._cached(keys, lambda i: self.network.prepare(pictures[i]), fast=True)
+        return self._runner.cached_pictures(pictures)
 
-    def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
-        """(n, k) fast logits of pictures in memory, in the order of ``classes``."""
-        return self._logits(self.picture_features(pictures))
+    def picture_feature_maps(self, pictures: Sequence[Image.Image]) -> FeatureMaps | None:
+        """`feature_maps` of pictures in memory. Not cached."""
+        if self._runner.example is not None and not self.network.has_maps:
+            return None
+        arrays = self._runner.pictures(list(pictures) or probes(), fast=True, maps=True)
+        boxes = np.array([*map(self._runner.box, pictures)], np.float32).reshape(-1, 4)
+        return FeatureMaps(arrays["maps"][: len(boxes)], boxes) if "maps" in arrays else None
+
+    def saliency(
+        self, picture: Image.Image, class_index: int, *, layer: Layer | None = None
+    ) -> np.ndarray:
+        """(h, w) from 0 to 1, over the whole picture: where the model finds evidence for a class.
+
+        It is Grad-CAM for a torch model, and otherwise occlusion. It is 0 where the model's
+        preprocessing crops the picture. ``layer`` replaces the final layer, as a repair does.
+        """
+
+        def logits(pictures: Sequence[Image.Image]) -> np.ndarray:
+            values = self._runner.pictures(pictures, fast=False)["values"]
+            return layer(values) if layer else self._logits(values)
+
+        logits([picture])  # with a loader, this finds the layers
+        box = self._runner.box(picture)
+        if (evidence := self._grad_cam(picture, class_index, layer)) is None:
+            evidence = saliency.occlusion(logits, picture, class_index, box)
+        return saliency.over_picture(evidence, box)
+
+    def trainable(self) -> "Trainable":
+        """A copy of the model to train. With a loader, an image must have been run first."""
+        network = self._torch_network().copy()
+        network.module.requires_grad_(True)
+        return self._differentiable(network)
+
+    def with_weights(self, weights: Mapping[str, Any]) -> "Model":
+        """The same model with some or all of the state dict of `trainable`'s module replaced.
+
+        ``weights`` are tensors or arrays. The new model has its own entries in the cache.
+        """
+        runner = self._runner.around(self._torch_network().with_weights(weights))
+        model = Model(runner, classes=self.classes, outputs=self.outputs, origin=self._origin)
+        if self.output_scale and self.output_scale.form != "logits":
+            model.output_scale = self.output_scale
+        return model
+
+    @property
+    def is_trainable(self) -> bool:
+        """Whether this is a torch model, and not a graph or a function."""
+        return self.format not in ("onnx", "function")
 
     def scale_of(self, outputs: np.ndarray, prepared: Sequence[Any]) -> OutputScale:
         """What the network's own ``outputs`` for some ``prepared`` images are, for an export."""
         if self.network.layer is None:
             return self.output_scale or OutputScale.judge(outputs)
-        logits = self.network.layer(self.network.run(prepared, fast=False))
+        logits = self.network.layer(self.network.outputs(prepared, fast=False)["values"])
         return OutputScale.behind_layer(outputs, logits)
 
     def open(self, file: str, *, at_least: int | None = None) -> Any:
@@ -132,76 +212,48 @@ class Model:
 
         ``at_least`` lets a large JPEG be decoded at a fraction of its size: see `open_image`.
         """
-        try:
-            return self._loader(file) if self._loader else open_image(file, at_least=at_least)
-        except (UnreadableImage, OSError):
+        return self._runner.open(file, at_least=at_least)
+
+    def save(self, layer: Layer | None, out: Path) -> None:
+        """Write the model in the format that it came in, with ``layer`` as its last if given."""
+        self.network.save(layer and self.native(layer), out)
+
+    def _torch_network(self) -> "ModuleNetwork":
+        if not self.is_trainable:
+            raise InputError(
+                "Only a PyTorch model can be trained further. Give the one that this "
+                f"{'graph was exported from' if self.format == 'onnx' else 'function calls'}."
+            )
+        network: Any = self.network
+        return network
+
+    def _differentiable(self, network: "ModuleNetwork") -> "Trainable":
+        from unspur.models.standalone import AsLogits
+        from unspur.models.trainable import Trainable
+
+        scale = OutputScale("logits")
+        if network.layer is None:
+            scale = self.scale_of(network.scores([self._runner.example]), [self._runner.example])
+        return Trainable(network, self._runner.prepare(fast=True), AsLogits(scale, self.columns))
+
+    def _grad_cam(
+        self, picture: Image.Image, class_index: int, layer: Layer | None
+    ) -> np.ndarray | None:
+        if not self.is_trainable or (name := self._torch_network().anatomy.saliency) is None:
             return None
+        network = self._torch_network()
+        if layer is not None:
+            network = network.with_weights(network.layer_tensors(self.native(layer)))
+        model = self._differentiable(network)
+        pixels = model.stack([network.prepare(picture)]).float().requires_grad_(True)
+        inner = network.module.get_submodule(name)
+        return saliency.grad_cam(inner, lambda: model.logits(pixels.clone()), class_index)
 
-    def save(self, layer: Layer, out: Path) -> None:
-        """Write the model with ``layer`` as its last, in the format that it came in."""
-        self.network.save(self.native(layer), out)
-
-    def _values(self, files: Sequence[str], fast: bool) -> np.ndarray:
-        """What the network gives for each file, with NaN rows for the unreadable."""
-        if self._loader is None:
-            keys = content_keys(files)
-            return self._cached(keys, lambda i: self._prepare(files[i]), fast=fast, shown=True)
-        parts = {}
-        with bar("Running the model", len(files)) as advance:
-            for start in range(0, len(files), _CHUNK):
-                chunk = [self._prepare(file) for file in files[start : start + _CHUNK]]
-                # A loader cannot be hashed, but what it loads can.
-                keys = ["" if one is None else _content(one) for one in chunk]
-                if any(keys) and not self._inspected:
-                    first = next(i for i, key in enumerate(keys) if key)
-                    self._inspect(chunk[first], self._prepare(files[start + first]))
-                if any(keys):
-                    parts[start] = self._cached(keys, chunk.__getitem__, fast=fast)
-                advance(len(chunk))
-        width = max((part.shape[1] for part in parts.values()), default=1)
-        values = np.full((len(files), width), np.nan, np.float32)
-        for start, part in parts.items():
-            values[start : start + len(part)] = part
-        return values
-
-    def _cached(
-        self, keys: list[str], prepare: Callable[[int], Any], *, fast: bool, shown: bool = False
-    ) -> np.ndarray:
-        def run(missing: list[Missing]) -> Generator[list[Computed], None, None]:
-            with ThreadPoolExecutor(_READERS) as readers:
-                for start in range(0, len(missing), _CHUNK):
-                    rows = [one.row for one in missing[start : start + _CHUNK]]
-                    pairs = zip(rows, readers.map(prepare, rows), strict=True)
-                    ready = {row: one for row, one in pairs if one is not None}
-                    values = self._run(list(ready.values()), fast) if ready else []
-                    made = [Computed(r, {"values": v}) for r, v in zip(ready, values, strict=True)]
-                    yield made + [Computed(r, failure="unreadable") for r in rows if r not in ready]
-
-        name = self.network.namespace(fast=fast)
-        namespace = name and f"model-{digest(name, self._preprocessing, READER_VERSION)}"
-        progress = "Running the model" if shown else None
-        found = compute_missing({"values": namespace}, keys, run, progress=progress)
-        values = found.array("values", lambda: [1], np.float32)
-        values[~found.ok] = np.nan
-        return values
-
-    def _run(self, prepared: list[Any], fast: bool) -> np.ndarray:
-        batches = [prepared[start : start + _BATCH] for start in range(0, len(prepared), _BATCH)]
-        values = np.concatenate([self.network.run(batch, fast=fast) for batch in batches])
-        if np.isnan(values).any() or np.isposinf(values).any():
-            raise InputError("The model's outputs hold NaN. Check its weights and preprocessing.")
-        return values.astype(np.float32)
-
-    def _prepare(self, file: str) -> Any:
-        image = self.open(file)
-        return None if image is None else self.network.prepare(image)
-
-    def _inspect(self, prepared: Any, again: Any) -> None:
-        if _content(prepared) != _content(again):
-            raise InputError("The transform is random. Pass the one that you evaluate with.")
-        self.network.inspect(prepared)
-        self._scores(self.network.run([prepared], fast=False))
-        self._inspected = True
+    def _found_logits(self, found: Found) -> np.ndarray:
+        logits = np.full((len(found.ok), len(self.classes)), np.nan)
+        if found.ok.any():
+            logits[found.ok] = self._logits(found.arrays["values"][found.ok])
+        return logits
 
     def _scores(self, values: np.ndarray) -> np.ndarray:
         """The last layer's outputs, or else the model's, one column per class of the data."""
@@ -226,13 +278,7 @@ class Model:
         return values[:, self.columns].astype(np.float64)
 
 
-def _content(prepared: Any) -> str:
-    if isinstance(prepared, Mapping):
-        return digest(*map(_content, prepared.values()))
-    return digest(np.asarray(prepared.cpu() if hasattr(prepared, "cpu") else prepared))
-
-
-def _output_classes(
+def output_classes(
     carried: list[str] | None, given: Sequence[str] | None, classes: list[str]
 ) -> list[str]:
     """The data's name for each of the model's outputs."""

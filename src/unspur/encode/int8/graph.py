@@ -26,7 +26,7 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # read when openvino is imported
 import openvino as ov
 import openvino.opset13 as op
 
-__all__ = ["ov", "vision_graph"]
+__all__ = ["op", "ov", "vision_graph"]
 
 Node: TypeAlias = ov.Node
 # What transformers assumes where a config.json is silent.

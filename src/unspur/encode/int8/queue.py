@@ -33,9 +33,9 @@ class Queue:
         self._forms = [(list(o.shape)[1:], o.element_type.to_dtype()) for o in compiled.outputs]
 
     def __call__(
-        self, pictures: Sequence[np.ndarray] | np.ndarray, *, outputs: int = 1
+        self, pictures: Sequence[np.ndarray] | np.ndarray, *, outputs: int | None = 1
     ) -> list[np.ndarray]:
-        """The graph's first few ``outputs``, each with a row for every picture."""
+        """The graph's first few ``outputs``, or all, each with a row for every picture."""
         arrays = [np.empty((len(pictures), *shape), kind) for shape, kind in self._forms[:outputs]]
 
         def keep(request: Any, row: int) -> None:

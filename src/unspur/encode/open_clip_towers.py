@@ -1,0 +1,99 @@
+"""Encoders in open_clip's format, in which most of those for a special field are published."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from unspur.encode import hardware
+from unspur.encode.hooks import as_grid, recording
+from unspur.encode.quiet import quiet_transformers
+from unspur.encode.towers import ImageModule
+from unspur.errors import InputError
+
+
+def _load(folder: Path) -> Any:
+    import open_clip
+
+    if b"trust_remote_code" in (folder / "open_clip_config.json").read_bytes():
+        raise InputError(f"The encoder in {folder} asks to run code from the hub. Choose another.")
+    try:
+        with quiet_transformers():
+            model = open_clip.create_model(f"local-dir:{folder}", require_pretrained=True)
+    except Exception as error:  # it passes on the errors of torch, timm, transformers and the hub
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise InputError(
+            f"Cannot load the encoder in {folder}; delete it and fetch it again. {reason}"
+        ) from error
+    return model.float().eval().requires_grad_(False)
+
+
+class OpenClipImageModule(ImageModule):
+    """`ImageModule` for this format."""
+
+    @staticmethod
+    def load(folder: Path) -> Any:
+        return _load(folder).visual
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        vectors = self.model(pixels)
+        return normalize((vectors[0] if isinstance(vectors, tuple) else vectors).float(), dim=-1)
+
+    def patches(self, pixels: Tensor) -> Tensor:
+        trunk: Any = getattr(self.model, "trunk", None)  # a timm model
+        last: Any = self.layers()[-1]
+        try:
+            if getattr(trunk, "attn_pool", None) is not None:
+                tokens = as_grid(trunk.forward_features(pixels))
+                alone = trunk.forward_head(tokens.flatten(0, 2)[:, None])
+                return normalize(self.model.head(alone).float(), dim=-1).unflatten(
+                    0, tokens.shape[:3]
+                )
+            with recording(last, inputs=True, stop=True) as seen:
+                self.model(pixels)
+            tokens = as_grid(seen[0])
+            # Attention among one token is that token's value.
+            alone = tokens.flatten(0, 2)[:, None]
+            if trunk is None:
+                values = last.attention(last.ln_1(alone))
+                vectors = self.model.ln_post(values)[:, 0] @ self.model.proj
+            else:
+                values = trunk.fc_norm(trunk.norm(last.attn(last.norm1(alone)))[:, 0])
+                vectors = self.model.head(trunk.head(values))
+        except (AttributeError, TypeError, RuntimeError) as error:
+            raise InputError(
+                "This encoder cannot say where in a picture a phrase is. "
+                "Use one with a CLIP or SigLIP vision transformer."
+            ) from error
+        return normalize(vectors.float(), dim=-1).unflatten(0, tokens.shape[:3])
+
+
+class OpenClipTextTower:
+    """Phrases to unit vectors, always at full precision."""
+
+    def __init__(self, folder: Path) -> None:
+        import open_clip
+
+        self.model = _load(folder)
+        self.model.visual = nn.Identity()
+        self.model.to(hardware.device())
+        self._lock = threading.Lock()  # a tokenizer keeps its padding settings in itself
+        try:
+            with quiet_transformers():
+                self.tokenizer = open_clip.get_tokenizer(f"local-dir:{folder}")
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(
+                f"The encoder in {folder} has no usable tokenizer. Copy its files there."
+            ) from error
+
+    @torch.inference_mode()
+    def vectors(self, phrases: list[str]) -> np.ndarray:
+        """``(m, d)`` unit vectors."""
+        with self._lock:
+            tokens = self.tokenizer(phrases).to(hardware.device())
+        with hardware.full_precision():
+            return normalize(self.model.encode_text(tokens), dim=-1).cpu().numpy()

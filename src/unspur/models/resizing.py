@@ -1,0 +1,128 @@
+"""The usual preprocessing (resize, centre crop, normalise), with no library but Pillow.
+
+A reading process can do this without importing torch, and pass on a quarter of the bytes.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from unspur.data.images import open_image
+
+Box = tuple[float, float, float, float]  # left, top, right and bottom, as fractions of a picture
+WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """A prepared picture that is still to be normalised, as ``values * gain + offset``."""
+
+    values: np.ndarray  # (h, w, c) uint8
+    gain: tuple[float, ...]
+    offset: tuple[float, ...]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        """(c, h, w) float32."""
+        gain, offset = (
+            np.array(one, np.float32)[:, None, None] for one in (self.gain, self.offset)
+        )
+        return np.ascontiguousarray(self.values.transpose(2, 0, 1)) * gain + offset
+
+
+@dataclass(frozen=True)
+class Resizing:
+    """Resize to a height and width, or the short side to one number, then crop to ``size``."""
+
+    size: tuple[int, int]
+    resize: tuple[int, int] | int
+    resample: int
+    gain: tuple[float, ...]
+    offset: tuple[float, ...]
+    channels: str = "RGB"
+    rounding: Callable[[float], int] = round  # of the crop's corner, in which libraries differ
+    by_pillow: bool = True  # whether the transform resizes with Pillow too, and so rounds alike
+
+    @classmethod
+    def of(cls, *, mean: Any, std: Any, scale: float = 1 / 255, **fields: Any) -> "Resizing":
+        """With the normalisation ``(value * scale - mean) / std``."""
+        count = len(fields.get("channels", "RGB"))
+        mean, std = (np.broadcast_to(np.array(one, float), count) for one in (mean, std))
+        return cls(gain=tuple(float(scale) / std), offset=tuple(-mean / std), **fields)
+
+    def __call__(self, picture: Image.Image) -> Pixels:
+        resized, crop = self._layout(picture.size)
+        picture = picture.convert("L" if self.channels == "L" else "RGB")
+        values = np.atleast_3d(picture.resize(resized, self.resample).crop(crop))
+        return Pixels(
+            values[..., ::-1] if self.channels == "BGR" else values, self.gain, self.offset
+        )
+
+    def read_file(self, file: str, _names: object, *, reduced: bool) -> tuple[Pixels, Box]:
+        """A file's pixels and `box`. If ``reduced``, a large JPEG is not decoded in full."""
+        picture = open_image(file, at_least=2 * int(np.max(self.resize)) if reduced else None)
+        return self(picture), self.box(picture.size)
+
+    def box(self, size: tuple[int, int]) -> Box:
+        """The part that is kept of a picture with this width and height."""
+        (width, height), (left, top, right, bottom) = self._layout(size)
+        return left / width, top / height, right / width, bottom / height
+
+    def difference(self, transform: Callable[[Image.Image], Any]) -> float:
+        """How far this is from ``transform`` on pictures of noise: a mean, in grey levels."""
+        rng, worst = np.random.default_rng(0), 0.0
+        for shape in [(301, 453), (451, 300), (333, 500), (410, 307)]:
+            picture = Image.fromarray(rng.integers(0, 256, (*shape, 3), dtype=np.uint8))
+            ours, theirs = np.asarray(self(picture)), as_array(transform(picture))
+            if theirs is None or theirs.shape != ours.shape:
+                return np.inf
+            worst = max(worst, float(np.mean(np.abs(ours - theirs).mean((1, 2)) / self.gain)))
+        return worst
+
+    def _layout(self, size: tuple[int, int]) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
+        if isinstance(self.resize, int):
+            width, height = (int(side * self.resize / min(size)) for side in size)
+        else:
+            height, width = self.resize
+        left = self.rounding((width - self.size[1]) / 2)
+        top = self.rounding((height - self.size[0]) / 2)
+        return (width, height), (left, top, left + self.size[1], top + self.size[0])
+
+
+def as_array(prepared: Any) -> np.ndarray | None:
+    """What a transform gave as one array, or None if it gave several."""
+    if isinstance(prepared, Mapping):
+        if len(prepared) != 1:
+            return None
+        [prepared] = prepared.values()
+    return np.asarray(prepared.cpu() if hasattr(prepared, "cpu") else prepared)
+
+
+def measured_box(transform: Callable[[Image.Image], Any], size: tuple[int, int]) -> Box:
+    """The part of a picture that any transform keeps, read from what it makes of grey ramps."""
+    width, height = size
+
+    def through(levels: Any) -> np.ndarray:
+        grey = np.broadcast_to(np.rint(255 * levels).astype(np.uint8), (height, width))
+        array = as_array(transform(Image.fromarray(grey.copy()).convert("RGB")))
+        if array is None or array.ndim != 3:
+            return np.full((4, 4), np.nan)
+        return array.mean(int(np.argmin(array.shape)), dtype=float)
+
+    def edges(line: np.ndarray) -> tuple[float, float]:
+        """The ramp's values at both ends, from its middle half, which no padding reaches."""
+        centres, middle = (np.arange(len(line)) + 0.5) / len(line), len(line) // 4
+        slope, start = np.polyfit(centres[middle:-middle], line[middle:-middle], 1)
+        return float(start), float(start + slope)
+
+    black, white = through(np.zeros(1)), through(np.ones(1))
+    with np.errstate(all="ignore"):
+        across = (through((np.arange(width) + 0.5) / width) - black) / (white - black)
+        down = (through((np.arange(height)[:, None] + 0.5) / height) - black) / (white - black)
+    row, column = across[len(across) // 2], down[:, down.shape[1] // 2]
+    if min(len(row), len(column)) < 4 or not np.isfinite([*row, *column]).all():
+        return WHOLE  # such as a transform that normalises each picture by itself
+    (left, right), (top, bottom) = edges(row), edges(column)
+    return (left, top, right, bottom) if left < right and top < bottom else WHOLE

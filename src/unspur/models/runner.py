@@ -1,0 +1,311 @@
+"""Running the user's network on files and pictures: the pipeline, the runtime and the cache."""
+
+import threading
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from unspur.cache import (
+    READER_VERSION,
+    ArrayCache,
+    Computed,
+    Found,
+    Missing,
+    cached,
+    compute_missing,
+    content_keys,
+    digest,
+)
+from unspur.data.images import UnreadableImage, open_image
+from unspur.encode import hardware
+from unspur.encode.stream import Job, Stages, batch_size, batches, read_ahead, run_files
+from unspur.errors import InputError
+from unspur.models import converted
+from unspur.models.converted import Converted
+from unspur.models.network import Network, probes
+from unspur.models.resizing import WHOLE, Box, Resizing, measured_box
+from unspur.progress import bar, log
+
+_LOADED_AT_ONCE = 64
+_CPU_BATCH = 8  # larger batches leave the CPU's cache, and are slower
+# Mean grey levels by which Pillow alone may differ from the model's own preprocessing.
+_EXACT_LEVELS, _FAST_LEVELS = 1e-3, 1.0
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """A saved model's files, and how a machine that has a copy of them opens it."""
+
+    files: list[Path]
+    open: Callable[[Path], "Runner"]
+
+
+class Runner:
+    """Gives the ``values`` and ``maps`` of `Network.outputs`, and the ``boxes`` that maps cover."""
+
+    def __init__(
+        self,
+        network: Network,
+        loader: Callable[[str], Any] | None,
+        shipment: Shipment | None = None,
+    ) -> None:
+        self.network, self.loader, self._shipment = network, loader, shipment
+        self.example: Any = None  # a prepared image, once the network has been inspected
+        self._preprocessing = ""
+        self._fast_pictures = 0
+        self._checked_conversion = False
+        self._converting = threading.Lock()
+        self._measured_box = lru_cache(1024)(partial(measured_box, network.transform))
+        if loader is None:  # with a loader, only the user's own files are known to fit
+            self._inspect(probes()[0])
+            self._preprocessing = digest(*(_content(network.prepare(one)) for one in probes()))
+
+    def open(self, file: str, *, at_least: int | None = None) -> Any:
+        """An image as the model's transform takes it, or None if it cannot be read."""
+        try:
+            return self.loader(file) if self.loader else open_image(file, at_least=at_least)
+        except (UnreadableImage, OSError):
+            return None
+
+    def inspect_with(self, files: Sequence[str]) -> None:
+        """With a loader, find the network's layers on the first of ``files`` that can be read."""
+        for file in files if self.example is None else []:
+            if (image := self.open(file)) is not None:
+                return self._inspect(image)
+        return None
+
+    def around(self, network: Network) -> "Runner":
+        """A runner for the same model with other weights."""
+        other = Runner(network, self.loader)
+        if other.example is None and self.example is not None:
+            network.inspect(self.example)
+            other.example = self.example
+        return other
+
+    def prepare(self, *, fast: bool) -> Callable[[Any], Any]:
+        """The quickest function from a picture to an input of the network."""
+        return (self.loader is None and self._resizing(fast=fast)) or self.network.prepare
+
+    def box(self, picture: Any) -> Box:
+        """The part of a picture that the network sees."""
+        if not isinstance(picture, Image.Image):
+            return WHOLE
+        resizing = self._resizing(fast=True)
+        return resizing.box(picture.size) if resizing else self._measured_box(picture.size)
+
+    def files(
+        self, files: Sequence[str], names: Sequence[str], *, fast: bool, ray: str | None = None
+    ) -> Found:
+        """The arrays called ``names`` for each file, through the cache."""
+        files = [str(file) for file in files]
+        if self.loader is not None:
+            return self._loaded(files, names, fast)
+        keys = content_keys(files)
+        conversion = self._conversion_for(files, keys, names[0]) if fast else None
+
+        def compute(missing: list[Missing]) -> Generator[list[Computed], None, None]:
+            jobs = Job.of(missing, files, keys)
+            if ray and self._shipment:
+                return self._on_ray(jobs, self._shipment, ray, fast, conversion)
+            if ray:
+                log.info("A model made of Python objects runs on this machine, not on Ray.")
+            return run_files(jobs, self._stages(fast, conversion))
+
+        namespaces = {name: self._namespace(name, fast, conversion) for name in names}
+        return compute_missing(namespaces, keys, compute, progress="Running the model")
+
+    def pictures(
+        self, pictures: Sequence[Any], *, fast: bool, maps: bool = False
+    ) -> dict[str, np.ndarray]:
+        """``values``, and ``maps`` if asked, for one or more pictures in memory. Not cached."""
+        conversion = self._conversion_for_pictures(pictures) if fast else None
+        return self._picture_outputs(pictures, fast, conversion, maps)
+
+    def cached_pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        """Fast ``values`` of pictures in memory, cached by their pixels."""
+        conversion = self._conversion_for_pictures(pictures)
+
+        def compute(rows: list[int]) -> np.ndarray:
+            return self._picture_outputs([pictures[i] for i in rows], True, conversion)["values"]
+
+        keys = [digest(np.asarray(picture)) for picture in pictures]
+        namespace = self._namespace("values", True, conversion)
+        return cached(namespace, keys, compute, batch_size=4 * batch_size())
+
+    def _inspect(self, image: Any) -> None:
+        prepared = self.network.prepare(image)
+        if _content(prepared) != _content(self.network.prepare(image)):
+            raise InputError("The transform is random. Pass the one that you evaluate with.")
+        self.network.inspect(prepared)
+        self.example = prepared
+
+    def _resizing(self, *, fast: bool) -> Resizing | None:
+        """What may stand in for the model's own preprocessing."""
+        resizing = self.network.resizing
+        if resizing is None or not (fast or resizing.by_pillow):
+            return None
+        return (
+            resizing if self._resizing_error <= (_FAST_LEVELS if fast else _EXACT_LEVELS) else None
+        )
+
+    @cached_property
+    def _resizing_error(self) -> float:
+        resizing = self.network.resizing
+        return resizing.difference(self.network.transform) if resizing else np.inf
+
+    def _namespace(self, name: str, fast: bool, conversion: Converted | None) -> str | None:
+        network = conversion.name if conversion else self.network.namespace(fast=fast)
+        reading = (
+            f"{READER_VERSION} {self._preprocessing} {fast and bool(self._resizing(fast=True))}"
+        )
+        return network and f"model {name} {digest(network, reading)}"
+
+    def _outputs(
+        self, prepared: Sequence[Any], fast: bool, conversion: Converted | None, maps: bool
+    ) -> dict[str, np.ndarray]:
+        if conversion:
+            arrays = conversion.outputs([*map(self.network.graph_input, prepared)], maps=maps)
+        else:
+            run = partial(self.network.outputs, fast=fast, maps=maps)
+            size = batch_size() if self.network.on_gpu else max(_CPU_BATCH, hardware.threads())
+            parts = [hardware.within_memory(run, batch) for batch in batches(prepared, size)]
+            arrays = _joined([part for halves in parts for part in halves])
+        if np.isnan(arrays["values"]).any() or np.isposinf(arrays["values"]).any():
+            raise InputError("The model's outputs hold NaN. Check its weights and preprocessing.")
+        return arrays
+
+    def _picture_outputs(
+        self, pictures: Sequence[Any], fast: bool, conversion: Converted | None, maps: bool = False
+    ) -> dict[str, np.ndarray]:
+        size = 4 * batch_size()
+        prepared = read_ahead(self.prepare(fast=fast), pictures, size, processes=False)
+        return _joined([self._outputs(b, fast, conversion, maps) for b in batches(prepared, size)])
+
+    def _stages(self, fast: bool, conversion: Converted | None) -> Stages:
+        def run(inputs: list[tuple[Any, Box]], names: tuple[str, ...]) -> dict[str, np.ndarray]:
+            prepared, boxes = zip(*inputs, strict=True)
+            arrays = {"boxes": np.array(boxes, np.float32)}
+            if names != ("boxes",):
+                arrays |= self._outputs(prepared, fast, conversion, "maps" in names)
+            return arrays
+
+        def read(file: str, names: tuple[str, ...]) -> tuple[Any, Box]:
+            picture = open_image(file)
+            return self.network.prepare(picture), self.box(picture) if "boxes" in names else WHOLE
+
+        resizing = self._resizing(fast=fast)
+        return Stages(
+            partial(resizing.read_file, reduced=fast) if resizing else read,
+            run,
+            batch_size() * (1 if self.network.on_gpu else 4),
+            processes=resizing is not None,
+            background=self.network.format not in ("function", "module"),  # the user's own code
+        )
+
+    def _on_ray(
+        self,
+        jobs: list[Job],
+        shipment: Shipment,
+        address: str,
+        fast: bool,
+        conversion: Converted | None,
+    ) -> Generator[list[Computed], None, None]:
+        from unspur.encode.cluster import RemoteModel, run_on_ray
+
+        def stages(folder: Path) -> Stages:
+            return shipment.open(folder)._stages(fast, conversion)
+
+        name = digest(*(file.name for file in shipment.files), *content_keys(shipment.files))
+        return run_on_ray(
+            jobs, RemoteModel(name, shipment.files, stages, self.network.on_gpu), address
+        )
+
+    def _loaded(self, files: list[str], names: Sequence[str], fast: bool) -> Found:
+        """A loader cannot be hashed, but what it loads can. So every file is loaded each time."""
+        self.inspect_with(files)
+        arrays: dict[str, np.ndarray] = {}
+        ok = np.zeros(len(files), bool)
+        conversion = self._conversion if fast and self.example is not None else None
+        with bar("Running the model", len(files)) as advance:
+            for rows in batches(
+                range(len(files) if self.example is not None else 0), _LOADED_AT_ONCE
+            ):
+                found = self._of_images(
+                    [self.open(files[i]) for i in rows], names, fast, conversion
+                )
+                for name, part in found.arrays.items():
+                    if name not in arrays:
+                        arrays[name] = np.zeros((len(files), *part.shape[1:]), part.dtype)
+                    arrays[name][rows] = part
+                ok[rows] = found.ok
+                advance(len(rows))
+        return Found(arrays, ok, dict.fromkeys(np.flatnonzero(~ok).tolist(), "the loader failed"))
+
+    def _of_images(
+        self, images: list[Any], names: Sequence[str], fast: bool, conversion: Converted | None
+    ) -> Found:
+        prepared = [None if image is None else self.network.prepare(image) for image in images]
+
+        def compute(missing: list[Missing]) -> Generator[list[Computed], None, None]:
+            rows = [one.row for one in missing]
+            arrays = self._outputs([prepared[i] for i in rows], fast, conversion, "maps" in names)
+            if "boxes" in names:
+                arrays["boxes"] = np.array([self.box(images[row]) for row in rows], np.float32)
+            yield Computed.each(rows, arrays)
+
+        keys = ["" if one is None else _content(one) for one in prepared]
+        namespaces = {name: self._namespace(name, fast, conversion) for name in names}
+        return compute_missing(namespaces, keys, compute)
+
+    @cached_property
+    def _conversion(self) -> Converted | None:
+        """The conversion in use. One that an earlier command made costs little to open."""
+        return converted.stored(self._name) if converted.is_possible(self.network) else None
+
+    @cached_property
+    def _name(self) -> str:
+        return digest(self.network.namespace(fast=False) or "", self._preprocessing)
+
+    def _conversion_for(self, files: list[str], keys: list[str], name: str) -> Converted | None:
+        if self._would_check(len(files)):
+            cache = ArrayCache(self._namespace(name, True, self._conversion) or "")
+            new = set(keys) - {"", *(key for key, _ in cache.items(keys))}
+            if self._would_check(len(new)) and 2 * len(new) >= len(keys):
+                by_key = dict(zip(keys, files, strict=True))
+                opened = (self.open(by_key[key]) for key in sorted(new)[: converted.EXAMPLES])
+                self._check([self.prepare(fast=True)(one) for one in opened if one is not None])
+        return self._conversion
+
+    def _conversion_for_pictures(self, pictures: Sequence[Any]) -> Converted | None:
+        if self.example is None:
+            self._inspect(pictures[0])
+        self._fast_pictures += len(pictures)
+        if self._conversion is None and self._would_check(self._fast_pictures):
+            step = max(1, len(pictures) // converted.EXAMPLES)
+            self._check([*map(self.prepare(fast=True), pictures[::step][: converted.EXAMPLES])])
+        return self._conversion
+
+    def _would_check(self, images: int) -> bool:
+        possible = not self._checked_conversion and converted.is_possible(self.network)
+        return possible and converted.pays_off(self.network, images)
+
+    def _check(self, examples: list[Any]) -> None:
+        with self._converting:
+            if len(examples) > converted.EXAMPLES // 2 and not self._checked_conversion:
+                made = converted.convert(self.network, self._name, examples, self._conversion)
+                self._conversion, self._checked_conversion = made, True
+
+
+def _joined(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _content(prepared: Any) -> str:
+    if isinstance(prepared, Mapping):
+        return digest(*map(_content, prepared.values()))
+    return digest(np.asarray(prepared.cpu() if hasattr(prepared, "cpu") else prepared))
