@@ -7,6 +7,7 @@ import numpy as np
 from unspur.concepts.marked import Marked
 
 _DEGREE = 0.2
+_OUTLIERS = 0.02  # the share of a quantity's values, at each end, that cannot move its level
 
 
 def cut(scores: np.ndarray) -> np.ndarray:
@@ -21,6 +22,37 @@ def cut(scores: np.ndarray) -> np.ndarray:
     between = lead**2 / (below * (n - below)) * (ordered[1:] > ordered[:-1])
     at = between.argmax(axis=0)[None]
     return (np.take_along_axis(ordered, at, 0) + np.take_along_axis(ordered, at + 1, 0))[0] / 2
+
+
+def cut_high(scores: np.ndarray, least_mean: np.ndarray) -> np.ndarray:
+    """`cut`, repeated on the high cluster until its mean reaches ``least_mean`` (m,).
+
+    If few images show a concept, or none, the first split falls among those that lack it. The
+    level is infinite where no cluster is high enough.
+    """
+    n, m = scores.shape
+    levels = np.full(m, np.inf)
+    above = np.arange(1, n)
+    for j in np.flatnonzero(scores.max(axis=0) >= least_mean):
+        ordered = np.sort(scores[:, j])[::-1]
+        totals, count = np.cumsum(ordered, dtype=np.float64), n
+        while count > 1 and np.isinf(levels[j]):
+            high = above[: count - 1]
+            lead = totals[: count - 1] - high * totals[count - 1] / count
+            count = int((lead**2 / (high * (count - high))).argmax()) + 1
+            if totals[count - 1] >= least_mean[j] * count:
+                levels[j] = (ordered[count - 1] + ordered[count]) / 2
+    return levels
+
+
+def quantity_level(values: np.ndarray) -> float:
+    """`cut` for one measurement or column (n,), which may have outliers and missing values."""
+    values = values[~np.isnan(values)]
+    if len(distinct := np.unique(values)) <= 2:
+        return float(distinct.mean()) if len(distinct) else np.inf
+    # One huge value would otherwise make a cluster of its own.
+    bounds = np.quantile(values, (_OUTLIERS, 1 - _OUTLIERS), method="nearest")
+    return float(cut((values.clip(*bounds) if np.ptp(bounds) else values)[:, None])[0])
 
 
 def sharpened(scores: np.ndarray) -> np.ndarray:

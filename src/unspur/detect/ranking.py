@@ -1,50 +1,37 @@
 """The default ranking: for each class, the likeliest shortcuts first.
 
-Of thousands of phrases, hundreds differ between any two classes. A shortcut is one that differs by
-much, that the encoder really sees in the images, and that is not another word for the class.
+Every sort of concept is on one scale. Which images show it is decided without the labels, and its
+strength is how well that separates a class from the rest. Concepts that pick out the same images
+share a card.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unspur.concepts.directions import unit
-from unspur.concepts.moments import class_gaps
+from unspur.detect.folding import compare, fold
+from unspur.detect.phrases import Phrases, clarity, is_told_apart
 from unspur.detect.survey import Survey
+from unspur.detect.thresholds import RankingSettings
 
-ROWS = 10
+_ROLES = ("suspect", "weak", "chance", "unseen", "class")
 _CLASS_ROWS = 3
-_CANDIDATES = 200
-_CHANCE = 0.01  # for all phrases together, and again for all measurements and columns
-_SEEN = (0.5, 2.5)  # a score, in deviations over the vocabulary, from unseen to plainly seen
-_TAIL_SHARE, _ABSENCE_SHARE = 0.6, 0.8
-_RARE = 0.4  # at most this much of the lead of a class's highest scorers shows in its mean
-_GENERAL = 0.4
-_PROMISING = 1e-3  # a p-value before it is corrected for the number of concepts
-_SUSPECT, _RARE_SUSPECT = 1.0, 0.7
-_STYLE_FACTOR = 2.0  # words for a style fit a little of everything
-_NEARLY = 0.6
-_NOTABLE = 0.35  # of a suspect's strength; a shortcut in a tenth of a class has a little more
-_FLOOR = 0.6  # a strong concept stays near the top, however many like it are above
-_SYNONYMS = 0.55
-_NEAR_CLASS, _IS_CLASS, _IS_KIN = 0.25, 0.4, 0.15
-_LIVING = ("animal", "plant")
 
 
 @dataclass(frozen=True)
-class Phrases:
-    """The first ``p`` concepts of a survey. The rest are measurements and columns."""
+class Discovered:
+    """``m`` patterns that were found in the pixels of ``n`` rows of ``k`` classes."""
 
-    meanings: np.ndarray
-    """(p, d) text vectors less the vocabulary's mean."""
-    kinds: np.ndarray
-    """(p,) as in `unspur.concepts.vocabulary.kinds`; empty where not known."""
-    scale: float
-    """The deviation of an image's scores over the vocabulary."""
-    classes: np.ndarray | None = None
-    """(k, d) the same vectors for the class names, if they are words."""
-    class_kinds: np.ndarray | None = None
+    names: list[str]
+    scores: np.ndarray
+    """(n, m); higher means more of the pattern."""
+    levels: np.ndarray
+    """(m,) the score above which an image shows the pattern, set without the labels."""
+    chosen_from: int
+    """How many candidates these were the best of. P-values are corrected for that many."""
+    p_values: np.ndarray | None = None
+    """(k, m) corrected p-values, for patterns whose scores were fitted to the labels."""
 
 
 @dataclass(frozen=True)
@@ -55,128 +42,143 @@ class Pick:
     concept: int
     strength: float
     role: str
-    """``suspect``, ``weak``, ``class`` or ``chance``."""
+    """``suspect``, ``weak``, ``chance``, ``unseen`` or ``class``."""
     p_value: float
-    level: float | None = None
-    """For a concept that few of the class show, the score that sets those apart."""
     also: tuple[int, ...] = ()
-    is_quantity: bool = False
+    """The other concepts of the card."""
+    caption: int | None = None
+    """For a pattern, a phrase that fits it."""
 
 
 class Ranking:
-    """Every concept's strength and role for every class."""
+    """Every concept's strength and role for every class.
 
-    def __init__(self, found: Survey, phrases: Phrases, *, among: int = 0) -> None:
-        """``among`` is how many phrases were looked through, if more than these."""
-        self._found, self._meanings = found, unit(phrases.meanings)
-        k, m = found.means.shape
-        p = len(phrases.meanings)
-        tests = 2 * k * np.r_[np.full(p, max(p, among)), np.full(m - p, m - p)]
-        whole, part = _strengths(found, phrases)
-        p_mean, p_tail = (np.minimum(1, tests * x) for x in (found.p_mean, found.p_tail))
-        self.is_rare = (found.p_tail < _PROMISING) & (part > abs(whole))
-        self._promising = np.where(self.is_rare, found.p_tail, found.p_mean) < _PROMISING
-        self.strength = np.where(self.is_rare, part, whole)
-        self.p_value = np.where(self.is_rare, p_tail, p_mean)
+    The survey's concepts are the ``phrases``, then measurements and columns, then the ``patterns``.
+    """
 
-        likeness, describes = np.zeros((k, m)), np.zeros((k, m), bool)
-        if phrases.classes is not None and phrases.class_kinds is not None:
-            alike = unit(phrases.classes) @ self._meanings.T
-            likeness[:, :p] = np.where(self.strength[:, :p] < 0, alike.max(axis=0), alike)
-            # Among living things, and in a part of any class, the class's own kind is a subtype.
-            kinds, own = (
-                np.where(x == "food", "plant", x) for x in (phrases.kinds, phrases.class_kinds)
-            )
-            kin = (own[:, None] == kinds) & (np.isin(kinds, _LIVING) | self.is_rare[:, :p])
-            describes[:, :p] = likeness[:, :p] >= np.where(kin, _IS_KIN, _IS_CLASS)
-        self.strength *= np.where(
-            describes, 1, np.interp(likeness, (_NEAR_CLASS, _IS_CLASS), (1, 0.6))
-        )
-        self._least = np.where(self.is_rare, _RARE_SUSPECT, _SUSPECT)
-        self._least[:, :p][:, phrases.kinds == "style"] *= _STYLE_FACTOR
-        self._describes = describes
-        # General words ("person") vary less than particular ones, and would be listed after them.
-        self._favour = np.ones(m)
-        if p:
-            ratio = np.median(found.within[:p]) / found.within[:p].clip(1e-9)
-            self._favour[:p] = ratio.clip(0.25, 4) ** _GENERAL
+    def __init__(
+        self,
+        found: Survey,
+        phrases: Phrases,
+        *,
+        is_column: np.ndarray,
+        patterns: Discovered | None,
+        settings: RankingSettings,
+    ) -> None:
+        self.found, self._settings, self._patterns = found, settings, patterns
+        k, m = found.known.shape
+        p, q = len(phrases), len(patterns.names) if patterns else 0
+        self._is_phrase, self._is_pattern = np.arange(m) < p, np.arange(m) >= m - q
+        self._is_column = is_column
+        families = [phrases.chosen_from, m - p - q, patterns.chosen_from if patterns else 0]
+        self._tests = np.repeat(families, [p, m - p - q, q]) * (k if k > 2 else 1)
 
-    @property
-    def undecided(self) -> np.ndarray:
-        """(k,) bool: more rows may show that a link which would be among the first is no chance."""
-        size, is_sure = np.abs(self.strength) * ~self._describes, self.p_value < _CHANCE
-        surest = (size * is_sure).max(axis=1, keepdims=True)
-        rivals = size >= _NEARLY * np.maximum(self._least, surest)
-        leads = size >= np.maximum(_NOTABLE * self._least, surest)
-        return np.asarray((self._promising & ~is_sure & (rivals | leads)).any(axis=1))
+        self._elsewhere = found.shares_elsewhere(np.ones(k))
+        self.strength = separation(found.shares, self._elsewhere)
+        """(k, m) Cohen's h; negative where the class lacks the concept."""
+        is_absence = self.strength[:, :p] < 0
+        self.is_counted = np.r_[is_told_apart(found, phrases, settings), np.ones(m - p, bool)]
+        """(m,) bool: False for a phrase whose presence the encoder cannot measure here."""
+        self._clarity = np.full((k, m), np.inf)
+        self._clarity[:, :p] = clarity(found, phrases, is_absence) * self.is_counted[:p]
+        self._describes = np.zeros((k, m), bool)
+        self._describes[:, :p] = phrases.describes | (is_absence & phrases.describes.any(axis=0))
 
-    def pick(
-        self, c: int, j: int, *, left: float | None = None, also: tuple[int, ...] = ()
-    ) -> Pick:
-        """``left`` is the concept's strength once the rows above it are accounted for."""
-        strength, p_value = float(self.strength[c, j]), float(self.p_value[c, j])
-        role = "suspect" if abs(strength if left is None else left) >= self._least[c, j] else "weak"
-        role = "class" if self._describes[c, j] else role if p_value < _CHANCE else "chance"
-        level = None
-        if self.is_rare[c, j]:
-            tails = self._found.tails[:, j]
-            level = float(tails[c] - class_gaps(tails)[c] / 2)
-        is_quantity = j >= len(self._meanings) and not self._found.is_binary[j]
-        return Pick(c, j, strength, role, p_value, level, also, is_quantity)
+    def pick(self, c: int, j: int, *, also: Sequence[int] = ()) -> Pick:
+        """The row of concept ``j`` for class ``c``."""
+        settings, strength, p_value = self._settings, self.strength[c, j], self._p_value(c, j)
+        if self._describes[c, j]:
+            role = "class"
+        elif not self.is_counted[j]:
+            role = "unseen"
+        elif p_value >= settings.chance:
+            role = "chance"
+        else:
+            is_clear = self._clarity[c, j] >= settings.flagged_clarity
+            role = "suspect" if is_clear and abs(strength) >= settings.flag else "weak"
+        return Pick(c, j, float(strength), role, p_value, tuple(also))
 
     def best(self, c: int, always: Sequence[int] = ()) -> list[Pick]:
         """A class's rows in order. The concepts numbered ``always`` are among them."""
-        size = np.abs(self.strength[c]) * self._favour
-        order = np.argsort(-size, kind="stable")
-        order = order[size[order] > 0]
-        own = self._describes[c, order]
-        picks = self._distinct(c, order[~own][:_CANDIDATES], ROWS)
-        picks += self._distinct(c, order[own][:_CANDIDATES], _CLASS_ROWS)
+        settings, strength = self._settings, self.strength[c]
+        is_listed = (strength != 0) & (self._clarity[c] >= settings.listed_clarity)
+        if len(self.strength) == 2:  # what one class lacks, the other lists
+            is_listed &= (strength > 0) | ~(self._is_phrase | self._is_pattern)
+        worded = is_listed & self._is_phrase & (np.abs(strength) >= settings.flag / 2)
+        describes = self._describes[c]
+        groups = self._phrase_groups(c, worded & ~describes, settings.rows)
+        groups += [[j] for j in np.flatnonzero(is_listed & ~self._is_phrase).tolist()]
+        picks = sorted(self._cards(c, groups), key=_place)[: settings.rows]
+        own = self._phrase_groups(c, worded & describes, _CLASS_ROWS)
+        picks += [self.pick(c, group[0], also=group[1:]) for group in own]
+
         listed = {pick.concept for pick in picks}
-        picks += [self.pick(c, j) for j in dict.fromkeys(always) if j not in listed]
-        places = {"suspect": 0, "weak": 1, "chance": 2, "class": 3}
-        return sorted(picks, key=lambda pick: places[pick.role])
+        folded = {j for pick in picks for j in pick.also}
+        for j in dict.fromkeys(j for j in always if j not in listed):
+            pick = self.pick(c, j)
+            # Its card is already flagged, and one thing is flagged once.
+            picks.append(replace(pick, role="weak") if j in folded and _is_suspect(pick) else pick)
+        return sorted(picks, key=_place)
 
-    def _distinct(self, c: int, among: np.ndarray, count: int) -> list[Pick]:
-        """Take the strongest, fold its synonyms into it, discount what it explains, and repeat."""
-        is_phrase = among < len(self._meanings)
-        vectors = np.zeros((len(among), self._meanings.shape[1]), np.float32)
-        vectors[is_phrase] = self._meanings[among[is_phrase]]
-        strength = self.strength[c, among]
-        left = np.abs(strength)
-        favour = self._favour[among] * np.where(self.p_value[c, among] < _CHANCE, 1, 0.5)
-        picks: list[Pick] = []
-        while len(picks) < count and (left > 0).any():
-            at = int((np.maximum(left, _FLOOR * np.abs(strength)) * (left > 0) * favour).argmax())
-            alike = vectors @ vectors[at] * (strength * strength[at] > 0)
-            folded = (alike > _SYNONYMS) & (left > 0)
-            folded[at] = False
-            picks.append(self.pick(c, int(among[at]), left=left[at], also=tuple(among[folded])))
-            left = np.where(left > 0, np.maximum(left - alike.clip(0) * left[at], left / 2), 0)
-            left[folded] = left[at] = 0
-        return picks
+    def is_undecided(self, pick: Pick) -> bool:
+        """Whether more rows may turn a row that could be chance into a flagged one."""
+        c, j, settings = pick.class_index, pick.concept, self._settings
+        if pick.role != "chance" or self._clarity[c, j] < settings.flagged_clarity:
+            return False
+        is_promising = self.found.p_values(c, np.array([j]))[0] < settings.chance / settings.rows
+        return bool(is_promising and abs(pick.strength) >= settings.flag * settings.as_exact)
+
+    def _phrase_groups(self, c: int, among: np.ndarray, most: int) -> list[list[int]]:
+        """Fold the phrases ``among`` (m,). One that is both clear and strong leads."""
+        settings, concepts = self._settings, np.flatnonzero(among)
+        clear, strength = self._clarity[c, concepts], self.strength[c, concepts]
+        order = np.lexsort((-clear * strength**2, clear < settings.flagged_clarity))
+        compared = compare(self.found, c, concepts[order], np.sign(strength[order]))
+        return fold(compared, most, same_images=settings.same_images, explained=settings.explained)
+
+    def _cards(self, c: int, groups: list[list[int]]) -> list[Pick]:
+        """Fold groups of any sort by their leaders, strongest first."""
+        members = {group[0]: group for group in groups}
+        leaders = np.array(sorted(members, key=lambda j: -abs(self.strength[c, j])), int)
+        compared = compare(self.found, c, leaders, np.sign(self.strength[c, leaders]))
+        cards = fold(compared, len(leaders), same_images=self._settings.same_images)
+        return [self._card(c, [members[j] for j in card]) for card in cards]
+
+    def _card(self, c: int, groups: list[list[int]]) -> Pick:
+        """A name helps, so a phrase or else a column leads if it is about as exact as the best."""
+        picks = sorted((self.pick(c, group[0]) for group in groups), key=_place)
+        gap = np.abs(self.found.shares[c] - self._elsewhere[c])
+        least = self._settings.as_exact * gap[picks[0].concept]
+        exact = [p for p in picks if p.role == picks[0].role and gap[p.concept] >= least]
+        leader = max(exact, key=lambda p: (self._is_phrase[p.concept], self._is_column[p.concept]))
+        also = [j for group in groups for j in group if j != leader.concept]
+        fitting = (p.concept for p in picks if self._is_phrase[p.concept] and _is_suspect(p))
+        caption = next(fitting, None) if self._is_pattern[leader.concept] else None
+        return replace(leader, also=tuple(also), caption=caption)
+
+    def _p_value(self, c: int, j: int) -> float:
+        if self._is_pattern[j] and self._patterns and self._patterns.p_values is not None:
+            return float(self._patterns.p_values[c, j - len(self._tests)])
+        return min(1.0, float(self.found.p_values(c, np.array([j]))[0] * self._tests[j]))
 
 
-def _strengths(found: Survey, phrases: Phrases) -> tuple[np.ndarray, np.ndarray]:
-    """Two (k, m): how a class stands out as a whole, with its sign, and by its highest scorers.
+def separation(shares: np.ndarray, elsewhere: np.ndarray) -> np.ndarray:
+    """(k, m) Cohen's h between each class's ``shares`` and the share ``elsewhere``.
 
-    The three sorts of concept are scaled so that 1 is a link worth a look and 3 is all or nothing.
+    It runs from 0 to pi, which is all against none. A class must also differ that much from most
+    of the other classes: if one class lacks a concept, the rest are not each marked out by it.
     """
-    k, p = len(found.means), len(phrases.meanings)
-    spread = np.maximum(found.within, 0.3 * np.ptp(found.means, axis=0) / 2).clip(1e-9)
-    scale = np.r_[np.full(p, phrases.scale), spread[p:] / 0.6]
-    means, tails = found.means / scale, found.tails / scale
-    means[:, found.is_binary] = 3.2 * np.arcsin(np.sqrt(found.means[:, found.is_binary].clip(0, 1)))
+    k = len(shares)
+    own, rest = (2 * np.arcsin(np.sqrt(x)) for x in (shares, elsewhere))
+    ordered = np.sort(np.where(np.isnan(own), rest, own), axis=0)
+    more = np.minimum(own - rest, own - ordered[(k - 1) // 2]).clip(min=0)
+    less = np.maximum(own - rest, own - ordered[k // 2]).clip(max=0)
+    return np.nan_to_num(more + less)
 
-    def seen(scores: np.ndarray) -> np.ndarray:
-        return np.c_[np.interp(scores[:, :p], _SEEN, (0.05, 1)), np.ones_like(scores[:, p:])]
 
-    gaps = class_gaps(means)
-    # An absence is a class's own only if most other classes have the concept.
-    usual = np.sort(means, axis=0)[max(1, k // 4)]
-    lack = (usual - means).clip(0) * seen(means - gaps)
-    lack[:, :p] *= _ABSENCE_SHARE if k > 2 else 0  # of two classes, the other one lists it
-    whole = np.where(gaps > 0, gaps * seen(means), -lack)
-    ahead = class_gaps(tails)
-    is_rare = (gaps < _RARE * ahead) & ~found.is_binary
-    return whole, _TAIL_SHARE * ahead * seen(tails) * is_rare
+def _is_suspect(pick: Pick) -> bool:
+    return pick.role == "suspect"
+
+
+def _place(pick: Pick) -> tuple[int, float, bool]:
+    return _ROLES.index(pick.role), -round(abs(pick.strength), 6), pick.strength < 0

@@ -1,98 +1,110 @@
-"""One pass over the rows: how every concept is spread over the classes, and is that chance."""
+"""One pass over the rows: in how many images of each class is each concept present."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from unspur.concepts.moments import class_gaps
+from unspur.concepts.moments import class_means
 
 Scorer = Callable[[np.ndarray], np.ndarray]
-"""From (r,) row numbers to their (r, m) scores."""
+"""From (r,) row numbers to their (r, m) scores. NaN is a missing value."""
 
-TAIL = 0.1
-_POOL, _CHUNK = 4000, 8192
-_CLIP = 2.5  # in deviations, so that a few odd images cannot make a small class look significant
+_SAMPLE_ROWS, _CHUNK_ROWS = 4000, 8192
 
 
 @dataclass(frozen=True)
 class Survey:
-    """``m`` concepts over ``k`` classes. The p-values are for one class and one concept."""
+    """``m`` concepts over ``k`` classes. A row with a missing value is left out of every count."""
 
-    means: np.ndarray  # (k, m)
-    tails: np.ndarray  # (k, m) the mean of the highest `TAIL` of a class's scores
-    within: np.ndarray  # (m,) the deviation inside a class
-    is_binary: np.ndarray  # (m,)
-    p_mean: np.ndarray  # (k, m) that the class's mean is this far from the rest's
-    p_tail: np.ndarray  # (k, m) that the class has this many of the highest scores
+    levels: np.ndarray
+    """(m,) the score above which an image shows the concept."""
+    known: np.ndarray
+    """(k, m) how many rows have a score."""
+    shown: np.ndarray
+    """(k, m) how many of those are above the level."""
+    total: np.ndarray
+    """(k, m) the sum of the scores."""
+    total_shown: np.ndarray
+    """(k, m) the sum of the scores that are above the level."""
+    sample: np.ndarray
+    """(m, s) the scores of a sample of the rows."""
+    sample_y: np.ndarray
+    independent: float
+    """Units for each row: under 1 where rows belong together, as a patient's do."""
 
-    @property
-    def gaps(self) -> np.ndarray:
-        return class_gaps(self.means)
+    @cached_property
+    def means(self) -> np.ndarray:
+        """(k, m) mean scores."""
+        return self.total / self.known.clip(1)
 
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """(k, m) the share of a class that shows the concept; NaN if all its values are missing."""
+        return _ratio(self.shown, self.known)
 
-def survey(score: Scorer, y: np.ndarray, k: int, *, units: np.ndarray) -> Survey:
-    """Rows with one value of ``units`` (n,), such as a patient's, count as one in the tests."""
-    n, counts = len(y), np.bincount(y, minlength=k)
-    order = np.argsort(units, kind="stable")
-    pool = score(order[:: -(-n // _POOL)])
-    centre, reach = pool.mean(axis=0), _CLIP * pool.std(axis=0) + 1e-12
-    high = np.quantile(pool, 1 - max(TAIL / k, 0.0025), axis=0)
-    means, squares, tails, clipped, clipped_squares, above = np.zeros((6, k, len(centre)))
-    is_binary = np.ones(len(centre), bool)
-    for c, rows in _chunks(y, order, k):
-        x = score(rows)
-        maybe = np.flatnonzero(is_binary)
-        is_binary[maybe] = ((x[:, maybe] == 0) | (x[:, maybe] == 1)).all(axis=0)
-        above[c] += (x > high).sum(axis=0)
-        x = np.ascontiguousarray((x - centre).T)
-        means[c] += x.sum(axis=1)
-        squares[c] += np.einsum("mn,mn->m", x, x)
-        top = int(len(rows) * (1 - TAIL))
-        x.partition(top, axis=1)
-        tails[c] += x[:, top:].mean(axis=1) * len(rows)
-        x.clip(-reach[:, None], reach[:, None], out=x)
-        clipped[c] += x.sum(axis=1)
-        clipped_squares[c] += np.einsum("mn,mn->m", x, x)
-    size = counts[:, None]
-    means /= size
-    within = np.sqrt((squares / size - means**2).mean(axis=0).clip(0))
-    worth = len(np.unique(units)) / n
-    p_mean = _mean_test(clipped, clipped_squares, size, worth)
-    p_mean[:, is_binary] = _count_test(((means + centre) * size)[:, is_binary], size, worth)
-    p_tail = _tail_test(above, size, worth)
-    return Survey(means + centre, tails / size + centre, within, is_binary, p_mean, p_tail)
+    def shares_elsewhere(self, weights: np.ndarray) -> np.ndarray:
+        """(k, m) the same for the rest, if a row stands for its class's ``weights`` (k,) rows."""
+        shown, known = self.shown * weights[:, None], self.known * weights[:, None]
+        return _ratio(shown.sum(axis=0) - shown, known.sum(axis=0) - known).clip(0, 1)
 
+    def p_values(self, c: int, concepts: np.ndarray) -> np.ndarray:
+        """Fisher's exact test of presence in class ``c`` against the rest, not corrected."""
+        from scipy.stats import hypergeom
 
-def _chunks(y: np.ndarray, order: np.ndarray, k: int) -> Iterator[tuple[int, np.ndarray]]:
-    by_class = order[np.argsort(y[order], kind="stable")]
-    for c, rows in enumerate(np.split(by_class, np.cumsum(np.bincount(y, minlength=k))[:-1])):
-        parts = -(-len(rows) // _CHUNK)
-        yield from ((c, rows[part::parts]) for part in range(parts))
+        shown, known = self.shown[:, concepts], self.known[:, concepts]
+        cells = [shown[c], known[c] - shown[c], shown.sum(axis=0) - shown[c]]
+        cells.append(known.sum(axis=0) - sum(cells))
+        both, only_class, only_shown, neither = np.rint(np.array(cells) * self.independent)
+        margins = both + only_class + only_shown + neither, both + only_shown, both + only_class
+        tail = np.minimum(hypergeom.cdf(both, *margins), hypergeom.sf(both - 1, *margins))
+        return np.nan_to_num(2 * tail, nan=1).clip(max=1)
 
+    def inside_classes(self, concepts: np.ndarray) -> np.ndarray:
+        """(len(concepts), s) the sample's scores less their class's mean; 0 where missing."""
+        centres = self.means[:, concepts].T.astype(np.float32)
+        return np.nan_to_num(self.sample[concepts] - centres[:, self.sample_y])
 
-def _mean_test(sums: np.ndarray, squares: np.ndarray, size: np.ndarray, worth: float) -> np.ndarray:
-    """The normal approximation to shuffling the labels."""
-    from scipy.special import ndtr
-
-    n = size.sum()
-    mean = sums.sum(axis=0) / n
-    variance = (squares.sum(axis=0) / n - mean**2).clip(1e-24) * size * (n - size) / (n - 1)
-    return 2 * ndtr(-np.abs(sums - size * mean) / np.sqrt(variance / worth))
+    def presence(self, concepts: np.ndarray) -> np.ndarray:
+        """(len(concepts), s) bool: which rows of the sample show each concept."""
+        return self.sample[concepts] > self.levels[concepts, None]
 
 
-def _count_test(ones: np.ndarray, size: np.ndarray, worth: float) -> np.ndarray:
-    """Fisher's exact test."""
-    from scipy.stats import hypergeom
+def sample_rows(order: np.ndarray) -> np.ndarray:
+    """The rows on which levels are set and concepts compared: the first, sorted by ``order`` (n,).
 
-    ones, size = np.rint(ones * worth), np.rint(size * worth).clip(1)
-    chance = hypergeom(size.sum(), ones.sum(axis=0), size)
-    return np.nan_to_num(2 * np.minimum(chance.cdf(ones), chance.sf(ones - 1)), nan=1).clip(max=1)
+    The labels play no part, and with keys that follow from content neither does row order.
+    """
+    return np.argsort(order, kind="stable")[:_SAMPLE_ROWS]
 
 
-def _tail_test(above: np.ndarray, size: np.ndarray, worth: float) -> np.ndarray:
-    """The binomial chance that the class draws this many of the rows above a common level."""
-    from scipy.special import betainc
+def survey(
+    score: Scorer,
+    y: np.ndarray,
+    k: int,
+    *,
+    find_levels: Callable[[np.ndarray], np.ndarray],
+    order: np.ndarray,
+    units: np.ndarray,
+) -> Survey:
+    """``find_levels`` maps a sample's (s, m) scores to (m,) levels, and never sees the labels."""
+    rows = sample_rows(order)
+    sample = score(rows)
+    levels = find_levels(sample)
+    sums = np.zeros((4, k, len(levels)))
+    for start in range(0, len(y), _CHUNK_ROWS):
+        chunk = rows if len(rows) == len(y) else np.arange(start, min(start + _CHUNK_ROWS, len(y)))
+        scores = sample if chunk is rows else score(chunk)
+        known, shown = ~np.isnan(scores), scores > levels
+        scores, sizes = np.where(known, scores, 0), np.bincount(y[chunk], minlength=k)[:, None]
+        for total, values in zip(sums, (known, shown, scores, scores * shown), strict=True):
+            total += class_means(values.astype(np.float32), y[chunk], k) * sizes
+    known, shown = np.rint(sums[:2])
+    independent = len(np.unique(units)) / len(y)
+    by_concept = np.ascontiguousarray(sample.T)
+    return Survey(levels, known, shown, sums[2], sums[3], by_concept, y[rows], independent)
 
-    rest = above.sum(axis=0) - above
-    return betainc((above * worth).clip(1e-9), rest * worth + 1, size / size.sum())
+
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return np.divide(part, whole, out=np.full(part.shape, np.nan), where=whole > 1e-6)

@@ -1,0 +1,133 @@
+"""What a model's outputs on labelled rows can say about its use of a concept.
+
+Between classes a concept and the real evidence rise together. Inside a class only the concept
+varies, so outputs that follow it there are evidence of use. Outputs that do not are no evidence
+against: training rows are memorised, and tables are rounded. So the answer here is never "no".
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unspur.concepts.moments import balanced, class_gaps, class_means
+
+_CLEARLY = 0.7  # the share of pairs that the outputs must order by the concept
+_CHANCE = 0.001
+
+
+@dataclass(frozen=True)
+class Verdict:
+    uses: str
+    """``yes``, ``no`` or ``unknown``."""
+    evidence: str
+    """A sentence."""
+
+
+NO_MODEL = Verdict("unknown", "No model was given, so this is about the images alone.")
+NOT_MEASURED = Verdict("unknown", "Which images show it is not known, so nothing was compared.")
+
+
+@dataclass(frozen=True)
+class ClassOutputs:
+    """A model's output for one class, on ``n`` labelled rows."""
+
+    index: int
+    y: np.ndarray
+    log_odds: np.ndarray
+    """(n,) of the class against all others."""
+    independent: float = 1.0
+    """Units for each row: under 1 where rows belong together."""
+
+    def reliance(self, scores: np.ndarray) -> float:
+        """The share, from 0 to 1, of the output's gap between classes that follows ``scores`` (n,).
+
+        It is the slope inside classes, carried across the concept's own gap. NaN where the concept
+        never varies inside a class, or where most outputs of a class are rounded to one value.
+        """
+        known = ~np.isnan(scores)
+        present, y = np.unique(self.y[known], return_inverse=True)
+        if self.index not in present or len(present) < 2:
+            return np.nan
+        values = np.c_[scores[known], self.log_odds[known]].astype(np.float64)
+        own = self.y[known] == self.index
+        is_rounded = any(_is_mostly_tied(values[rows, 1]) for rows in (own, ~own))
+        means = class_means(values, y, len(present))
+        concept, output = (values - means[y]).T
+        concept_gap, output_gap = class_gaps(means)[present.searchsorted(self.index)]
+        is_constant = np.abs(concept).max() <= 1e-6 * np.abs(means[:, 0]).max()
+        if is_rounded or is_constant or output_gap <= 0:
+            return np.nan
+        weighted = balanced(y, len(present)) * concept
+        slope = weighted @ output / (weighted @ concept)
+        return float(np.clip(slope * concept_gap / output_gap, 0, 1))
+
+    def verdict(self, usual: np.ndarray, known: np.ndarray, class_name: str, side: str) -> Verdict:
+        """Compare the outputs on images of one label that differ in the concept.
+
+        ``usual`` (n,) is True for the rows that are as the class usually is, and ``side`` says so
+        in words, such as "with it". Only the rows that are ``known`` (n,) count.
+        """
+        share, p_value, exceptions = _stratified_rank_test(
+            self.log_odds[known], usual[known], self.y[known], self.independent
+        )
+        if not exceptions:
+            return Verdict(
+                "unknown",
+                "No two images of one class differ in it, so the outputs cannot show whether the "
+                "model uses it.",
+            )
+        compared = (
+            f"Of two images with the same label, the one {side} gets the higher {class_name} "
+            f"output in {share:.0%} of pairs ({exceptions:,} exception{'s' * (exceptions != 1)}; "
+            "chance is 50%)"
+        )
+        if share >= _CLEARLY and p_value < _CHANCE:
+            return Verdict("yes", f"{compared}.")
+        return Verdict(
+            "unknown",
+            f"{compared}. That settles nothing: outputs on training images can hide what a model "
+            "uses.",
+        )
+
+
+def class_outputs(logits: np.ndarray, y: np.ndarray, independent: float = 1) -> list[ClassOutputs]:
+    """One for each column of ``logits`` (n, k)."""
+    from scipy.special import logsumexp
+
+    logits, top = logits.astype(np.float64), (np.arange(len(y)), logits.argmax(axis=1))
+    total = logsumexp(logits, axis=1, keepdims=True)
+    log_odds = logits - total - np.log1p(-np.exp(logits - total).clip(max=0.5))
+    # The top class's probability may round to 1, so its rivals are summed on their own.
+    highest, logits[top] = logits[top], -np.inf
+    log_odds[top] = highest - logsumexp(logits, axis=1)
+    by_class = np.ascontiguousarray(log_odds.T)
+    return [ClassOutputs(c, y, values, independent) for c, values in enumerate(by_class)]
+
+
+def _is_mostly_tied(values: np.ndarray) -> bool:
+    most = np.unique(values.round(6), return_counts=True)[1].max()
+    return bool(most > 1 and most > len(values) / 2)
+
+
+def _stratified_rank_test(
+    values: np.ndarray, group: np.ndarray, strata: np.ndarray, independent: float
+) -> tuple[float, float, int]:
+    """Van Elteren's test that ``values`` are higher where ``group`` is True, inside ``strata``.
+
+    Returns the share of such pairs (a tie is half), the one-sided p-value, and the number of rows
+    on the smaller side of their stratum.
+    """
+    import pandas as pd
+    from scipy.special import ndtr
+
+    sizes, inside = np.bincount(strata), np.bincount(strata, group)
+    pairs = inside * (sizes - inside)
+    if not pairs.any():
+        return 0.5, 1.0, 0
+    ranks = pd.Series(values.round(6)).groupby(strata).rank().to_numpy()
+    centred = ranks / (sizes[strata] + 1) - 0.5
+    lead = centred[group].sum()
+    variance = (pairs / (sizes * (sizes - 1)).clip(1)) @ np.bincount(strata, centred**2)
+    p_value = ndtr(-lead / np.sqrt(max(variance, 1e-12) / independent))
+    share = 0.5 + lead / (pairs / (sizes + 1)).sum()
+    return float(share), float(p_value), int(np.minimum(inside, sizes - inside).sum())

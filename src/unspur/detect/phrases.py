@@ -1,0 +1,152 @@
+"""Whether the images really show a phrase.
+
+An image-text model scores every phrase on every image, so hundreds of absent things differ a little
+between any two classes. Scores are therefore measured against the whole vocabulary: a phrase counts
+where it stands out among the other words.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from unspur.concepts.directions import from_phrases, project, unit, without
+from unspur.concepts.moments import class_gaps
+from unspur.concepts.presence import cut_high
+from unspur.detect.survey import Survey
+from unspur.detect.thresholds import RankingSettings
+
+_LIVING = ("animal", "plant")
+_SCALE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The default vocabulary in an encoder's space: the yardstick for every phrase."""
+
+    vectors: np.ndarray
+    """(w, d) unit text vectors."""
+    kinds: np.ndarray
+    """(w,) as in `unspur.concepts.vocabulary.kinds`."""
+    filler: np.ndarray
+    """(d,) the mean text vector of words that name nothing, such as "other"."""
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        return self.vectors.mean(axis=0)
+
+    def nearest(self, text: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nearest word to each of the text vectors (p, d), by number, and its cosine.
+
+        What they share with filler words is left out, since nonsense shares only that with a word.
+        """
+        number = {vector.tobytes(): at for at, vector in enumerate(self.vectors)}
+        found = np.array([number.get(vector.tobytes(), -1) for vector in text], int)
+        cosines, is_new = np.ones(len(text)), found < 0
+        if is_new.any():
+            filler = unit(self.filler - self.centre)[None]
+            new, words = (
+                unit(without(x - self.centre, filler)) for x in (text[is_new], self.vectors)
+            )
+            likeness = new @ words.T
+            found[is_new], cosines[is_new] = likeness.argmax(axis=1), likeness.max(axis=1)
+        return found, cosines
+
+
+@dataclass(frozen=True)
+class Phrases:
+    """The first ``p`` concepts of a survey, for ``k`` classes."""
+
+    directions: np.ndarray
+    """(p, d) an image's score is the product of its embedding with these."""
+    scale: np.ndarray
+    """(p,) the score that is one standard deviation over the vocabulary."""
+    gap_scale: np.ndarray
+    """(k,) the standard deviation, over the vocabulary and in those units, of a class's gaps."""
+    is_familiar: np.ndarray
+    """(p,) bool: the phrase is near some word of the vocabulary, as nonsense is not."""
+    describes: np.ndarray
+    """(k, p) bool: the phrase is another word for the class."""
+    chosen_from: int
+    """How many phrases were looked through."""
+
+    def __len__(self) -> int:
+        return len(self.scale)
+
+
+def prepare_phrases(
+    text: np.ndarray,
+    words: Vocabulary,
+    class_names: np.ndarray | None,
+    *,
+    sample: np.ndarray,
+    class_centres: np.ndarray,
+    settings: RankingSettings,
+) -> Phrases:
+    """Put the text vectors ``text`` (p, d) on the vocabulary's scale for some images.
+
+    ``class_names`` (k, d) are text vectors, if the classes have words. ``sample`` (s, d) holds
+    embeddings of images, and ``class_centres`` (k, d) each class's mean embedding.
+    """
+
+    def length(vectors: np.ndarray) -> np.ndarray:
+        # General words ("person") lie near the centre, and would score low without this.
+        return np.linalg.norm(vectors - words.centre, axis=1).clip(1e-9)
+
+    yardstick = from_phrases(words.vectors, words.centre, class_names)
+    yardstick /= length(words.vectors)[:, None]
+    deviation = project(sample[:_SCALE_ROWS], yardstick).std(axis=1).mean().clip(1e-9)
+    gap_scale = project(class_gaps(class_centres), yardstick).std(axis=1).clip(1e-9) / deviation
+    describes = np.zeros((len(class_centres), len(text)), bool)
+    if class_names is not None:
+        describes = _class_words(text, words, class_names, settings)
+    return Phrases(
+        directions=from_phrases(text, words.centre, class_names),
+        scale=deviation * length(text),
+        gap_scale=gap_scale,
+        is_familiar=words.nearest(text)[1] >= settings.related,
+        describes=describes,
+        chosen_from=max(len(text), len(words.vectors)),
+    )
+
+
+def phrase_levels(scores: np.ndarray, phrases: Phrases, settings: RankingSettings) -> np.ndarray:
+    """(p,) the score above which an image shows each phrase; infinite if none does."""
+    least = np.where(phrases.is_familiar, settings.seen, settings.seen_if_unfamiliar)
+    return (cut_high(scores / phrases.scale, least) - settings.faint) * phrases.scale
+
+
+def is_told_apart(found: Survey, phrases: Phrases, settings: RankingSettings) -> np.ndarray:
+    """(p,) bool: the images with the phrase score clearly higher than those without."""
+    known, shown, total, total_shown = (
+        values[:, : len(phrases)].sum(axis=0)
+        for values in (found.known, found.shown, found.total, found.total_shown)
+    )
+    contrast = total_shown / shown.clip(1) - (total - total_shown) / (known - shown).clip(1)
+    return (shown > 0) & (shown < known) & (contrast >= settings.contrast * phrases.scale)
+
+
+def clarity(found: Survey, phrases: Phrases, is_absence: np.ndarray) -> np.ndarray:
+    """(k, p) how far a phrase stands out among all words, in standard deviations.
+
+    It is the mean of two figures: how well the phrase describes the images that are said to show
+    it, and how well it describes the difference between the class and the rest. ``is_absence``
+    (k, p) is True where those images are the other classes'.
+    """
+    p = len(phrases)
+    total, shown = found.total_shown[:, :p], found.shown[:, :p]
+    total = np.where(is_absence, total.sum(axis=0) - total, total)
+    shown = np.where(is_absence, shown.sum(axis=0) - shown, shown)
+    gaps = class_gaps(found.means[:, :p]) * np.where(is_absence, -1, 1)
+    return (total / shown.clip(1) + gaps / phrases.gap_scale[:, None]) / 2 / phrases.scale
+
+
+def _class_words(
+    text: np.ndarray, words: Vocabulary, class_names: np.ndarray, settings: RankingSettings
+) -> np.ndarray:
+    """(k, p) bool: the phrase is close to the class's name, or a kind of that animal or plant."""
+    own, kinds = (words.kinds[words.nearest(vectors)[0]] for vectors in (class_names, text))
+    own, kinds = (np.where(x == "food", "plant", x) for x in (own, kinds))
+    is_subtype = (own[:, None] == kinds) & np.isin(kinds, _LIVING)
+    likeness = unit(class_names - words.centre) @ unit(text - words.centre).T
+    return np.asarray(likeness >= np.where(is_subtype, settings.subtype, settings.related))
