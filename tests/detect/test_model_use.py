@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+from scipy.stats import mannwhitneyu
+
+from unspur.detect.model_use import class_outputs
+
+RNG = np.random.default_rng(0)
+Y = np.arange(800) % 2
+SHOWS = RNG.random(800) < np.where(Y == 0, 0.9, 0.1)
+KNOWN = np.ones(800, bool)
+
+
+def logits(skill, pull):
+    margin = skill * (Y == 0) + pull * SHOWS + np.random.default_rng(1).standard_normal(800)
+    return np.c_[margin - (skill + pull) / 2, np.zeros(800)]
+
+
+def rounded(values, digits):
+    return np.log(softmax(values, axis=1).round(digits).clip(1e-9))
+
+
+def verdict(values, shows=SHOWS, independent=1):
+    return class_outputs(values, Y, independent)[0].verdict(shows, KNOWN, "ill", "with it")
+
+
+@pytest.mark.parametrize("digits", [9, 2, 0])
+def test_a_model_that_fails_on_the_exceptions_uses_the_concept(digits):
+    assert verdict(rounded(logits(1, 4), digits)).uses == "yes"
+
+
+@pytest.mark.parametrize("digits", [9, 2, 0])
+def test_outputs_alone_never_clear_a_model(digits):
+    assert verdict(rounded(logits(4, 0), digits)).uses == "unknown"
+
+
+def test_rounding_that_hides_the_slope_gives_no_figure():
+    memorised = logits(30, 4)
+    assert class_outputs(memorised, Y)[0].reliance(SHOWS * 1.0) > 0.05
+    assert np.isnan(class_outputs(rounded(memorised, 2), Y)[0].reliance(SHOWS * 1.0))
+    assert verdict(rounded(memorised, 2)).uses == "unknown"
+
+
+def test_reliance_is_the_share_of_the_gap():
+    outputs = class_outputs(logits(3, 3), Y)[0]
+    assert outputs.reliance(SHOWS * 1.0) == pytest.approx(0.8 * 3 / (3 + 0.8 * 3), abs=0.04)
+    assert np.isnan(outputs.reliance((Y == 0) * 1.0))
+
+
+def test_with_no_exceptions_nothing_is_known():
+    said = verdict(logits(0, 4), Y == 0)
+    assert said.uses == "unknown"
+    assert said.evidence.startswith("No two images of one class differ")
+
+
+def test_the_share_of_pairs_is_the_rank_statistic():
+    values, shows = logits(1, 1), SHOWS & (Y == 0)
+    with_it, without = values[shows, 0], values[~shows & (Y == 0), 0]
+    share = mannwhitneyu(with_it, without).statistic / len(with_it) / len(without)
+    assert f"in {share:.0%} of pairs ({len(without)} exceptions" in verdict(values, shows).evidence
+
+
+def test_many_images_of_few_patients_prove_nothing():
+    assert verdict(logits(1, 4), independent=0.01).uses == "unknown"
+
+
+def test_log_odds_are_those_of_the_probabilities():
+    values = 3 * RNG.standard_normal((800, 4))
+    chances = softmax(values, axis=1)
+    found = np.stack([one.log_odds for one in class_outputs(values, Y)], axis=1)
+    np.testing.assert_allclose(found, np.log(chances / (1 - chances)), atol=1e-6)
