@@ -25,7 +25,7 @@ _ROLES = {
     "unseen": "",
     "class": "It describes a class.",
 }
-_NOT_COUNTED = "The encoder cannot tell which of these images show it, so it was not counted."
+_NOT_COUNTED = "The encoder cannot tell images with it from those without, so it was not counted."
 _MOST_OUTPUT_ROWS = 20_000
 _FOLDED_PHRASES = 10
 

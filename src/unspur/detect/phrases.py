@@ -18,6 +18,7 @@ from unspur.detect.thresholds import RankingSettings
 
 _LIVING = ("animal", "plant")
 _SCALE_ROWS = 200
+_HIGHEST = 0.99
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class Phrases:
     """(p,) the score that is one standard deviation over the vocabulary."""
     gap_scale: np.ndarray
     """(k,) the standard deviation, over the vocabulary and in those units, of a class's gaps."""
+    is_higher: np.ndarray
+    """(k, p) bool: the class has more of the phrase, before the class names are taken out of it."""
     is_familiar: np.ndarray
     """(p,) bool: the phrase is near some word of the vocabulary, as nonsense is not."""
     describes: np.ndarray
@@ -104,6 +107,7 @@ def prepare_phrases(
         directions=from_phrases(text, words.centre, class_names),
         scale=deviation * length(text),
         gap_scale=gap_scale,
+        is_higher=project(class_gaps(class_centres), text - words.centre) > 0,
         is_familiar=words.nearest(text)[1] >= settings.related,
         describes=describes,
         chosen_from=max(len(text), len(words.vectors)),
@@ -116,29 +120,42 @@ def phrase_levels(scores: np.ndarray, phrases: Phrases, settings: RankingSetting
     return (cut_high(scores / phrases.scale, least) - settings.faint) * phrases.scale
 
 
-def is_told_apart(found: Survey, phrases: Phrases, settings: RankingSettings) -> np.ndarray:
-    """(p,) bool: the images with the phrase score clearly higher than those without."""
+def is_seen(
+    text: np.ndarray, words: Vocabulary, sample: np.ndarray, settings: RankingSettings
+) -> np.ndarray:
+    """(p,) bool: some images of ``sample`` (s, d), or all, show each phrase of ``text`` (p, d)."""
+    deviation = project(sample[:_SCALE_ROWS], unit(words.vectors - words.centre)).std(axis=1).mean()
+    highest = np.quantile(project(sample, unit(text - words.centre)), _HIGHEST, axis=0) / deviation
+    is_familiar = words.nearest(text)[1] >= settings.related
+    return np.asarray(highest >= np.where(is_familiar, settings.seen, settings.seen_if_unfamiliar))
+
+
+def contrast(found: Survey, phrases: Phrases) -> np.ndarray:
+    """(p,) how much higher the images with a phrase score than the others; 0 if there are none."""
     known, shown, total, total_shown = (
         values[:, : len(phrases)].sum(axis=0)
         for values in (found.known, found.shown, found.total, found.total_shown)
     )
-    contrast = total_shown / shown.clip(1) - (total - total_shown) / (known - shown).clip(1)
-    return (shown > 0) & (shown < known) & (contrast >= settings.contrast * phrases.scale)
+    lead = total_shown / shown.clip(1) - (total - total_shown) / (known - shown).clip(1)
+    return np.where((shown > 0) & (shown < known), lead / phrases.scale, 0)
 
 
 def clarity(found: Survey, phrases: Phrases, is_absence: np.ndarray) -> np.ndarray:
     """(k, p) how far a phrase stands out among all words, in standard deviations.
 
     It is the mean of two figures: how well the phrase describes the images that are said to show
-    it, and how well it describes the difference between the class and the rest. ``is_absence``
-    (k, p) is True where those images are the other classes'.
+    it, and how well it describes the difference between the class and the rest. That difference
+    counts only as far as those images account for it. "Ferret" rises a little on every cat, which
+    is not a ferret on some. ``is_absence`` (k, p) is True where the images are the other classes'.
     """
     p = len(phrases)
     total, shown = found.total_shown[:, :p], found.shown[:, :p]
     total = np.where(is_absence, total.sum(axis=0) - total, total)
     shown = np.where(is_absence, shown.sum(axis=0) - shown, shown)
-    gaps = class_gaps(found.means[:, :p]) * np.where(is_absence, -1, 1)
-    return (total / shown.clip(1) + gaps / phrases.gap_scale[:, None]) / 2 / phrases.scale
+    gaps = np.abs(class_gaps(found.shares[:, :p])) * contrast(found, phrases)
+    mean = (total / shown.clip(1) / phrases.scale + gaps / phrases.gap_scale[:, None]) / 2
+    # Taking "dog" out of "husky" can leave something that guitars have.
+    return np.where(phrases.is_higher != is_absence, mean, 0)
 
 
 def _class_words(

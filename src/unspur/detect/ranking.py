@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unspur.detect.folding import compare, fold
-from unspur.detect.phrases import Phrases, clarity, is_told_apart
+from unspur.detect.phrases import Phrases, clarity, contrast
 from unspur.detect.survey import Survey
 from unspur.detect.thresholds import RankingSettings
 
@@ -77,7 +77,7 @@ class Ranking:
         self.strength = separation(found.shares, self._elsewhere)
         """(k, m) Cohen's h; negative where the class lacks the concept."""
         is_absence = self.strength[:, :p] < 0
-        self.is_counted = np.r_[is_told_apart(found, phrases, settings), np.ones(m - p, bool)]
+        self.is_counted = np.r_[contrast(found, phrases) >= settings.contrast, np.ones(m - p, bool)]
         """(m,) bool: False for a phrase whose presence the encoder cannot measure here."""
         self._clarity = np.full((k, m), np.inf)
         self._clarity[:, :p] = clarity(found, phrases, is_absence) * self.is_counted[:p]

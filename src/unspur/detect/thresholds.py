@@ -24,9 +24,9 @@ class RankingSettings:
     contrast: float = 1.2
     """The least difference in mean score between the images with and without a phrase. Under it,
     the encoder does not tell them apart."""
-    listed_clarity: float = 2.5
+    listed_clarity: float = 2.3
     """The least clarity of a listed phrase (see `unspur.detect.phrases.clarity`)."""
-    flagged_clarity: float = 2.8
+    flagged_clarity: float = 2.6
     """The least clarity of a flagged phrase."""
     same_images: float = 0.5
     """The likeness from which two concepts share a card (see `unspur.detect.folding.likeness`)."""

@@ -1,0 +1,147 @@
+"""The ranking on arrays: one scale, one card for one thing, and no count without a measurement."""
+
+import numpy as np
+import pytest
+import synthetic
+
+from unspur.concepts import vocabulary
+from unspur.concepts.directions import unit
+from unspur.concepts.presence import cut_high, quantity_level
+from unspur.detect.candidates import Candidates, LabelledRows, Measured
+from unspur.detect.findings import describe
+from unspur.detect.phrases import Vocabulary, is_seen
+from unspur.detect.ranking import Discovered, separation
+from unspur.detect.thresholds import RankingSettings
+
+CLASSES = ["horse", "guitar"]
+FILLER = np.mean([synthetic.VECTORS[word] for word in vocabulary.BACKGROUND_WORDS], axis=0)
+WORDS = Vocabulary(synthetic.WORDS, np.array(vocabulary.kinds()), FILLER)
+NONSENSE = unit(synthetic.CENTRE + np.random.default_rng(0).standard_normal(768) / 60)
+
+
+def findings(y, z, *, columns=None, patterns=None, asked=None, logits=None, classes=CLASSES):
+    """``patterns`` have their level at 0.5. ``asked`` maps added phrases to text vectors."""
+    columns, patterns, asked, rows = columns or {}, patterns or {}, asked or {}, np.arange(len(y))
+
+    def stacked(named):
+        return np.array([*named.values()], np.float32).reshape(-1, len(y)).T
+
+    candidates = Candidates(
+        LabelledRows(z, y, len(classes), rows, rows),
+        [*vocabulary.phrases(), *asked],
+        np.vstack([synthetic.WORDS, *asked.values()]).astype(np.float32),
+        words=WORDS,
+        class_names=np.array([synthetic.VECTORS[name] for name in classes]),
+        measured=Measured([*columns], stacked(columns), np.ones(len(columns), bool)),
+        patterns=Discovered([*patterns], stacked(patterns), np.full(len(patterns), 0.5), 384),
+    )
+    always = [candidates.names.index(name) for name in asked]
+    picks = [pick for c in range(len(classes)) for pick in candidates.ranking.best(c, always)]
+    return describe(picks, candidates, classes=classes, class_sizes=np.bincount(y), logits=logits)
+
+
+def flagged(table, class_name="horse"):
+    return table[table.flagged & (table["class"] == class_name)]
+
+
+def blurred(shows, noise=0.1, seed=0):
+    return shows + noise * np.random.default_rng(seed).standard_normal(len(shows))
+
+
+def test_shares_are_true_and_the_level_does_not_know_the_labels():
+    y, shows, z = synthetic.rows(CLASSES, {"umbrella": [0.38, 0.48]})
+    asked = {"Umbrella": synthetic.VECTORS["umbrella"]}
+    real, shuffled = (
+        findings(labels, z, asked=asked).query("concept == 'Umbrella'").set_index("class")
+        for labels in (y, np.random.default_rng(0).permutation(y))
+    )
+    assert real.level["horse"] == shuffled.level["horse"]
+    for c, name in enumerate(CLASSES):
+        true = shows["umbrella"][y == c].mean()
+        assert real.share_in_class[name] == pytest.approx(true, abs=0.02)
+
+
+def test_a_phrase_leads_the_pattern_and_the_column_that_pick_out_its_images():
+    y, shows, z = synthetic.rows(CLASSES, {"ruler": [0.9, 0.1]})
+    has = shows["ruler"]
+    table = findings(y, z, columns={"column:kit=a": has}, patterns={"pattern:1": blurred(has)})
+    (card,) = flagged(table).itertuples()
+    assert card.concept == "ruler"
+    assert {"pattern:1", "column:kit=a"} <= set(card.also.split("; "))
+
+
+def test_a_phrase_that_misses_many_images_is_only_a_caption():
+    y = np.arange(600) % 2
+    rng = np.random.default_rng(0)
+    has = rng.random(600) < np.where(y == 0, 0.85, 0.15)
+    z = synthetic.embeddings({"ruler": has & (rng.random(600) < 0.6)})
+    (card,) = flagged(findings(y, z, patterns={"pattern:1": blurred(has)})).itertuples()
+    assert (card.concept, card.name) == ("pattern:1", "ruler")
+
+
+@pytest.mark.parametrize("shares", [[0.9, 0.1], [1, 0]])
+def test_two_things_that_both_go_with_a_class_stay_apart(shares):
+    y, _, z = synthetic.rows(CLASSES, {"ruler": shares, "umbrella": shares})
+    tag = np.random.default_rng(5).random(len(y)) < np.array(shares)[y]
+    cards = flagged(findings(y, z, patterns={"pattern:1": blurred(tag)}))
+    assert set(cards.concept) == {"ruler", "umbrella", "pattern:1"}
+    assert set(cards.name) == {""}
+
+
+def test_what_only_goes_with_a_phrase_gets_no_card():
+    classes = ["bed", "guitar"]
+    y, _, z = synthetic.rows(classes, {"cat": [1, 0]})
+    assert list(flagged(findings(y, z, classes=classes), "bed").concept) == ["cat"]
+
+
+def test_nonsense_is_not_flagged_or_counted_even_if_it_follows_the_class():
+    y, _, z = synthetic.rows(CLASSES, {})
+    z = unit(z + 0.05 * np.outer(y == 0, unit(NONSENSE - synthetic.CENTRE))).astype(np.float32)
+    rows = findings(y, z, asked={"blorp": NONSENSE}).query("concept == 'blorp'")
+    assert list(rows.role) == ["unseen", "unseen"]
+    assert rows[["share_in_class", "counterexamples", "level"]].isna().all(axis=None)
+
+
+def test_what_is_in_every_image_is_seen_and_nonsense_is_not():
+    z = synthetic.embeddings({"leaf": np.ones(200), "sky": np.arange(200) < 20}, noise=0.3)
+    text = np.array([*(synthetic.VECTORS[word] for word in ("leaf", "sky", "tractor")), NONSENSE])
+    assert list(is_seen(text, WORDS, z, RankingSettings())) == [True, True, False, False]
+
+
+def test_missing_values_are_left_out_of_the_counts():
+    y, _, z = synthetic.rows(CLASSES, {})
+    female = np.where((y == 0) & (np.arange(len(y)) >= 100), np.nan, np.arange(len(y)) // 2 % 2)
+    site = np.where(np.arange(len(y)) < 100, np.nan, y == 0)
+    table = findings(y, z, columns={"column:sex=f": female, "column:site=a": site})
+    (card,) = flagged(table).itertuples()
+    assert (card.concept, card.share_in_class, card.counterexamples) == ("column:site=a", 1, 0)
+
+
+def test_a_concept_has_one_verdict_in_every_class_and_under_every_spelling():
+    classes = [*CLASSES, "pizza"]
+    y, shows, z = synthetic.rows(classes, {"ruler": [0.9, 0.1, 0.1]})
+    logits = synthetic.black_box(y, 3, pull=3 * shows["ruler"])
+    asked = {"Ruler": synthetic.VECTORS["ruler"]}
+    table = findings(y, z, asked=asked, logits=logits, classes=classes)
+    rows = table[table.concept.str.lower() == "ruler"]
+    assert len(rows) == 4
+    assert (set(rows.uses), rows.evidence.nunique(), rows.flagged.sum()) == ({"yes"}, 1, 1)
+    assert rows[rows["class"] == "horse"].reliance.nunique() == 1
+
+
+def test_one_class_that_lacks_a_concept_does_not_mark_out_the_rest():
+    shares = np.array([[0.0], [1], [1], [1]])
+    strength = separation(shares, (shares.sum() - shares) / 3)[:, 0]
+    np.testing.assert_allclose(strength, [-np.pi, 0, 0, 0])
+
+
+def test_a_rare_cluster_is_found_above_the_rest_and_none_where_there_is_none():
+    scores = np.random.default_rng(0).normal(0, 0.5, (2000, 2))
+    scores[:20, 0] += 5
+    levels = cut_high(scores, np.full(2, 3.0))
+    assert list((scores > levels).sum(axis=0)) == [20, 0]
+
+
+def test_one_huge_value_does_not_set_a_quantitys_level():
+    values = np.r_[np.linspace(0, 1, 100), np.linspace(9, 10, 100), 1e6, np.nan]
+    assert 1 < quantity_level(values) < 9
