@@ -3,11 +3,12 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import mannwhitneyu
 
-from unspur.detect.model_use import class_outputs
+from unspur.detect.model_use import class_outputs, variation
 
 RNG = np.random.default_rng(0)
 Y = np.arange(800) % 2
 SHOWS = RNG.random(800) < np.where(Y == 0, 0.9, 0.1)
+CONCEPT = variation(SHOWS * 1.0, Y)
 KNOWN = np.ones(800, bool)
 
 
@@ -36,15 +37,15 @@ def test_outputs_alone_never_clear_a_model(digits):
 
 def test_rounding_that_hides_the_slope_gives_no_figure():
     memorised = logits(30, 4)
-    assert class_outputs(memorised, Y)[0].reliance(SHOWS * 1.0) > 0.05
-    assert np.isnan(class_outputs(rounded(memorised, 2), Y)[0].reliance(SHOWS * 1.0))
+    assert class_outputs(memorised, Y)[0].reliance(CONCEPT) > 0.05
+    assert np.isnan(class_outputs(rounded(memorised, 2), Y)[0].reliance(CONCEPT))
     assert verdict(rounded(memorised, 2)).uses == "unknown"
 
 
 def test_reliance_is_the_share_of_the_gap():
     outputs = class_outputs(logits(3, 3), Y)[0]
-    assert outputs.reliance(SHOWS * 1.0) == pytest.approx(0.8 * 3 / (3 + 0.8 * 3), abs=0.04)
-    assert np.isnan(outputs.reliance((Y == 0) * 1.0))
+    assert outputs.reliance(CONCEPT) == pytest.approx(0.8 * 3 / (3 + 0.8 * 3), abs=0.04)
+    assert np.isnan(outputs.reliance(variation((Y == 0) * 1.0, Y)))
 
 
 def test_with_no_exceptions_nothing_is_known():

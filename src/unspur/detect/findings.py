@@ -9,7 +9,7 @@ import pandas as pd
 
 from unspur.concepts.moments import even_sample
 from unspur.detect.candidates import Candidates
-from unspur.detect.model_use import NO_MODEL, NOT_MEASURED, Verdict, class_outputs
+from unspur.detect.model_use import NO_MODEL, NOT_MEASURED, Verdict, class_outputs, variation
 from unspur.detect.ranking import Pick
 
 COLUMNS = [
@@ -109,7 +109,8 @@ def _model_use(
     )
     listed = np.unique([pick.concept for pick in picks]).astype(int)
     scores = dict(zip(listed, np.ascontiguousarray(candidates.score(rows, listed).T), strict=True))
-    outputs = class_outputs(logits[rows], candidates.rows.y[rows], found.independent)
+    y = candidates.rows.y[rows]
+    outputs = class_outputs(logits[rows], y, found.independent)
 
     @cache
     def verdict(j: int) -> Verdict:
@@ -124,7 +125,11 @@ def _model_use(
         usual, known = (scores[j] > found.levels[j]) == is_high, ~np.isnan(scores[j])
         return outputs[c].verdict(usual, known, classes[c], sides[is_high])
 
-    return [(outputs[p.class_index].reliance(scores[p.concept]), verdict(p.concept)) for p in picks]
+    variations = {j: variation(values, y) for j, values in scores.items()}
+    return [
+        (outputs[pick.class_index].reliance(variations[pick.concept]), verdict(pick.concept))
+        for pick in picks
+    ]
 
 
 def _summary(row: dict[str, Any], is_quantity: bool, read: int) -> str:

@@ -6,10 +6,11 @@ against: training rows are memorised, and tables are rounded. So the answer here
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from unspur.concepts.moments import balanced, class_gaps, class_means
+from unspur.concepts.moments import balanced, class_gaps
 
 _CLEARLY = 0.7  # the share of pairs that the outputs must order by the concept
 _CHANCE = 0.001
@@ -28,6 +29,29 @@ NOT_MEASURED = Verdict("unknown", "Which images show it is not known, so nothing
 
 
 @dataclass(frozen=True)
+class Variation:
+    """How some values differ inside the classes and between them."""
+
+    inside: np.ndarray
+    """(n,) less their class's mean, and weighted so that classes count alike; 0 where missing."""
+    gaps: np.ndarray
+    """(k,) each class's mean less the other classes'; NaN for a class with no values."""
+
+
+def variation(values: np.ndarray, y: np.ndarray) -> Variation:
+    """``values`` (n,) may hold NaN."""
+    known, k = ~np.isnan(values), y.max() + 1
+    counts = np.bincount(y[known], minlength=k)
+    means = np.bincount(y[known], values[known], minlength=k) / counts.clip(1)
+    inside = np.where(known, values - means[y], 0)
+    inside[np.abs(inside) <= 1e-6 * np.abs(means).max()] = 0  # the rounding error of a mean
+    gaps = np.full(k, np.nan)
+    if np.count_nonzero(counts) > 1:
+        gaps[counts > 0] = class_gaps(means[counts > 0])
+    return Variation((inside * np.sqrt(balanced(y, k))).astype(np.float32), gaps)
+
+
+@dataclass(frozen=True)
 class ClassOutputs:
     """A model's output for one class, on ``n`` labelled rows."""
 
@@ -38,28 +62,17 @@ class ClassOutputs:
     independent: float = 1.0
     """Units for each row: under 1 where rows belong together."""
 
-    def reliance(self, scores: np.ndarray) -> float:
-        """The share, from 0 to 1, of the output's gap between classes that follows ``scores`` (n,).
+    def reliance(self, concept: Variation) -> float:
+        """The share, from 0 to 1, of the output's gap between classes that follows a concept.
 
         It is the slope inside classes, carried across the concept's own gap. NaN where the concept
         never varies inside a class, or where most outputs of a class are rounded to one value.
         """
-        known = ~np.isnan(scores)
-        present, y = np.unique(self.y[known], return_inverse=True)
-        if self.index not in present or len(present) < 2:
+        output, c = self._variation, self.index
+        if output is None or output.gaps[c] <= 0 or not concept.inside.any():
             return np.nan
-        values = np.c_[scores[known], self.log_odds[known]].astype(np.float64)
-        own = self.y[known] == self.index
-        is_rounded = any(_is_mostly_tied(values[rows, 1]) for rows in (own, ~own))
-        means = class_means(values, y, len(present))
-        concept, output = (values - means[y]).T
-        concept_gap, output_gap = class_gaps(means)[present.searchsorted(self.index)]
-        is_constant = np.abs(concept).max() <= 1e-6 * np.abs(means[:, 0]).max()
-        if is_rounded or is_constant or output_gap <= 0:
-            return np.nan
-        weighted = balanced(y, len(present)) * concept
-        slope = weighted @ output / (weighted @ concept)
-        return float(np.clip(slope * concept_gap / output_gap, 0, 1))
+        slope = (concept.inside @ output.inside) / (concept.inside @ concept.inside)
+        return float(np.clip(slope * concept.gaps[c] / output.gaps[c], 0, 1))
 
     def verdict(self, usual: np.ndarray, known: np.ndarray, class_name: str, side: str) -> Verdict:
         """Compare the outputs on images of one label that differ in the concept.
@@ -88,6 +101,12 @@ class ClassOutputs:
             f"{compared}. That settles nothing: outputs on training images can hide what a model "
             "uses.",
         )
+
+    @cached_property
+    def _variation(self) -> Variation | None:
+        own = self.y == self.index
+        is_rounded = any(_is_mostly_tied(self.log_odds[rows]) for rows in (own, ~own))
+        return None if is_rounded else variation(self.log_odds, self.y)
 
 
 def class_outputs(logits: np.ndarray, y: np.ndarray, independent: float = 1) -> list[ClassOutputs]:

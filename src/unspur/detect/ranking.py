@@ -134,14 +134,14 @@ class Ranking:
         clear, strength = self._clarity[c, concepts], self.strength[c, concepts]
         order = np.lexsort((-clear * strength**2, clear < settings.flagged_clarity))
         compared = compare(self.found, c, concepts[order], np.sign(strength[order]))
-        return fold(compared, most, same_images=settings.same_images, explained=settings.explained)
+        return fold(compared, settings.same_images, most)
 
     def _cards(self, c: int, groups: list[list[int]]) -> list[Pick]:
         """Fold groups of any sort by their leaders, strongest first."""
         members = {group[0]: group for group in groups}
         leaders = np.array(sorted(members, key=lambda j: -abs(self.strength[c, j])), int)
         compared = compare(self.found, c, leaders, np.sign(self.strength[c, leaders]))
-        cards = fold(compared, len(leaders), same_images=self._settings.same_images)
+        cards = fold(compared, self._settings.same_images)
         return [self._card(c, [members[j] for j in card]) for card in cards]
 
     def _card(self, c: int, groups: list[list[int]]) -> Pick:
