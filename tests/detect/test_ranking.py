@@ -7,15 +7,15 @@ import synthetic
 from unspur.concepts import vocabulary
 from unspur.concepts.directions import unit
 from unspur.concepts.presence import cut_high, quantity_level
+from unspur.concepts.thresholds import RankingSettings
+from unspur.concepts.word_space import WordSpace
 from unspur.detect.candidates import Candidates, LabelledRows, Measured
 from unspur.detect.findings import describe
-from unspur.detect.phrases import Vocabulary, is_seen
 from unspur.detect.ranking import Discovered, separation
-from unspur.detect.thresholds import RankingSettings
 
 CLASSES = ["horse", "guitar"]
 FILLER = np.mean([synthetic.VECTORS[word] for word in vocabulary.BACKGROUND_WORDS], axis=0)
-WORDS = Vocabulary(synthetic.WORDS, np.array(vocabulary.kinds()), FILLER)
+WORDS = WordSpace(synthetic.WORDS, np.array(vocabulary.kinds()), FILLER)
 NONSENSE = unit(synthetic.CENTRE + np.random.default_rng(0).standard_normal(768) / 60)
 
 
@@ -105,7 +105,7 @@ def test_nonsense_is_not_flagged_or_counted_even_if_it_follows_the_class():
 def test_what_is_in_every_image_is_seen_and_nonsense_is_not():
     z = synthetic.embeddings({"leaf": np.ones(200), "sky": np.arange(200) < 20}, noise=0.3)
     text = np.array([*(synthetic.VECTORS[word] for word in ("leaf", "sky", "tractor")), NONSENSE])
-    assert list(is_seen(text, WORDS, z, RankingSettings())) == [True, True, False, False]
+    assert list(WORDS.is_seen(text, z, RankingSettings())) == [True, True, False, False]
 
 
 def test_missing_values_are_left_out_of_the_counts():

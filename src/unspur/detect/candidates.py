@@ -8,10 +8,11 @@ import numpy as np
 from unspur.concepts.directions import project
 from unspur.concepts.moments import class_means
 from unspur.concepts.presence import quantity_level
-from unspur.detect.phrases import Vocabulary, phrase_levels, prepare_phrases
+from unspur.concepts.thresholds import RankingSettings
+from unspur.concepts.word_space import WordSpace
+from unspur.detect.phrases import phrase_levels, prepare_phrases
 from unspur.detect.ranking import Discovered, Ranking
 from unspur.detect.survey import sample_rows, survey
-from unspur.detect.thresholds import RankingSettings
 
 _CENTRE_ROWS = 8192
 
@@ -55,7 +56,7 @@ class Candidates:
         phrases: Sequence[str],
         text: np.ndarray,
         *,
-        words: Vocabulary,
+        words: WordSpace,
         class_names: np.ndarray | None,
         measured: Measured,
         patterns: Discovered | None = None,

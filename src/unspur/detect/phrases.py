@@ -6,52 +6,17 @@ where it stands out among the other words.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from unspur.concepts.directions import from_phrases, project, unit, without
+from unspur.concepts.directions import from_phrases, project, unit
 from unspur.concepts.moments import class_gaps
 from unspur.concepts.presence import cut_high
+from unspur.concepts.thresholds import RankingSettings
+from unspur.concepts.word_space import SCALE_ROWS, WordSpace
 from unspur.detect.survey import Survey
-from unspur.detect.thresholds import RankingSettings
 
 _LIVING = ("animal", "plant")
-_SCALE_ROWS = 200
-_HIGHEST = 0.99
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    """The default vocabulary in an encoder's space: the yardstick for every phrase."""
-
-    vectors: np.ndarray
-    """(w, d) unit text vectors."""
-    kinds: np.ndarray
-    """(w,) as in `unspur.concepts.vocabulary.kinds`."""
-    filler: np.ndarray
-    """(d,) the mean text vector of words that name nothing, such as "other"."""
-
-    @cached_property
-    def centre(self) -> np.ndarray:
-        return self.vectors.mean(axis=0)
-
-    def nearest(self, text: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The nearest word to each of the text vectors (p, d), by number, and its cosine.
-
-        What they share with filler words is left out, since nonsense shares only that with a word.
-        """
-        number = {vector.tobytes(): at for at, vector in enumerate(self.vectors)}
-        found = np.array([number.get(vector.tobytes(), -1) for vector in text], int)
-        cosines, is_new = np.ones(len(text)), found < 0
-        if is_new.any():
-            filler = unit(self.filler - self.centre)[None]
-            new, words = (
-                unit(without(x - self.centre, filler)) for x in (text[is_new], self.vectors)
-            )
-            likeness = new @ words.T
-            found[is_new], cosines[is_new] = likeness.argmax(axis=1), likeness.max(axis=1)
-        return found, cosines
 
 
 @dataclass(frozen=True)
@@ -66,8 +31,8 @@ class Phrases:
     """(k,) the standard deviation, over the vocabulary and in those units, of a class's gaps."""
     is_higher: np.ndarray
     """(k, p) bool: the class has more of the phrase, before the class names are taken out of it."""
-    is_familiar: np.ndarray
-    """(p,) bool: the phrase is near some word of the vocabulary, as nonsense is not."""
+    least_score: np.ndarray
+    """(p,) see `WordSpace.least_score`."""
     describes: np.ndarray
     """(k, p) bool: the phrase is another word for the class."""
     chosen_from: int
@@ -79,7 +44,7 @@ class Phrases:
 
 def prepare_phrases(
     text: np.ndarray,
-    words: Vocabulary,
+    words: WordSpace,
     class_names: np.ndarray | None,
     *,
     sample: np.ndarray,
@@ -98,7 +63,7 @@ def prepare_phrases(
 
     yardstick = from_phrases(words.vectors, words.centre, class_names)
     yardstick /= length(words.vectors)[:, None]
-    deviation = project(sample[:_SCALE_ROWS], yardstick).std(axis=1).mean().clip(1e-9)
+    deviation = project(sample[:SCALE_ROWS], yardstick).std(axis=1).mean().clip(1e-9)
     gap_scale = project(class_gaps(class_centres), yardstick).std(axis=1).clip(1e-9) / deviation
     describes = np.zeros((len(class_centres), len(text)), bool)
     if class_names is not None:
@@ -108,7 +73,7 @@ def prepare_phrases(
         scale=deviation * length(text),
         gap_scale=gap_scale,
         is_higher=project(class_gaps(class_centres), text - words.centre) > 0,
-        is_familiar=words.nearest(text)[1] >= settings.related,
+        least_score=words.least_score(text, settings),
         describes=describes,
         chosen_from=max(len(text), len(words.vectors)),
     )
@@ -116,18 +81,7 @@ def prepare_phrases(
 
 def phrase_levels(scores: np.ndarray, phrases: Phrases, settings: RankingSettings) -> np.ndarray:
     """(p,) the score above which an image shows each phrase; infinite if none does."""
-    least = np.where(phrases.is_familiar, settings.seen, settings.seen_if_unfamiliar)
-    return (cut_high(scores / phrases.scale, least) - settings.faint) * phrases.scale
-
-
-def is_seen(
-    text: np.ndarray, words: Vocabulary, sample: np.ndarray, settings: RankingSettings
-) -> np.ndarray:
-    """(p,) bool: some images of ``sample`` (s, d), or all, show each phrase of ``text`` (p, d)."""
-    deviation = project(sample[:_SCALE_ROWS], unit(words.vectors - words.centre)).std(axis=1).mean()
-    highest = np.quantile(project(sample, unit(text - words.centre)), _HIGHEST, axis=0) / deviation
-    is_familiar = words.nearest(text)[1] >= settings.related
-    return np.asarray(highest >= np.where(is_familiar, settings.seen, settings.seen_if_unfamiliar))
+    return (cut_high(scores / phrases.scale, phrases.least_score) - settings.faint) * phrases.scale
 
 
 def contrast(found: Survey, phrases: Phrases) -> np.ndarray:
@@ -159,7 +113,7 @@ def clarity(found: Survey, phrases: Phrases, is_absence: np.ndarray) -> np.ndarr
 
 
 def _class_words(
-    text: np.ndarray, words: Vocabulary, class_names: np.ndarray, settings: RankingSettings
+    text: np.ndarray, words: WordSpace, class_names: np.ndarray, settings: RankingSettings
 ) -> np.ndarray:
     """(k, p) bool: the phrase is close to the class's name, or a kind of that animal or plant."""
     own, kinds = (words.kinds[words.nearest(vectors)[0]] for vectors in (class_names, text))

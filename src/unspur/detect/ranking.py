@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from unspur.concepts.thresholds import RankingSettings
 from unspur.detect.folding import compare, fold
 from unspur.detect.phrases import Phrases, clarity, contrast
 from unspur.detect.survey import Survey
-from unspur.detect.thresholds import RankingSettings
 
 _ROLES = ("suspect", "weak", "chance", "unseen", "class")
 _CLASS_ROWS = 3

@@ -1,4 +1,4 @@
-"""Every number that decides what is listed, folded and flagged."""
+"""Every number that decides what is seen, listed, folded and flagged."""
 
 from dataclasses import dataclass
 
