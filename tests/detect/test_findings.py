@@ -1,12 +1,14 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 import synthetic
+from PIL import Image
 
 import unspur
+from unspur.cli import _show_findings
 from unspur.detect.findings import COLUMNS
-from unspur.detect.ranking import Phrases, Ranking
-from unspur.detect.survey import Survey
 from unspur.training import sampling
 
 CLASSES = ["horse", "guitar", "pizza"]
@@ -72,15 +74,16 @@ def test_a_shortcut_in_a_tenth_of_one_class_is_found_from_a_sample(audit, monkey
     assert not audit(y, z, read_all=True).findings.estimated.any()
 
 
-@pytest.mark.parametrize(
-    ("gap", "p_value", "is_open"), [(0.7, 5e-4, True), (0.7, 1e-9, False), (0.3, 5e-4, False)]
-)
-def test_reading_goes_on_while_a_modest_leading_link_could_be_chance(gap, p_value, is_open):
-    means, p_mean = np.zeros((2, 100)), np.ones((2, 100))
-    means[0, 0], p_mean[:, 0] = gap, p_value
-    found = Survey(means, means, np.ones(100), np.zeros(100, bool), p_mean, np.ones((2, 100)))
-    no_phrases = Phrases(np.zeros((0, 4)), np.zeros(0, str), 1.0)
-    assert Ranking(found, no_phrases).undecided[0] == is_open
+def test_reading_goes_on_while_a_link_that_would_be_flagged_could_be_chance(audit, monkeypatch):
+    monkeypatch.setattr(sampling, "_FREE_ROWS", 0)
+    monkeypatch.setattr(sampling, "_FIRST", 25)
+    read = []
+    for shares in ([0.9, 0.1, 0.1], [0.25, 0.03, 0.03]):
+        y, _, z = synthetic.rows(CLASSES, {"ruler": shares}, n=600)
+        row = first(audit(y, z), "horse")
+        assert (row.concept, row.flagged) == ("ruler", True)
+        read.append(int(re.search(r"among the (\d+) images read", row.summary)[1]))
+    assert read[0] == 120 < read[1]
 
 
 @pytest.mark.parametrize("n", [4, 200])
@@ -121,6 +124,8 @@ def test_reliance_tells_the_model_from_the_data(audit, scale):
     reliance = run.findings.query("`class` == 'horse'").set_index("concept").reliance
     assert reliance["ruler"] > 0.35
     assert reliance["umbrella"] < 0.1
+    uses = run.findings.query("`class` == 'horse'").set_index("concept").uses
+    assert (uses["ruler"], uses["umbrella"]) == ("yes", "unknown")
     assert audit(y, z).findings.reliance.isna().all()
 
 
@@ -140,3 +145,46 @@ def test_search_agrees_with_the_findings(audit):
     assert set(searched.index) == set(CLASSES)
     assert searched.summary["horse"] == first(run, "horse").summary
     assert (run.findings.concept == "bicycle").sum() == len(CLASSES)
+
+
+def test_blank_metadata_is_not_a_value(audit):
+    y, _, z = synthetic.rows(CLASSES, {})
+    sex = np.where(y == 0, "", np.array(["f", "m"])[np.arange(len(y)) % 2])
+    run = audit(y, z, columns={"sex": sex})
+    columns = run.findings[run.findings.concept.str.startswith("column:")]
+    assert set(columns.concept) == {"column:sex=f", "column:sex=m"}
+    assert not columns.flagged.any()
+    assert run.conclusions == []
+
+
+def test_a_column_that_gives_a_class_away_is_the_conclusion(audit):
+    y, _, z = synthetic.rows(CLASSES, {})
+    run = audit(y, z, columns={"site": np.where(y == 1, "b", "a")})
+    (said,) = unspur.load(run.path).conclusions
+    assert "column 'site' is 'b' in 100% of guitar and 0% of the rest" in said
+
+
+def test_identical_images_with_different_labels_are_listed(audit):
+    y, _, z = synthetic.rows(CLASSES, {}, n=20)
+    clean = z.copy()
+    z[1] = z[0]
+    run = audit(y, z)
+    assert "0.png (horse) and 1.png (guitar)" in run.conclusions[0]
+    assert list(pd.read_csv(run.path / "conflicts.csv").path) == ["0.png", "1.png"]
+    assert audit(y, clean).conclusions == []
+    assert not (run.path / "conflicts.csv").exists()
+
+
+def test_grey_images_have_no_colour_and_their_format_is_said_first(tmp_path, encoder, capsys):
+    rng = np.random.default_rng(0)
+    for name, suffix, tint in (("ill", "png", 0), ("well", "bmp", 1)):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        for row in range(15):
+            pixels = rng.integers(100, 200, (32, 32, 1)) + np.array([tint, 0, 0])
+            Image.fromarray(pixels.astype("u1")).save(tmp_path / "data" / name / f"{row}.{suffix}")
+    run = unspur.find(tmp_path / "data", tmp_path / "run", encoder=encoder)
+    listed = " ".join([*run.findings.concept, *run.findings.also])
+    assert "pixels:format=PNG" in listed
+    assert not re.search("pixels:(warmth|tint|saturation)", listed)
+    _show_findings(run)
+    assert capsys.readouterr().out.startswith("These classes come from different sources: file")
