@@ -175,6 +175,11 @@ class Run:
         return self.store.read(Findings).table.copy()
 
     @property
+    def conclusions(self) -> list[str]:
+        """Faults of the data as a whole, such as classes that come from different sources."""
+        return list(self.store.read(Findings).conclusions)
+
+    @property
     def marks(self) -> pd.DataFrame:
         """``concept, class, verdict, reason, examples``; a missing class means all classes."""
         import pandas as pd
@@ -184,7 +189,7 @@ class Run:
 
     @property
     def suspects(self) -> pd.DataFrame:
-        """The flagged findings that nobody has accepted as fine, by any of their synonyms."""
+        """The flagged findings that nobody has accepted as fine, by any member of their card."""
         flagged, marks = self.findings.query("flagged"), self.store.marks()
 
         def is_open(concept: str, also: str, class_name: str) -> bool:

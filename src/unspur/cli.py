@@ -347,11 +347,17 @@ def demo(
 
 
 def _show_findings(run: "unspur.Run", classes: int = 20, rows: int = 5) -> None:
+    for paragraph in run.conclusions:
+        print(f"{paragraph}\n")
     findings = run.findings
-    for class_name, found in list(findings.groupby("class", sort=False))[:classes]:
+    for class_name in run.classes[:classes]:
+        found = findings[findings["class"] == class_name]
         print(class_name if found.flagged.any() else f"{class_name} (no suspect found)")
         for row in found.head(rows).itertuples():
-            print(f" {'!' if row.flagged else ' '} {row.rank}. {row.concept}: {row.summary}")
+            title = row.concept + f" ({row.name})" * (row.name not in ("", row.concept))
+            print(f" {'!' if row.flagged else ' '} {row.rank}. {title}: {row.summary}")
+            if row.flagged and run.kind in ("table", "model"):
+                print(f"      The model uses it: {row.uses}. {row.evidence}")
     if len(run.classes) > classes:
         print(f"... and {len(run.classes) - classes:,} more classes.")
     print(f"\n! marks a suspected shortcut. See the pictures in {run.path / 'report.html'}.")

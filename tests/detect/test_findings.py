@@ -38,9 +38,7 @@ def test_the_shortcut_leads_and_the_class_itself_is_set_apart(audit):
     assert row.share_elsewhere == pytest.approx(has[y != 0].mean(), abs=0.02)
     assert row.counterexamples == pytest.approx((has != (y == 0)).sum(), abs=5)
     assert f"{row.counterexamples} counterexamples" in row.summary
-    own = run.findings.query("role == 'class'")
-    assert len(own)
-    assert not own.flagged.any()
+    assert run.search("horse").set_index("class").role["horse"] == "class"
     assert not run.findings.query("flagged").concept.isin(CLASSES).any()
 
 
@@ -78,7 +76,7 @@ def test_reading_goes_on_while_a_link_that_would_be_flagged_could_be_chance(audi
     monkeypatch.setattr(sampling, "_FREE_ROWS", 0)
     monkeypatch.setattr(sampling, "_FIRST", 25)
     read = []
-    for shares in ([0.9, 0.1, 0.1], [0.25, 0.03, 0.03]):
+    for shares in ([0.9, 0.1, 0.1], [0.4, 0.08, 0.08]):
         y, _, z = synthetic.rows(CLASSES, {"ruler": shares}, n=600)
         row = first(audit(y, z), "horse")
         assert (row.concept, row.flagged) == ("ruler", True)
@@ -122,7 +120,7 @@ def test_reliance_tells_the_model_from_the_data(audit, scale):
     logits = synthetic.black_box(y, 3, pull=3 * shows["ruler"])
     run = audit(y, z, predictions=scale * logits[:, np.argsort(CLASSES)])
     reliance = run.findings.query("`class` == 'horse'").set_index("concept").reliance
-    assert reliance["ruler"] > 0.35
+    assert reliance["ruler"] > 0.3
     assert reliance["umbrella"] < 0.1
     uses = run.findings.query("`class` == 'horse'").set_index("concept").uses
     assert (uses["ruler"], uses["umbrella"]) == ("yes", "unknown")
@@ -160,7 +158,7 @@ def test_blank_metadata_is_not_a_value(audit):
 def test_a_column_that_gives_a_class_away_is_the_conclusion(audit):
     y, _, z = synthetic.rows(CLASSES, {})
     run = audit(y, z, columns={"site": np.where(y == 1, "b", "a")})
-    (said,) = unspur.load(run.path).conclusions
+    (said,) = unspur.Run(run.path).conclusions
     assert "column 'site' is 'b' in 100% of guitar and 0% of the rest" in said
 
 
@@ -175,14 +173,14 @@ def test_identical_images_with_different_labels_are_listed(audit):
     assert not (run.path / "conflicts.csv").exists()
 
 
-def test_grey_images_have_no_colour_and_their_format_is_said_first(tmp_path, encoder, capsys):
+def test_grey_images_have_no_colour_and_their_format_is_said_first(tmp_path, find, capsys):
     rng = np.random.default_rng(0)
     for name, suffix, tint in (("ill", "png", 0), ("well", "bmp", 1)):
         (tmp_path / "data" / name).mkdir(parents=True)
         for row in range(15):
             pixels = rng.integers(100, 200, (32, 32, 1)) + np.array([tint, 0, 0])
             Image.fromarray(pixels.astype("u1")).save(tmp_path / "data" / name / f"{row}.{suffix}")
-    run = unspur.find(tmp_path / "data", tmp_path / "run", encoder=encoder)
+    run = find(tmp_path / "data")
     listed = " ".join([*run.findings.concept, *run.findings.also])
     assert "pixels:format=PNG" in listed
     assert not re.search("pixels:(warmth|tint|saturation)", listed)

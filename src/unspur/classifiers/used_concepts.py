@@ -46,7 +46,7 @@ def findings_table(
     leading: Sequence[np.ndarray],
     rows: Rows,
 ) -> pd.DataFrame:
-    """The usual columns, with each concept's ``name`` and its ``weight`` for the class.
+    """The usual columns, with each concept's ``weight`` for the class.
 
     Strength is ``reliance`` (k, m), the concept's share of what sets the class's score apart. It is
     flagged if that share counts, some images show it, and it does not look like a description of
@@ -84,11 +84,14 @@ def findings_table(
                     "level": used.levels[at],
                     "summary": f"{looks}With weight {weight[c, index]:.2f}, it gives {share:.0%} "
                     f"of the model's evidence for {class_name}.",
+                    "uses": "yes" if weight[c, index] else "no",
+                    "evidence": f"The model adds it to the score of {class_name} with weight "
+                    f"{weight[c, index]:.2f}.",
                     "name": name,
                     "weight": float(weight[c, index]),
                 }
             )
-    table = pd.DataFrame(records, columns=list(dict.fromkeys([*COLUMNS, "name", "weight"])))
+    table = pd.DataFrame(records, columns=[*COLUMNS, "weight"])
     return table.astype({"flagged": bool, "rank": int, "strength": float, "p_value": float})
 
 

@@ -24,7 +24,7 @@ class Column(FieldConcept):
     def expand(self, rows: Rows | None = None) -> Sequence[Concept]:
         data = (self.sources.training_rows() if rows is None else rows).data
         column, value = self._column_and_value(data)
-        values = sorted(data.columns[column].unique())
+        values = sorted(set(data.columns[column]) - {""})
         if value is not None and value not in values:
             raise InputError(f"Column {column!r} has no value {value!r}. It has {some(values)}.")
         if value is not None or (len(values) > _MOST_CODES and _numbers(values) is not None):
@@ -46,6 +46,18 @@ class Column(FieldConcept):
                 f"Column {column!r} held numbers in training. Make it numbers here too."
             )
         return np.where(np.isnan(numbers), np.nanmedian(numbers), numbers)
+
+    def missing(self, rows: Rows) -> np.ndarray:
+        import pandas as pd
+
+        return np.asarray(pd.isna(self.values(rows)))
+
+    def values(self, rows: Rows) -> np.ndarray:
+        """(n,) the whole column: floats for a quantity, else text. NaN or None where blank."""
+        cells = rows.data.columns[self._column_and_value(rows.data)[0]]
+        if cells.nunique() > _MOST_CODES and (numbers := _numbers(cells)) is not None:
+            return numbers
+        return np.where(cells == "", None, cells)
 
     def _column_and_value(self, data: Data) -> tuple[str, str | None]:
         """A column's own name may hold an equals sign."""

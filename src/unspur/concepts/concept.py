@@ -59,6 +59,10 @@ class Concept(ABC):
         """(n, s) `scores` of several concepts of this sort, for a sort that gains by a batch."""
         return np.stack([concept.scores(rows) for concept in concepts], axis=1)
 
+    def missing(self, rows: Rows) -> np.ndarray:
+        """(n,) bool: the rows whose score is only a stand-in, which findings do not count."""
+        return np.zeros(len(rows), bool)
+
     def expand(self, rows: Rows | None = None) -> Sequence[Concept]:
         """This as concepts that each have a single score: a category gives one for each value.
 

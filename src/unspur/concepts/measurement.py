@@ -9,6 +9,7 @@ from unspur.data.measure import FORMATS, MEASUREMENTS
 from unspur.errors import InputError, some
 from unspur.rows import Rows
 
+_COLOUR = ("warmth", "tint", "saturation")
 _LOW_AND_HIGH = {
     "brightness": ("dark pictures", "bright pictures"),
     "contrast": ("low contrast", "high contrast"),
@@ -45,6 +46,12 @@ class Measurement(FieldConcept):
         if self.is_category:
             return values == FORMATS.index(self._format)
         return np.log(values.clip(1e-6)) if name in ("size", "aspect ratio") else values
+
+    def missing(self, rows: Rows) -> np.ndarray:
+        """A grey picture has no colour to measure, only the noise of its compression."""
+        if rows.measurements is None or self.field_name not in _COLOUR:
+            return super().missing(rows)
+        return rows.measurements[:, MEASUREMENTS.index("greyscale")] > 0
 
     def title(self, *, high: bool | None = None) -> str:
         if self.is_category:

@@ -7,14 +7,14 @@ import numpy as np
 
 from unspur.concepts import vocabulary
 from unspur.concepts.concept import EncoderConcept, Sources
-from unspur.concepts.directions import from_phrases, project
+from unspur.concepts.directions import from_phrases
+from unspur.concepts.thresholds import RankingSettings
+from unspur.concepts.word_space import word_space
 from unspur.context import Context
 from unspur.rows import Rows
 from unspur.store.records import VocabularySample
 
 _SAMPLE_ROWS = 2000
-_QUANTILES = (0.1, 0.98)
-_STANDS_OUT, _VARIES = 2.5, 2.2  # in deviations over the vocabulary
 
 
 class Phrase(EncoderConcept):
@@ -47,20 +47,14 @@ class Phrase(EncoderConcept):
 
 
 def sample_vocabulary(rows: Rows) -> VocabularySample:
-    """What `is_seen` compares a phrase with."""
-    z = rows.embeddings[np.argsort(rows.keys, kind="stable")[:_SAMPLE_ROWS]]
-    scores = project(z, vocabulary.vectors(rows.context.encoder, vocabulary.phrases()))
-    return VocabularySample(z, scores.mean(axis=1), scores.std(axis=1))
+    """The images on which `is_seen` tries a phrase."""
+    return VocabularySample(rows.embeddings[np.argsort(rows.keys, kind="stable")[:_SAMPLE_ROWS]])
 
 
 def is_seen(context: Context, phrase: str) -> bool:
-    """Whether the phrase stands out among words in a few images, and not in all of them.
-
-    A word that the encoder does not know fits every image fairly well.
-    """
+    """Whether the phrase stands out among all words in some of the images, or in all."""
     sample = context.store.optional(VocabularySample)
     if sample is None:
         return True
-    scores = project(sample.images, vocabulary.vectors(context.encoder, [phrase]))[:, 0]
-    low, high = np.quantile((scores - sample.mean) / sample.spread, _QUANTILES)
-    return bool(high >= _STANDS_OUT and high - low >= _VARIES)
+    text = vocabulary.vectors(context.encoder, [phrase])
+    return bool(word_space(context.encoder).is_seen(text, sample.images, RankingSettings())[0])

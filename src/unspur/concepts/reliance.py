@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unspur.concepts.moments import balanced, class_gaps, class_means
+from unspur.concepts.moments import class_gaps, class_means
 
 _MEMORISED = (0.92, 0.97)  # accuracy
 _MOST_SEPARATION = 3.5  # in deviations; about 96% accuracy on two classes
@@ -46,17 +46,3 @@ def read_outputs(logits: np.ndarray, y: np.ndarray) -> Outputs:
     memorised = float(np.interp((logits.argmax(axis=1) == y).mean(), _MEMORISED, (0, 1)))
     gaps, around = np.diag(class_gaps(means)).clip(1e-12), centred - means[y]
     return Outputs(centred, gaps, around, gaps / around.std(axis=0).clip(1e-12), memorised)
-
-
-def reliance(outputs: Outputs, scores: np.ndarray, y: np.ndarray, c: int) -> np.ndarray:
-    """(s,) from 0 to 1, or NaN: what the logit of class ``c`` owes to each of ``scores``."""
-    k = len(outputs.gaps)
-    means = class_means(scores, y, k)
-    around, weights = scores - means[y], balanced(y, k).astype(np.float32)
-    logit, gaps = outputs.around[:, c], class_gaps(means)[c]
-    variance = (weights @ around**2).clip(1e-18)
-    slopes = (weights * logit) @ around / variance
-    noise = logit.std() / np.sqrt(variance)  # of thousands of concepts, the lucky ones are shown
-    shares = outputs.share(slopes * gaps - noise * np.abs(gaps), np.full(len(slopes), c))
-    # A concept that never varies inside a class cannot be told from the class.
-    return np.where(np.abs(around).max(axis=0) > 1e-5 * np.abs(means).max(axis=0), shares, np.nan)

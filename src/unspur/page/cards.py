@@ -17,7 +17,6 @@ from unspur.concepts.catalog import Catalog, score_concepts
 from unspur.concepts.concept import Concept, EncoderConcept, FieldConcept
 from unspur.concepts.directions import project
 from unspur.concepts.prototype import Prototype
-from unspur.detect.findings import RELIANCE_STEPS
 from unspur.errors import InputError
 from unspur.page import views
 from unspur.page.render import counted
@@ -270,12 +269,7 @@ class Cards:
                 return Lean("No", 0, detail)
             level = bisect(_SHARE_STEPS, self._model.reliance[c, at])
             return Lean(_LEANINGS[level], level, detail)
-        if math.isnan(reliance := record["reliance"]):
-            if self.training.context.settings.kind == "probe":
-                return Lean("No model was given", detail="This is about the images alone.")
-            return Lean("Not known")
-        level = bisect(RELIANCE_STEPS, reliance)
-        return Lean(_LEANINGS[level], level)
+        return Lean(record["uses"].capitalize(), detail=record["evidence"])
 
     def _scored(
         self, records: list[Any], concepts: dict[str, Concept]
@@ -313,6 +307,8 @@ class Cards:
     def _strips(self, record: Any, inside: _Ranked, outside: _Ranked) -> list[Strip]:
         """The images that show a finding, then the two sorts of counterexample."""
         name, concept = record["class"], record["concept"]
+        if math.isnan(record["level"]):  # it was not counted
+            return []
         own = self.counts[self._index[name]]
         sides = [
             (name, own, record["share_in_class"], inside),

@@ -145,18 +145,31 @@ class Findings(Record):
     PART = "findings"
 
     table: pd.DataFrame
+    conclusions: list[str] = field(default_factory=list)
+    """Paragraphs about the data as a whole."""
+
+    @classmethod
+    def from_part(cls, part: Part) -> Self:
+        """A run from before there were verdicts gets those that its table supports."""
+        table = part["table"]
+        if "uses" not in table and "weight" in table:
+            table = table.assign(
+                uses=np.where(table["weight"], "yes", "no"), evidence=table.summary
+            )
+        elif "uses" not in table:
+            evidence = "This run holds no verdicts. Run `unspur find` again for them."
+            table = table.assign(uses="unknown", evidence=evidence, name="")
+        return super().from_part(part | {"table": table})
 
 
 @dataclass(frozen=True, eq=False)
 class VocabularySample(Record):
-    """Some training images, and how each one's scores are spread over the default vocabulary."""
+    """Some training images, on which a phrase is tried when it is marked."""
 
     PART = "sight"
 
     images: np.ndarray
     """(m, d) embeddings."""
-    mean: np.ndarray
-    spread: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)

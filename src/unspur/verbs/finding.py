@@ -15,7 +15,7 @@ from unspur.concepts.measurement import Measurement
 from unspur.concepts.phrase import Phrase, sample_vocabulary
 from unspur.data.dataset import read_data, training_classes
 from unspur.data.measure import MEASUREMENTS
-from unspur.detect.audit import Audit, is_stable
+from unspur.detect.audit import Audit
 from unspur.detect.ranking import Pick
 from unspur.errors import InputError
 from unspur.files import StrPath
@@ -24,6 +24,7 @@ from unspur.rows import Rows
 from unspur.store.records import Findings
 from unspur.training import new_run, sampling
 from unspur.training.training_data import TrainingData
+from unspur.verbs.concluding import conclusions
 
 _SEARCH_ROWS = 10_000
 
@@ -72,11 +73,13 @@ def find(
     ) as (training, rows):
         catalog = concept_catalog(training)
         named = dict.fromkeys([columns] if isinstance(columns, str) else columns or ())
-        values = [v for name in named for v in catalog.named(Column.PREFIX + name).expand(rows)]
+        fields = [Column(Column.PREFIX + name, catalog.sources) for name in named]
+        values = [value for field in fields for value in field.expand(rows)]
         audit, picks = _read_enough(training, catalog, rows, words, values, asked, read_all)
         picks = audit.by_holmex() if ranking == "holmex" else picks
         table = _table(training, audit, picks)
-        training.store.commit(Findings(table), sample_vocabulary(training.rows))
+        said = conclusions(rows, audit.rows, fields)
+        training.store.commit(Findings(table, said), sample_vocabulary(training.rows))
     return training
 
 
@@ -117,13 +120,13 @@ def _read_enough(
         ]
         audit = Audit(read.rows, words, [*pixels, *values])
         picks = audit.best(asked)
-        if audit.names == names and is_stable(before, picks, audit.ranking.undecided):
+        if audit.names == names and audit.is_stable(before, picks):
             break
         names, before = audit.names, picks
     training.save(rows, read)
     if len(numbers) < len(rows):
         log.info(
-            "Read %s of %s images, so counts are estimates. --all reads every one.",
+            "Read %s of %s images, so shares are estimates. --all reads every one.",
             *(f"{len(numbers):,}", f"{len(rows):,}"),
         )
     return audit, picks

@@ -20,6 +20,7 @@ from unspur.store.records import BottleneckState, Findings
 from unspur.store.run_store import RunStore
 from unspur.training import new_run
 from unspur.training.training_data import TrainingData
+from unspur.verbs.concluding import conclusions
 
 
 def train(
@@ -55,7 +56,7 @@ def train(
         else:
             training.save(rows)
             model = TextBottleneck.train(training)
-        findings = Findings(model.own_findings())
+        findings = Findings(model.own_findings(), conclusions(rows, training.rows))
         training.store.commit(model.state, findings, sample_vocabulary(training.rows))
     if earlier is not None and not np.array_equal(earlier, model.state.weights["vectors"]):
         _retire_prototype_marks(training.store)
