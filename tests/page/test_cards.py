@@ -19,7 +19,7 @@ def sources(html):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_card_shows_the_strongest_images_and_true_counterexamples(run, sign):
     deck = cards_of(run)
-    table = run.search("sand").assign(strength=sign, estimated=False)
+    table = run.search("column:site=b").assign(strength=sign, estimated=False)
     for card, level in zip(deck.cards(table), table.level, strict=True):
         scores = run.concepts.scores([card.concept], run.training.rows)[:, 0]
         # Where a class stands out by lacking a concept, it is the others that show it.

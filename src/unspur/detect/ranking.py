@@ -111,6 +111,7 @@ class Ranking:
         picks = sorted(self._cards(c, groups), key=_place)[: settings.rows]
         own = self._phrase_groups(c, worded & describes, _CLASS_ROWS)
         picks += [self.pick(c, group[0], also=group[1:]) for group in own]
+        picks = picks or [self.pick(c, int(self._clarity[c].argmax()))]  # no class is left out
 
         listed = {pick.concept for pick in picks}
         folded = {j for pick in picks for j in pick.also}
@@ -125,7 +126,7 @@ class Ranking:
         c, j, settings = pick.class_index, pick.concept, self._settings
         if pick.role != "chance" or self._clarity[c, j] < settings.flagged_clarity:
             return False
-        is_promising = self.found.p_values(c, np.array([j]))[0] < settings.chance / settings.rows
+        is_promising = self.found.p_values(c, np.array([j]))[0] < settings.chance
         return bool(is_promising and abs(pick.strength) >= settings.flag * settings.as_exact)
 
     def _phrase_groups(self, c: int, among: np.ndarray, most: int) -> list[list[int]]:
