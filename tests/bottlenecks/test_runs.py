@@ -100,6 +100,8 @@ def test_the_backbone_can_be_trained_and_retrained(train, backbones, table, tmp_
     stems = [stem.detach().numpy(), *(state[f"model/backbone.{name}"] for state in states)]
     assert len({weights.tobytes() for weights in stems}) == 3
     assert np.isfinite(chances(run, table)).any()
+    pasted = [run.fix("augment", epochs=1, pixels=pixels).state for pixels in (False, True)]
+    assert not np.array_equal(*(state[f"model/backbone.{name}"] for state in pasted))
 
 
 def test_an_unreadable_image_gets_no_prediction(run, table, tmp_path):

@@ -17,6 +17,7 @@ from tiny import tiny_encoder
 
 import unspur
 from unspur import InputError
+from unspur.data.scale import PixelScale
 from unspur.encode import encoder as choosing
 from unspur.encode import hardware, int8
 from unspur.encode.calibration import agreement, sample
@@ -255,6 +256,16 @@ def test_bad_files_are_listed_and_rows_stay_aligned(model, tmp_path):
     assert_array_equal(encoded.vectors, expected)
     assert np.flatnonzero(~encoded.ok).tolist() == [1, 17]
     assert encoded.failures.keys() == {str(files[1]), str(files[17])}
+
+
+def test_a_deep_image_follows_the_scale_and_an_ordinary_one_stays_cached(model, tmp_path):
+    files, _ = write_noise(tmp_path / "images", 1)
+    Image.fromarray(np.full((8, 8), 1000, np.uint16)).save(deep := tmp_path / "deep.png")
+    encoder = Plain.choose(model)
+    for white, sign in [(1100, 1), (5000, -1)]:
+        encoder.scale = PixelScale.from_range([0, white])
+        assert np.sign(encoder.images([*files, deep]).vectors[1, 0]) == sign
+    assert encoder.encoded == 3
 
 
 def test_tiles_see_a_corner_and_leave_the_whole_alone(model, tmp_path):

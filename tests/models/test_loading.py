@@ -9,8 +9,9 @@ from PIL import Image
 from tiny_models import CLASSES, OUTPUTS
 from torch import nn
 
+from unspur.data.scale import PixelScale
 from unspur.errors import InputError
-from unspur.models.loading import load_model, reopen_model
+from unspur.models.loading import load_model, model_labels, reopen_model
 from unspur.models.network import Layer
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -233,3 +234,19 @@ def test_a_backbone_or_a_broken_file_gets_a_message(tmp_path):
             load_model(source, classes=CLASSES)
     with pytest.raises(InputError, match="no model at"):
         load_model(tmp_path / "absent.onnx", classes=CLASSES)
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_models_labels_can_be_read_before_the_datas(kind, tmp_path):
+    assert model_labels(tiny.save(kind, tmp_path)) == OUTPUTS
+    assert model_labels(tiny.module()) is None
+
+
+@pytest.mark.parametrize("transform", [tiny.PLAIN, tiny.pixels])
+def test_a_deep_image_is_read_and_cached_by_the_data_sets_scale(tmp_path, transform):
+    Image.fromarray(np.full((8, 8), 1000, np.uint16)).save(deep := tmp_path / "deep.png")
+    model = from_module(tiny.module(), transform=transform)
+    for white, grey in [(5000, 51), (2500, 102)]:
+        model.scale = PixelScale.from_range([0, white])
+        expected = model.picture_logits([Image.new("RGB", (8, 8), (grey,) * 3)], fast=False)
+        np.testing.assert_allclose(model.logits([deep]), expected, atol=1e-6)

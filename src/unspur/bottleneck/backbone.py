@@ -1,7 +1,7 @@
 """The network under the prototypes, and its patch features for files, through the cache."""
 
 import tempfile
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -15,12 +15,12 @@ from torch.nn import functional
 
 from unspur.cache import READER_VERSION, Computed, Missing, compute_missing, content_keys
 from unspur.data.images import UnreadableImage
+from unspur.data.scale import PixelScale
 from unspur.encode import hardware, hub
 from unspur.encode.hooks import as_grid
-from unspur.encode.pixels import Preprocessing, read_square
-from unspur.encode.pixels import square as square
+from unspur.encode.pixels import Preprocessing, read_square, square
 from unspur.encode.quiet import quiet_transformers
-from unspur.encode.stream import Job, Stages, batch_size, read_ahead, run_files
+from unspur.encode.stream import Job, Stages, batch_size, pixel_keys, read_ahead, run_files
 from unspur.errors import InputError
 from unspur.files import cache_dir
 from unspur.progress import bar
@@ -103,24 +103,6 @@ class Backbone(nn.Module):
             halving[-1].stride = (1, 1)
 
 
-@dataclass(frozen=True)
-class Pictures:
-    """Pictures as a model's inputs, opened when asked for: (n, side, side, 3) uint8."""
-
-    picture: Callable[[int], Image.Image]
-    count: int
-    side: int
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        squares = read_ahead(
-            lambda row: square(self.picture(row), self.side), rows, len(rows), processes=False
-        )
-        return np.stack(list(squares))
-
-
 def on_grid(maps: Tensor, grid: int) -> Tensor:
     """Feature maps (n, c, h, w) as unit vectors (n, grid, grid, c)."""
     if maps.requires_grad:  # the same average, whose gradient is repeatable on a GPU too
@@ -134,7 +116,9 @@ def on_grid(maps: Tensor, grid: int) -> Tensor:
     return functional.normalize(maps.movedim(1, -1), dim=-1)
 
 
-def read_squares(files: Sequence[str], side: int) -> tuple[np.ndarray, dict[int, str]]:
+def read_squares(
+    files: Sequence[str], side: int, scale: PixelScale | None = None
+) -> tuple[np.ndarray, dict[int, str]]:
     """Every file as (n, side, side, 3) uint8, and why each row left black could not be read.
 
     Training sees each picture many times, so they are decoded once, into a temporary file.
@@ -142,7 +126,7 @@ def read_squares(files: Sequence[str], side: int) -> tuple[np.ndarray, dict[int,
 
     def read(file: str) -> np.ndarray | str:
         try:
-            return read_square(side, file)
+            return read_square(side, scale, file)
         except UnreadableImage as error:
             return error.reason
 
@@ -165,14 +149,16 @@ class FrozenBackbone:
     name: str
     revision: str
 
-    def files(self, files: Sequence[str]) -> tuple[np.ndarray, dict[int, str]]:
+    def files(
+        self, files: Sequence[str], scale: PixelScale | None = None
+    ) -> tuple[np.ndarray, dict[int, str]]:
         """Features (n, grid, grid, c) float16, and why each row left at zero could not be read."""
 
         def run(squares: list[np.ndarray], _: object) -> dict[str, np.ndarray]:
             return {"grids": self._features(np.stack(squares))}
 
         def read(missing: list[Missing]) -> Generator[list[Computed], None, None]:
-            stages = Stages(partial(read_square, self.module.side), run, batch_size())
+            stages = Stages(partial(read_square, self.module.side, scale), run, batch_size())
             return run_files(Job.of(missing, files, keys), stages)
 
         def shape() -> tuple[int, ...]:
@@ -181,7 +167,9 @@ class FrozenBackbone:
         how = f"{hardware.fast_dtype()} {_FROZEN_GRID} {_LARGEST_SIDE} {READER_VERSION}"
         namespaces = {"grids": f"patches {how} {self.revision}"}
         keys = content_keys(files)
-        found = compute_missing(namespaces, keys, read, progress="Reading patches")
+        found = compute_missing(
+            namespaces, pixel_keys(files, keys, scale), read, progress="Reading patches"
+        )
         return found.array("grids", shape, np.float16), found.failures
 
     def pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:

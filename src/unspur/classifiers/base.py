@@ -12,6 +12,8 @@ import numpy as np
 from unspur.classifiers.portable import Portable
 from unspur.errors import InputError
 from unspur.metrics import decide
+from unspur.models.resizing import WHOLE
+from unspur.models.saliency import occlusion, over_picture
 from unspur.repair.linear import log_softmax
 from unspur.rows import Rows
 from unspur.training.training_data import TrainingData
@@ -48,6 +50,12 @@ class Classifier(ABC):
     @abstractmethod
     def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         """(n, k) for pictures in memory."""
+
+    def saliency(self, picture: Image.Image, class_index: int) -> np.ndarray | None:
+        """(h, w) from 0 to 1, over the whole picture: where it finds evidence for a class."""
+        if not self.runs_on_pictures:
+            return None
+        return over_picture(occlusion(self.picture_logits, picture, class_index, WHOLE), WHOLE)
 
     def probabilities(self, rows: Rows) -> np.ndarray:
         return softmax(self.logits(rows))

@@ -43,6 +43,12 @@ class UserModel(Classifier):
     def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         return self.context.model.picture_logits(pictures)
 
+    def saliency(self, picture: Image.Image, class_index: int) -> np.ndarray | None:
+        return self._model_saliency(picture, class_index) if self.runs_on_pictures else None
+
+    def _model_saliency(self, picture: Image.Image, class_index: int) -> np.ndarray:
+        return self.context.model.saliency(picture, class_index)
+
     def sample_images(self) -> list[Any]:
         """Two images as the user's transform takes them."""
         model = self.context.model

@@ -22,6 +22,7 @@ from unspur.concepts import vocabulary
 from unspur.concepts.concept import Concept
 from unspur.concepts.directions import unit
 from unspur.concepts.prototype import Prototype
+from unspur.encode.pixels import square
 from unspur.errors import InputError, some
 from unspur.repair.paste import Box
 from unspur.rows import Rows
@@ -87,15 +88,16 @@ class PrototypeBottleneck(BottleneckClassifier):
     def row_inputs(self, network: Any, rows: Rows) -> tuple[Inputs, list[int]]:
         from unspur.classifiers.prototype_networks import file_inputs
 
-        return file_inputs(_backbone(self.training), network.backbone, rows.files)
+        return file_inputs(
+            _backbone(self.training), network.backbone, rows.files, rows.context.encoder.scale
+        )
 
     def picture_inputs(self, network: Any, pictures: Sequence[Image.Image]) -> Inputs:
-        from unspur.bottleneck.backbone import Pictures
         from unspur.classifiers.prototype_networks import frozen
 
         if network.backbone is None:
             return frozen(_backbone(self.training)).pictures(pictures)
-        return Pictures(pictures.__getitem__, len(pictures), network.backbone.side)
+        return np.stack([square(picture, network.backbone.side) for picture in pictures])
 
     def _showing(self, meaning: np.ndarray) -> np.ndarray:
         fit = self.state.name_match
@@ -147,7 +149,6 @@ class PrototypeBottleneck(BottleneckClassifier):
     def _portable(self, *, for_onnx: bool) -> Portable:
         import torch
 
-        from unspur.bottleneck.backbone import square
         from unspur.classifiers.prototype_networks import pretrained
         from unspur.models.standalone import WithHead
 

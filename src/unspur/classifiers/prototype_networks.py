@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
 from unspur.bottleneck.backbone import (
     FROZEN_BACKBONE,
     TRAINED_BACKBONE,
     Backbone,
     FrozenBackbone,
-    Pictures,
     on_grid,
+    read_squares,
 )
 from unspur.bottleneck.meaning import translate
 from unspur.bottleneck.model import Inputs
@@ -23,7 +22,8 @@ from unspur.bottleneck.prototypes import PIPNet
 from unspur.cache import READER_VERSION, cached
 from unspur.concepts.directions import unit
 from unspur.concepts.moments import position_in_class
-from unspur.data.images import UnreadableImage, open_image
+from unspur.data.images import open_image
+from unspur.data.scale import PixelScale
 from unspur.encode import hardware, hub
 from unspur.encode.stream import batch_size, batches
 from unspur.errors import InputError
@@ -64,26 +64,19 @@ def frozen(about: dict[str, Any]) -> FrozenBackbone:
 
 
 def file_inputs(
-    about: dict[str, Any], backbone: Backbone | None, files: Sequence[str]
+    about: dict[str, Any],
+    backbone: Backbone | None,
+    files: Sequence[str],
+    scale: PixelScale | None = None,
 ) -> tuple[Inputs, list[int]]:
     """What the network takes for ``files``, and which of them are unreadable."""
     if not all(files):
         raise InputError("Prototypes are parts of images. Pass images, not embeddings alone.")
     if backbone is None:
-        features, failures = frozen(about).files(files)
+        features, failures = frozen(about).files(files, scale)
         return features, list(failures)
-    unreadable = set()
-    for row, file in enumerate(files):
-        try:
-            open_image(file, at_least=32)
-        except UnreadableImage:
-            unreadable.add(row)
-    side, blank = backbone.side, Image.new("RGB", (1, 1))
-
-    def picture(row: int) -> Image.Image:
-        return blank if row in unreadable else open_image(files[row], at_least=side)
-
-    return Pictures(picture, len(files), side), sorted(unreadable)
+    pixels, failures = read_squares(files, backbone.side, scale)
+    return pixels, list(failures)
 
 
 @torch.no_grad()

@@ -30,6 +30,10 @@ class RepairedModel(UserModel):
     def module(self) -> nn.Module:
         """A copy of the user's module with the new weights, and the threshold built in."""
 
+    @abstractmethod
+    def _model_saliency(self, picture: Image.Image, class_index: int) -> np.ndarray:
+        """`Model.saliency` with the new weights."""
+
     def portable(self, *, for_onnx: bool) -> Portable:
         from unspur.models.standalone import with_inputs
 
@@ -56,6 +60,9 @@ class NewLastLayer(RepairedModel):
 
     def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         return self.layer(self.context.model.picture_features(pictures))
+
+    def _model_saliency(self, picture: Image.Image, class_index: int) -> np.ndarray:
+        return self.context.model.saliency(picture, class_index, layer=self.layer)
 
     def save(self, out: Path) -> list[str]:
         self.context.model.save(self._exported_layer(), out)

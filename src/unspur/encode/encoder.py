@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,12 +14,12 @@ from PIL import Image
 
 from unspur.cache import ArrayCache, Computed, Found, Missing, cached, compute_missing, content_keys
 from unspur.data.measure import MEASUREMENTS
-from unspur.data.scale import warn_if_mixed
+from unspur.data.scale import PixelScale, warn_if_mixed
 from unspur.encode import hardware, hub, int8
 from unspur.encode.calibration import agreement, calibration, sample
 from unspur.encode.pixels import TILES, Preprocessing
 from unspur.encode.spec import DEFAULT_ENCODER, DEFAULT_REVISION, PREPROCESSING, EncoderSpec
-from unspur.encode.stream import Job, Stages, batch_size, batches, read_ahead, run_files
+from unspur.encode.stream import Job, Stages, batch_size, batches, pixel_keys, read_ahead, run_files
 from unspur.errors import InputError
 from unspur.files import StrPath
 from unspur.progress import log
@@ -50,15 +50,18 @@ class Encoded:
 
 
 class Encoder:
-    """An image-text model on one numeric path. Nothing is loaded until the cache falls short."""
+    """An image-text model on one numeric path. Nothing is loaded until the cache falls short.
 
-    def __init__(self, spec: EncoderSpec) -> None:
+    ``scale`` is the data set's mapping to grey, for files that are deeper than 8 bits.
+    """
+
+    def __init__(self, spec: EncoderSpec, scale: PixelScale | None = None) -> None:
         if spec.numeric not in _NUMERICS or spec.preprocessing != PREPROCESSING:
             raise InputError(
                 f"This version of unspur cannot encode as {spec.preprocessing}, {spec.numeric}. "
                 "Use the version that made the run, or start a new run."
             )
-        self.spec = spec
+        self.spec, self.scale = spec, scale
 
     @classmethod
     def choose(cls, name: StrPath = DEFAULT_ENCODER, *, exact: bool = False) -> "Encoder":
@@ -123,7 +126,8 @@ class Encoder:
 
     def cached(self, files: Sequence[StrPath]) -> np.ndarray:
         """``(n,)`` bool: which files :meth:`images` would not have to encode."""
-        keys = content_keys(files)
+        paths = [str(file) for file in files]
+        keys = pixel_keys(paths, content_keys(paths), self.scale)
         present = {key for key, _ in ArrayCache(self._namespace("images")).items(keys)}
         return np.array([key in present for key in keys], bool)
 
@@ -325,10 +329,13 @@ class Encoder:
             warn_if_mixed(whites)
 
         namespaces = {name: self._namespace(name) for name in names}
-        return compute_missing(namespaces, keys, encode, progress="Encoding images")
+        stored_as = pixel_keys(files, keys, self.scale)
+        return compute_missing(namespaces, stored_as, encode, progress="Encoding images")
 
     def _stages(self) -> Stages:
-        return Stages(self.preprocessing.read_file, self._run, self._batch_size)
+        return Stages(
+            partial(self.preprocessing.read_file, scale=self.scale), self._run, self._batch_size
+        )
 
     def _run(
         self, inputs: list[dict[str, np.ndarray]], names: tuple[str, ...]
@@ -350,11 +357,11 @@ class Encoder:
     def _on_ray(self, jobs: list[Job], address: str) -> Generator[list[Computed], None, None]:
         from unspur.encode.cluster import RemoteModel, run_on_ray
 
-        spec, make = self.spec, type(self)
+        spec, scale, make = self.spec, self.scale, type(self)
         files = hub.model_files(Path(spec.name)) if Path(spec.name).is_absolute() else []
 
         def stages(folder: Path) -> Stages:
-            return make(replace(spec, name=str(folder)) if files else spec)._stages()
+            return make(replace(spec, name=str(folder)) if files else spec, scale)._stages()
 
         model = RemoteModel(spec.revision, files, stages, gpu=spec.numeric == "fp16")
         return run_on_ray(jobs, model, address)

@@ -10,6 +10,7 @@ from PIL import Image
 
 from unspur.data.images import open_image
 from unspur.data.measure import open_and_measure
+from unspur.data.scale import PixelScale
 from unspur.encode.hub import is_open_clip
 from unspur.errors import InputError
 
@@ -69,13 +70,15 @@ class Preprocessing:
         resample = 2 if saved["interpolation"] == "bilinear" else 3
         return cls(side, resample, tuple(saved["mean"]), tuple(saved["std"]))
 
-    def read_file(self, file: str, names: tuple[str, ...]) -> dict[str, np.ndarray]:
+    def read_file(
+        self, file: str, names: tuple[str, ...], *, scale: PixelScale | None
+    ) -> dict[str, np.ndarray]:
         """A file's ``measures``, its ``pixels``, and those of its ``tiles`` if they are named."""
-        decoded, measures = open_and_measure(file, at_least=self.side)
+        decoded, measures = open_and_measure(file, at_least=self.side, scale=scale)
         arrays = {"pixels": self.whole(decoded.image), "measures": measures}
         arrays["white"] = np.array(decoded.guessed_white)
         if "tiles" in names:  # decoded again, so that tiles never change the whole's vector
-            arrays["tiles"] = self.tiles(open_image(file, at_least=self.tiled_side))
+            arrays["tiles"] = self.tiles(open_image(file, at_least=self.tiled_side, scale=scale))
         return arrays
 
     def whole(self, picture: Image.Image) -> np.ndarray:
@@ -100,6 +103,8 @@ def square(picture: Image.Image, side: int) -> np.ndarray:
     return np.asarray(picture.resize((side, side), Image.Resampling.BICUBIC))
 
 
-def read_square(side: int, file: str, _names: object = None) -> np.ndarray:
+def read_square(
+    side: int, scale: PixelScale | None, file: str, _names: object = None
+) -> np.ndarray:
     """`square` of a file, which is decoded no larger than it must be."""
-    return square(open_image(file, at_least=side), side)
+    return square(open_image(file, at_least=side, scale=scale), side)

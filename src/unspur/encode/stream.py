@@ -16,7 +16,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from unspur.cache import Computed, Missing, content_keys
-from unspur.data.images import UnreadableImage
+from unspur.data.images import UnreadableImage, reader_key
+from unspur.data.scale import PixelScale
 from unspur.encode.hardware import has_gpu, threads
 from unspur.errors import InputError
 
@@ -58,6 +59,11 @@ class Stages:
     batch_size: int
     processes: bool = True  # whether ``read`` is light enough to send to another process
     background: bool = True  # whether ``run`` may be called from another thread
+
+
+def pixel_keys(files: Sequence[str], keys: Sequence[str], scale: PixelScale | None) -> list[str]:
+    """Cache keys for what is computed from pixels: content ``keys``, and how each file is read."""
+    return [key and key + reader_key(file, scale) for file, key in zip(files, keys, strict=True)]
 
 
 def batch_size() -> int:

@@ -79,7 +79,7 @@ def _fit(given: FixInput, method: str) -> Fix:
         if unreadable:
             listed = some((donors.files[row] for row in unreadable), 3)
             raise InputError(f"Cannot read {listed}. Take them out of the bank.")
-    if options.pop("pixels", False) and getattr(network, "backbone", None) is None:
+    if options.pop("pixels", False):
         options["paste"] = partial(_paste_pixels, before, network, x, donors.files)
     trained, scores = training.store.version(BottleneckState), score_concepts(scored, rows)
     about = trained, method, given.seed, repr(given.options), digest(forbidden, scores)

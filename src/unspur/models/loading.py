@@ -14,7 +14,13 @@ import numpy as np
 from unspur.errors import InputError
 from unspur.models.function import FunctionNetwork
 from unspur.models.network import Network
-from unspur.models.preprocessing import Transform, from_settings, read_json
+from unspur.models.preprocessing import (
+    Transform,
+    carried_labels,
+    from_processor,
+    from_settings,
+    read_json,
+)
 from unspur.models.runner import Runner, Shipment
 from unspur.models.user_model import Model, output_classes
 
@@ -63,6 +69,21 @@ def load_model(
         network = _from_object(source, transform or (settings and from_settings(settings)))
     outputs = output_classes(network.labels, model_classes, list(classes))
     return Model(Runner(network, loader, shipment), classes=classes, outputs=outputs, origin=origin)
+
+
+def model_labels(source: Any) -> list[str] | None:
+    """The class of each output, where the model carries them. No torch model is built."""
+    if not isinstance(source, str | os.PathLike):
+        return _object_labels(source)
+    path = _single_graph(_locate(os.fspath(source), None)[0])
+    if path.is_dir():
+        config = path / "config.json"
+        return carried_labels(read_json(config)) if config.is_file() else None
+    if path.suffix.lower() == ".onnx":
+        from unspur.models.onnx_network import OnnxNetwork
+
+        return OnnxNetwork(path, lambda image: image, None).labels
+    return None
 
 
 def reopen_model(
@@ -150,9 +171,7 @@ def _from_path(
     architecture: str | None,
 ) -> tuple[Network, list[Path]]:
     """The network, and the files that it was read from. The last of them holds weights."""
-    if path.is_dir() and not any(path.glob("*.safetensors")):
-        graphs = list(path.glob("*.onnx"))
-        path = graphs[0] if len(graphs) == 1 else path
+    path = _single_graph(path)
     if architecture and (path.is_dir() or path.suffix.lower() == ".onnx"):
         raise InputError(f"{path.name} says what its architecture is. Leave out --architecture.")
     if path.suffix.lower() == ".onnx" and not path.is_dir():
@@ -183,6 +202,12 @@ def _from_path(
     )
 
 
+def _single_graph(path: Path) -> Path:
+    """The one .onnx file in a folder that holds no other model; otherwise ``path``."""
+    graphs = list(path.glob("*.onnx")) if path.is_dir() else []
+    return graphs[0] if len(graphs) == 1 and not any(path.glob("*.safetensors")) else path
+
+
 def _open_copy(
     weights: str, settings: dict[str, Any] | None, architecture: str | None, folder: Path
 ) -> Runner:
@@ -200,17 +225,20 @@ def _from_object(source: Any, transform: Transform | None) -> Network:
     if not any(cls.__module__.startswith("torch.nn") for cls in type(source).__mro__):
         return FunctionNetwork(source, transform)
     from unspur.models.module import ModuleNetwork
-    from unspur.models.preprocessing import carried_labels, from_processor
 
     if transform is None:
         raise InputError("An nn.Module needs transform=, the preprocessing that you evaluate with.")
     if hasattr(transform, "image_mean") and hasattr(transform, "to_dict"):
         transform = from_processor(transform.to_dict())
+    return ModuleNetwork(copy.deepcopy(source), transform, labels=_object_labels(source))
+
+
+def _object_labels(source: Any) -> list[str] | None:
     config = {
         "id2label": getattr(getattr(source, "config", None), "id2label", None),
         "pretrained_cfg": getattr(source, "pretrained_cfg", None) or {},
     }
-    return ModuleNetwork(copy.deepcopy(source), transform, labels=carried_labels(config))
+    return carried_labels(config)
 
 
 def _listed(text: str) -> list[str]:

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from unspur.data.images import open_image
+from unspur.data.scale import PixelScale
 
 Box = tuple[float, float, float, float]  # left, top, right and bottom, as fractions of a picture
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
@@ -60,9 +61,13 @@ class Resizing:
             values[..., ::-1] if self.channels == "BGR" else values, self.gain, self.offset
         )
 
-    def read_file(self, file: str, _names: object, *, reduced: bool) -> tuple[Pixels, Box]:
+    def read_file(
+        self, file: str, _names: object, *, reduced: bool, scale: PixelScale | None
+    ) -> tuple[Pixels, Box]:
         """A file's pixels and `box`. If ``reduced``, a large JPEG is not decoded in full."""
-        picture = open_image(file, at_least=2 * int(np.max(self.resize)) if reduced else None)
+        picture = open_image(
+            file, at_least=2 * int(np.max(self.resize)) if reduced else None, scale=scale
+        )
         return self(picture), self.box(picture.size)
 
     def box(self, size: tuple[int, int]) -> Box:

@@ -22,8 +22,9 @@ from unspur.cache import (
     digest,
 )
 from unspur.data.images import UnreadableImage, open_image
+from unspur.data.scale import PixelScale
 from unspur.encode import hardware
-from unspur.encode.stream import Job, Stages, batch_size, batches, read_ahead, run_files
+from unspur.encode.stream import Job, Stages, batch_size, batches, pixel_keys, read_ahead, run_files
 from unspur.errors import InputError
 from unspur.models import converted
 from unspur.models.converted import Converted
@@ -55,6 +56,7 @@ class Runner:
         shipment: Shipment | None = None,
     ) -> None:
         self.network, self.loader, self._shipment = network, loader, shipment
+        self.scale: PixelScale | None = None
         self.example: Any = None  # a prepared image, once the network has been inspected
         self._preprocessing = ""
         self._fast_pictures = 0
@@ -68,7 +70,11 @@ class Runner:
     def open(self, file: str, *, at_least: int | None = None) -> Any:
         """An image as the model's transform takes it, or None if it cannot be read."""
         try:
-            return self.loader(file) if self.loader else open_image(file, at_least=at_least)
+            return (
+                self.loader(file)
+                if self.loader
+                else open_image(file, at_least=at_least, scale=self.scale)
+            )
         except (UnreadableImage, OSError):
             return None
 
@@ -82,6 +88,7 @@ class Runner:
     def around(self, network: Network) -> "Runner":
         """A runner for the same model with other weights."""
         other = Runner(network, self.loader)
+        other.scale = self.scale
         if other.example is None and self.example is not None:
             network.inspect(self.example)
             other.example = self.example
@@ -106,7 +113,8 @@ class Runner:
         if self.loader is not None:
             return self._loaded(files, names, fast)
         keys = content_keys(files)
-        conversion = self._conversion_for(files, keys, names[0]) if fast else None
+        stored_as = pixel_keys(files, keys, self.scale)
+        conversion = self._conversion_for(files, stored_as, names[0]) if fast else None
 
         def compute(missing: list[Missing]) -> Generator[list[Computed], None, None]:
             jobs = Job.of(missing, files, keys)
@@ -117,7 +125,7 @@ class Runner:
             return run_files(jobs, self._stages(fast, conversion))
 
         namespaces = {name: self._namespace(name, fast, conversion) for name in names}
-        return compute_missing(namespaces, keys, compute, progress="Running the model")
+        return compute_missing(namespaces, stored_as, compute, progress="Running the model")
 
     def pictures(
         self, pictures: Sequence[Any], *, fast: bool, maps: bool = False
@@ -195,12 +203,12 @@ class Runner:
             return arrays
 
         def read(file: str, names: tuple[str, ...]) -> tuple[Any, Box]:
-            picture = open_image(file)
+            picture = open_image(file, scale=self.scale)
             return self.network.prepare(picture), self.box(picture) if "boxes" in names else WHOLE
 
         resizing = self._resizing(fast=fast)
         return Stages(
-            partial(resizing.read_file, reduced=fast) if resizing else read,
+            partial(resizing.read_file, reduced=fast, scale=self.scale) if resizing else read,
             run,
             batch_size() * (1 if self.network.on_gpu else 4),
             processes=resizing is not None,
@@ -217,8 +225,12 @@ class Runner:
     ) -> Generator[list[Computed], None, None]:
         from unspur.encode.cluster import RemoteModel, run_on_ray
 
+        scale = self.scale
+
         def stages(folder: Path) -> Stages:
-            return shipment.open(folder)._stages(fast, conversion)
+            runner = shipment.open(folder)
+            runner.scale = scale
+            return runner._stages(fast, conversion)
 
         name = digest(*(file.name for file in shipment.files), *content_keys(shipment.files))
         return run_on_ray(

@@ -69,7 +69,7 @@ def occlusion(
         np.delete(scores, class_index, axis=1), axis=1
     )
     total, count = np.zeros((2, cells, cells))
-    for (row, column), fall in zip(corners, odds[0] - odds[1:], strict=True):
+    for (row, column), fall in zip(corners, np.nan_to_num(odds[0] - odds[1:]), strict=True):
         total[row : row + 2, column : column + 2] += fall
         count[row : row + 2, column : column + 2] += 1
     return total / count

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from unspur.cache import Found
+from unspur.data.scale import PixelScale
 from unspur.errors import InputError, some
 from unspur.models import saliency
 from unspur.models.network import Layer, probes
@@ -57,6 +58,15 @@ class Model:
     def format(self) -> str:
         """``transformers``, ``timm``, ``onnx``, ``state dict``, ``module`` or ``function``."""
         return self.network.format
+
+    @property
+    def scale(self) -> PixelScale | None:
+        """The data set's mapping to grey, for files that are deeper than 8 bits."""
+        return self._runner.scale
+
+    @scale.setter
+    def scale(self, scale: PixelScale | None) -> None:
+        self._runner.scale = scale
 
     @cached_property
     def record(self) -> dict[str, Any]:
