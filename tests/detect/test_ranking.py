@@ -124,7 +124,7 @@ def test_a_concept_has_one_verdict_in_every_class_and_under_every_spelling():
     asked = {"Ruler": synthetic.VECTORS["ruler"]}
     table = findings(y, z, asked=asked, logits=logits, classes=classes)
     rows = table[table.concept.str.lower() == "ruler"]
-    assert len(rows) == 4
+    assert set(rows["class"]) == set(classes)
     assert (set(rows.uses), rows.evidence.nunique(), rows.flagged.sum()) == ({"yes"}, 1, 1)
     assert rows[rows["class"] == "horse"].reliance.nunique() == 1
 
