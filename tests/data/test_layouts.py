@@ -282,10 +282,9 @@ def test_splits_that_cannot_be_named_are_asked_about(read, column, values):
     splits = "train={},test={}".format(*values)
     with pytest.raises(InputError, match=f"--splits {splits}"):
         read(text)
-    stored = read(text, splits=splits).reading.to_json()
-    assert read(text, split="test", reading=Reading(**json.loads(json.dumps(stored)))).paths == [
-        "2.png"
-    ]
+    stored = json.dumps(read(text, splits=splits).reading.to_json(Path()))
+    remembered = Reading.from_json(json.loads(stored), Path())
+    assert read(text, split="test", reading=remembered).paths == ["2.png"]
     assert len(read(text, split_column="none")) == 2
 
 

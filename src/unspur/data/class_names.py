@@ -4,31 +4,31 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from unspur.data.names import as_words, check_phrase, fold_name
+from unspur.data.names import as_words, check_phrase, fold_name, target_classes
 from unspur.data.tables import as_text, open_table
 from unspur.errors import InputError, some
 from unspur.files import StrPath
 
+Source = Mapping[Any, str] | Sequence[str] | StrPath | None
+
 
 def read_class_names(
-    source: Mapping[Any, str] | Sequence[str] | StrPath | None, classes: Sequence[str]
+    source: Source, classes: Sequence[str], target: str | None = None
 ) -> dict[str, str | None]:
     """The words for each class: those given in ``source``, else `as_words` of its own name.
 
     ``source`` is a mapping, ``CLASS=WORDS`` strings, or a table with ``class`` and ``name``
     columns. A table may list more classes than the data has.
     """
-    items = [source] if isinstance(source, str | os.PathLike) else source or ()
-    given: dict[str, str] = {}
-    if isinstance(items, Mapping):
-        given = {as_text(name): words for name, words in items.items()}
-    else:
-        for item in items:
-            name, equals, words = os.fspath(item).rpartition("=")
-            if equals and not os.path.isfile(item):  # noqa: PTH113 (Path raises on a long name)
-                given[name.strip()] = words
-            else:
-                given |= _from_table(item, classes)
+    given, listed = _given(source)
+    for title, table in listed.items():
+        folded = {fold_name(name): words for name, words in table.items()}
+        found = {name: table.get(name, folded.get(fold_name(name))) for name in classes}
+        if not any(found.values()):
+            raise InputError(f"{title} names none of the classes {some(classes)}. Add them.")
+        given = {name: words for name, words in found.items() if words} | given
+    if target:  # to a text encoder, "not a dog" is much like "a dog"
+        given.setdefault(target_classes(target)[0], "something else")
     if unknown := sorted(set(given) - set(classes)):
         raise InputError(f"There is no class {some(unknown)}. The classes are {some(classes)}.")
     return {
@@ -37,7 +37,27 @@ def read_class_names(
     }
 
 
-def _from_table(file: StrPath, classes: Sequence[str]) -> dict[str, str]:
+def named_classes(source: Source) -> list[str]:
+    """The classes that ``source`` gives words for."""
+    given, listed = _given(source)
+    return [*given, *(name for table in listed.values() for name in table)]
+
+
+def _given(source: Source) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
+    """The words that were typed for each class, and those of each table."""
+    if isinstance(source, Mapping):
+        return {as_text(name): words for name, words in source.items()}, {}
+    typed, tables = {}, {}
+    for item in [source] if isinstance(source, str | os.PathLike) else source or ():
+        name, equals, words = os.fspath(item).rpartition("=")
+        if equals and not os.path.isfile(item):  # noqa: PTH113 (Path raises on a long name)
+            typed[name.strip()] = words
+        else:
+            tables[os.fspath(item)] = _from_table(item)
+    return typed, tables
+
+
+def _from_table(file: StrPath) -> dict[str, str]:
     table = open_table(file, ("class", "name"))
     class_at, name_at = table.find("class"), table.find("name")
     if class_at is None or name_at is None:
@@ -47,9 +67,4 @@ def _from_table(file: StrPath, classes: Sequence[str]) -> dict[str, str]:
     listed: dict[str, str] = {}
     for batch in table.batches():
         listed.update(zip(table.text(batch[class_at]), table.text(batch[name_at]), strict=True))
-    folded = {fold_name(name): words for name, words in listed.items()}
-    found = {name: listed.get(name, folded.get(fold_name(name))) for name in classes}
-    given = {name: words for name, words in found.items() if words}
-    if not given:
-        raise InputError(f"{table.title} names none of the classes {some(classes)}. Add them.")
-    return given
+    return listed

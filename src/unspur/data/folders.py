@@ -125,9 +125,12 @@ def class_folders(
 def _split_folders(root: Path, given: Mapping[str, str] | None, *, ask: bool) -> list[str]:
     """The subfolders that are splits. A class can be called ``train`` or ``blood_test`` too."""
     folders = _subfolders(root)
-    named = [name for name in folders if split_of(name, given)]
-    if any(fold_name(name) in (given or ()) for name in folders):
-        return named
+    told = [name for name in folders if fold_name(name) in (given or ())]
+    if told and (
+        tables_in(root) or any(_subfolders(root / n) or tables_in(root / n) for n in told)
+    ):
+        return [name for name in folders if split_of(name, given)]
+    named = [name for name in folders if split_of(name)]  # classes may be called 0 and 1 too
     kinds = {split_of(name) for name in named}
     if len(kinds) > 1 and (
         any(_subfolders(root / name) or tables_in(root / name) for name in named) or tables_in(root)

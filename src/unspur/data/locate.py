@@ -30,6 +30,10 @@ class NoImages(InputError):
     """A table names no image that can be found."""
 
 
+class AmbiguousIds(InputError):
+    """An id fits more than one image."""
+
+
 class ImageFinder:
     """Looks for images in the folders that the user named, or else in and below ``root``.
 
@@ -64,7 +68,7 @@ class ImageFinder:
                 files[row] = found[0]
         if unclear:
             path, found = next(iter(unclear.items()))
-            raise InputError(
+            raise AmbiguousIds(
                 f"{title} has {len(unclear):,} ambiguous ids: {path!r} may be "
                 f"{some((os.path.relpath(file, self.root) for file in found), 3)}. Name the "
                 "images' folders with --images, or write each file's whole path."

@@ -72,9 +72,15 @@ class Reading:
         """The ids of another table may name other images, in other folders."""
         return replace(self, images=(), earlier_images=self.images)
 
-    def to_json(self) -> dict[str, Any]:
-        """The options that are set, as keywords of this class."""
-        return {name: value for name, value in asdict(self).items() if value}
+    def to_json(self, root: Path) -> dict[str, Any]:
+        """The options that are set, with folders relative to the data's, so that both can move."""
+        images = [os.path.relpath(folder, root) for folder in self.images]
+        return {name: value for name, value in (asdict(self) | {"images": images}).items() if value}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], root: Path) -> "Reading":
+        images = [str((root / folder).resolve()) for folder in stored.get("images", ())]
+        return replace(cls(**stored), images=images)
 
 
 def _folders(given: StrPath | Sequence[StrPath]) -> list[str]:
