@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from unspur.data.names import as_words, check_phrase, fold_name, target_classes
@@ -68,3 +69,15 @@ def _from_table(file: StrPath) -> dict[str, str]:
     for batch in table.batches():
         listed.update(zip(table.text(batch[class_at]), table.text(batch[name_at]), strict=True))
     return listed
+
+
+def read_class_order(given: StrPath | Sequence[Any]) -> list[str]:
+    """A model's classes from a list, from ``a,b,c``, or from a file with a name on each line."""
+    if not isinstance(given, str | os.PathLike):
+        return [as_text(name) for name in given]
+    text = os.fspath(given)
+    if os.path.isfile(text):  # noqa: PTH113 (Path raises on a long name)
+        names = Path(text).read_text(encoding="utf-8-sig").splitlines()
+    else:
+        names = text.split(",")
+    return [name.strip() for name in names if name.strip()]
