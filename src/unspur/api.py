@@ -5,12 +5,13 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from unspur.classifiers.base import Classifier
 from unspur.classifiers.kinds import concept_catalog, original_classifier
 from unspur.concepts import scope
 from unspur.context import Context
+from unspur.data.reading import ReadingOptions
 from unspur.encode.spec import DEFAULT_ENCODER
 from unspur.errors import InputError
 from unspur.files import StrPath
@@ -54,9 +55,9 @@ def find(
     encoder: StrPath = DEFAULT_ENCODER,
     exact: bool = False,
     embeddings: Any = None,
-    path_column: str | None = None,
-    label_column: str | None = None,
+    pixel_range: str | Sequence[float] | None = None,
     ray: str | None = None,
+    **reading: Unpack[ReadingOptions],
 ) -> Run:
     """Rank the concepts that go with each class of ``data``, and make the run folder ``out``.
 
@@ -68,6 +69,8 @@ def find(
         ranking: ``shortcuts``, or ``holmex`` for the paper's, with its ``background`` word.
         tiles: also score parts of each image, for small marks.
         read_all: read every image, not only as many as the ranking needs.
+        pixel_range: the values for black and white in deep images; by default, measured.
+        reading: how to read ``data``, such as ``label_column`` or ``target``. See `ReadingOptions`.
     """
     options = dict(locals())
     from unspur.verbs import finding
@@ -118,16 +121,21 @@ def embed(
     exact: bool = False,
     tiles: bool = False,
     path_column: str | None = None,
+    images: StrPath | Sequence[StrPath] | None = None,
+    pixel_range: str | Sequence[float] | None = None,
     ray: str | None = None,
 ) -> pd.DataFrame:
     """Encode every image of every split. Returns ``path, problem``; empty for a good image."""
     import pandas as pd
 
     from unspur.data.dataset import read_data
+    from unspur.data.images import choose_scale
     from unspur.encode.encoder import Encoder
 
-    read = read_data(data, split=None, labelled=False, path_column=path_column)
-    encoded = Encoder.choose(encoder, exact=exact).images(read.files, tiles=tiles, ray=ray)
+    read = read_data(data, split=None, labelled=False, path_column=path_column, images=images)
+    chosen = Encoder.choose(encoder, exact=exact)
+    chosen.scale = choose_scale(read.files, pixel_range)
+    encoded = chosen.images(read.files, tiles=tiles, ray=ray)
     problems = [encoded.failures.get(file, "") for file in read.files]
     return pd.DataFrame({"path": read.paths, "problem": problems})
 
@@ -313,7 +321,7 @@ class Run:
         """``path, prediction`` and a probability for each class. Before a fix, the model's own.
 
         An unreadable image or an abstention has an empty prediction. ``out`` is a CSV to write the
-        table to. ``reading`` may give ``embeddings`` and ``path_column``.
+        table to. ``reading`` may give ``embeddings``, ``path_column`` and ``images``.
         """
         from unspur.data.tables import write_csv
 

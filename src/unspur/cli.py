@@ -40,6 +40,36 @@ Tiles = Annotated[bool, _option("Also look at 9 parts of each image, for small m
 Ray = Annotated[str | None, _option("Encode on a Ray cluster, or 'local'.", metavar="ADDRESS")]
 PathColumn = Annotated[str | None, _option("The table's name for 'path'.", metavar="NAME")]
 LabelColumn = Annotated[str | None, _option("The table's name for 'label'.", metavar="NAME")]
+Images = Annotated[
+    list[str] | None,
+    _option("Where the images of a table's ids are. Repeatable.", metavar="FOLDER"),
+]
+Target = Annotated[
+    str | None,
+    _option("With several labels per image: the one to take against the rest.", metavar="LABEL"),
+]
+Blank = Annotated[
+    str | None,
+    _option("What a blank label is: negative (for --target), positive or skip.", metavar="MEANING"),
+]
+Uncertain = Annotated[
+    str | None,
+    _option("What -1 is for --target: skip (default), negative or positive.", metavar="MEANING"),
+]
+LabelSeparator = Annotated[
+    str | None, _option("Between a cell's labels: a character, 'space' or 'none'.", metavar="TEXT")
+]
+Splits = Annotated[
+    list[str] | None,
+    _option("Which split is which, as train=0,val=1,test=2.", metavar="SPLIT=VALUE"),
+]
+SplitColumn = Annotated[
+    str | None, _option("The column of splits, or 'none' to read every row.", metavar="NAME")
+]
+PixelRange = Annotated[
+    str | None,
+    _option("The range of deep images, as 0,4095. Default: measured.", metavar="BLACK,WHITE"),
+]
 Embeddings = Annotated[
     str | None, _option("An .npz or .npy of the encoder's vectors for DATA.", metavar="FILE")
 ]
@@ -127,6 +157,14 @@ def find(
     embeddings: Embeddings = None,
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
+    images: Images = None,
+    target: Target = None,
+    blank: Blank = None,
+    uncertain: Uncertain = None,
+    label_separator: LabelSeparator = None,
+    splits: Splits = None,
+    split_column: SplitColumn = None,
+    pixel_range: PixelRange = None,
     ray: Ray = None,
 ) -> None:
     """Rank what goes with each class. Writes RUN/findings.csv and RUN/report.html."""
@@ -164,6 +202,14 @@ def train(
     exact: Exact = False,
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
+    images: Images = None,
+    target: Target = None,
+    blank: Blank = None,
+    uncertain: Uncertain = None,
+    label_separator: LabelSeparator = None,
+    splits: Splits = None,
+    split_column: SplitColumn = None,
+    pixel_range: PixelRange = None,
     ray: Ray = None,
 ) -> None:
     """Train an interpretable classifier and report its concepts."""
@@ -223,7 +269,8 @@ def fix(
     val: Val = None,
     predictions: ValPredictions = None,
     threshold: Annotated[
-        float | None, _option("Two classes: predict the second from this probability up.")
+        float | None,
+        _option("Two classes: predict the second (or --target) from this probability up."),
     ] = None,
     prior: Annotated[
         str | None, _option("How common the classes are: 'balanced' (default) or 'training'.")
@@ -265,11 +312,12 @@ def predict(
     predictions: Predictions = None,
     embeddings: Embeddings = None,
     path_column: PathColumn = None,
+    images: Images = None,
     ray: Ray = None,
 ) -> None:
     """Write a prediction and class probabilities for each image."""
     reading = {"predictions": predictions, "embeddings": embeddings, "path_column": path_column}
-    table = unspur.Run(run, ray=ray).predict(data, out=out, **reading)
+    table = unspur.Run(run, ray=ray).predict(data, out=out, images=images, **reading)
     print(f"Wrote {len(table):,} rows to {out}.")
 
 
@@ -282,11 +330,17 @@ def evaluate(
     embeddings: Embeddings = None,
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
+    images: Images = None,
+    blank: Blank = None,
+    uncertain: Uncertain = None,
+    label_separator: LabelSeparator = None,
+    splits: Splits = None,
+    split_column: SplitColumn = None,
     ray: Ray = None,
 ) -> None:
     """Score before and after the fix, by class and by group."""
-    reading = {"embeddings": embeddings, "path_column": path_column, "label_column": label_column}
-    result = unspur.Run(run, ray=ray).evaluate(data, predictions=predictions, **reading)
+    options = {k: v for k, v in locals().items() if k not in ("run", "ray", "as_json")}
+    result = unspur.Run(run, ray=ray).evaluate(**options)
     print(json.dumps(result.to_dict(), indent=1) if as_json else result)
 
 
@@ -328,6 +382,8 @@ def embed(
     exact: Exact = False,
     tiles: Tiles = False,
     path_column: PathColumn = None,
+    images: Images = None,
+    pixel_range: PixelRange = None,
     ray: Ray = None,
 ) -> None:
     """Encode images into the cache for later commands."""

@@ -8,14 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from unspur.data.images import open_image
+from unspur.data.outputs import OutputLayout
+from unspur.data.scale import PixelScale
 from unspur.encode.encoder import Encoder
 from unspur.encode.spec import EncoderSpec
 from unspur.errors import InputError
+from unspur.files import StrPath
 from unspur.models.output_scale import OutputScale
 from unspur.store.records import ReferenceVectors, Settings, StoredRows
 from unspur.store.run_store import RunStore
 
 if TYPE_CHECKING:
+    from PIL import Image
+
     from unspur.models.user_model import Model
 
 _ROWS_TO_JUDGE_OUTPUTS = 200
@@ -72,9 +78,25 @@ class Context:
         vectors = self.text.classes
         return vectors if len(vectors) else None
 
+    @property
+    def scale(self) -> PixelScale | None:
+        """The data set's one mapping from deep pixels to grey."""
+        stored = self.settings.pixel_scale
+        return None if stored is None else PixelScale.from_json(stored)
+
+    @property
+    def layout(self) -> OutputLayout:
+        return OutputLayout(**self.settings.output_layout)
+
+    def open_image(self, file: StrPath, *, at_least: int | None = None) -> Image.Image:
+        """A picture as this run sees it: see `unspur.data.images.open_image`."""
+        return open_image(file, at_least=at_least, scale=self.scale)
+
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(EncoderSpec(**self.settings.encoder))
+        encoder = Encoder(EncoderSpec(**self.settings.encoder))
+        encoder.scale = self.scale
+        return encoder
 
     @cached_property
     def model(self) -> Model:
@@ -84,6 +106,7 @@ class Context:
         settings = self.settings
         assert settings.model is not None
         model = reopen_model(settings.model, source, transform=transform, loader=loader)
+        model.scale = self.scale
         if settings.output_scale:
             model.output_scale = OutputScale(**settings.output_scale)
         elif model.layer is None and (rows := self.store.optional(StoredRows)):

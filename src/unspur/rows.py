@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from unspur.cache import content_keys
 from unspur.context import Context
+from unspur.data.images import reader_key
 from unspur.errors import InputError, some
+from unspur.store.records import StoredRows
 
 if TYPE_CHECKING:
     from unspur.data.dataset import Data
@@ -36,14 +40,10 @@ class Rows:
 
     @classmethod
     def read(cls, context: Context, data: Any, *, predictions: Any = None, **reading: Any) -> Rows:
-        """Read other data (by default its test split) with the training data's column names."""
-        from unspur.data.dataset import read_data
-
+        """Read other data (by default its test split) as the training data was read."""
         if predictions is not None and not context.has_table:
             raise InputError("This run was not made with --predictions. Leave it out here too.")
-        given = {name: value for name, value in reading.items() if value is not None}
-        reading = {"split": "test"} | context.settings.data.column_names | given
-        return cls(context, read_data(data, **reading), predictions=predictions)
+        return cls(context, _read_alike(context, data, reading), predictions=predictions)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -85,6 +85,12 @@ class Rows:
                 for key, vector in zip(keys, self.embeddings, strict=True)
             ]
         return np.array(keys, "S32")
+
+    @property
+    def cache_keys(self) -> list[str]:
+        """(n,) keys for what is computed from each image's pixels, which the scale decides too."""
+        scale, pairs = self.context.scale, zip(self.keys, self.files, strict=True)
+        return [key.decode() + reader_key(file, scale) for key, file in pairs]
 
     @per_row
     def units(self) -> np.ndarray:
@@ -147,7 +153,17 @@ class Rows:
             )
         from unspur.data.predictions import read_predictions
 
-        return read_predictions(self.predictions, self.data, self.context.classes)
+        return read_predictions(
+            self.predictions, self.data, self.context.classes, self.context.layout
+        )
+
+    def other_outputs(self) -> dict[str, np.ndarray]:
+        """In a run with a target, the probability (n,) that the model gives each other label."""
+        from unspur.data.predictions import other_outputs
+
+        if self.context.layout.target and self.context.has_table:
+            return other_outputs(self.predictions, self.data, self.context.layout)
+        return {}
 
     @cached_property
     def failures(self) -> dict[str, str]:
@@ -166,3 +182,28 @@ class Rows:
     @cached_property
     def _encoded(self) -> Encoded:
         return self.context.encoder.images(self.files, ray=self.context.ray)
+
+
+def _read_alike(context: Context, source: Any, options: dict[str, Any]) -> Data:
+    from unspur.data.dataset import read_data
+    from unspur.data.locate import AmbiguousIds
+
+    location = context.settings.data
+    reading = location.reading(Path(location.root))
+    options = {"split": "test", "classes": context.classes, **options}
+    is_same = isinstance(source, str | os.PathLike) and location.source == str(
+        Path(source).absolute()
+    )
+    try:
+        return read_data(
+            source, reading=reading if is_same else reading.for_other_data(), **options
+        )
+    except AmbiguousIds:
+        if not reading.images or options.get("images"):
+            raise
+        # The folders named for training settle it, unless these ids name training images there.
+        data = read_data(source, reading=reading, **options)
+        trained_on = set(map(os.fsdecode, context.store.read(StoredRows).table["file"]))
+        if trained_on.isdisjoint(data.files):
+            return data
+        raise

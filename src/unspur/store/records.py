@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from unspur.data.reading import Reading
 from unspur.store.folder import Part
 from unspur.store.marks_file import Mark
 
@@ -28,11 +30,13 @@ class DataLocation:
     embeddings_given: bool
     path_column: str | None
     label_column: str | None
+    options: dict[str, Any] = field(default_factory=dict)
+    """The rest of the `Reading`."""
 
-    @property
-    def column_names(self) -> dict[str, Any]:
-        """Keywords for `read_data`."""
-        return {"path_column": self.path_column, "label_column": self.label_column}
+    def reading(self, root: Path) -> Reading:
+        """How to read the training data, which is now in ``root``."""
+        names = {"path_column": self.path_column, "label_column": self.label_column}
+        return Reading.from_json(names | self.options, root)
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,10 @@ class Settings:
     """`Model.record`."""
     output_scale: dict[str, Any] | None = None
     """An `OutputScale`: whether the model gives logits or probabilities."""
+    output_layout: dict[str, Any] = field(default_factory=dict)
+    """An `OutputLayout`: the order of unnamed outputs, and how a target's are read."""
+    pixel_scale: dict[str, Any] | None = None
+    """A `PixelScale`. With None, the range of each deep image is guessed from that image."""
     backbone: dict[str, Any] | None = None
     """For prototypes: its ``name`` and ``revision``, and whether it is ``trained``."""
 

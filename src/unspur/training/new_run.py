@@ -1,20 +1,24 @@
 """The start that ``find`` and ``train`` share."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from unspur.concepts import vocabulary
 from unspur.concepts.column import check_column
 from unspur.context import Context
-from unspur.data.class_names import read_class_names
+from unspur.data.class_names import named_classes, read_class_names
 from unspur.data.dataset import read_data, training_classes
+from unspur.data.images import choose_scale
 from unspur.data.names import check_phrase
+from unspur.data.predictions import choose_layout
+from unspur.data.reading import ReadingOptions
 from unspur.encode.encoder import Encoder
 from unspur.encode.spec import DEFAULT_ENCODER
 from unspur.errors import InputError
@@ -40,20 +44,20 @@ def start(
     exact: bool = False,
     class_names: Any = None,
     background: str = "other",
-    path_column: str | None = None,
-    label_column: str | None = None,
+    model_classes: Sequence[str] | None = None,
+    pixel_range: Any = None,
     unit: str | None = None,
     tiles: bool = False,
     ray: str | None = None,
+    **reading: Unpack[ReadingOptions],
 ) -> Iterator[tuple[TrainingData, Rows]]:
     """Begin a run, and yield its empty training data and all its rows, none of them encoded yet.
 
     The block calls `TrainingData.save`. The run appears, or replaces the old one, when it ends.
     ``model`` is a loaded model, and ``words`` the vocabulary if it is not the default one.
     """
-    data = read_data(
-        data, embeddings=embeddings, path_column=path_column, label_column=label_column
-    )
+    known = partial(named_classes, class_names)
+    data = read_data(data, embeddings=embeddings, known_names=known, **reading)
     classes = training_classes(data)
     if unit is not None:
         check_column(data, unit)
@@ -62,11 +66,14 @@ def start(
         raise InputError("Tiles are cut from images. Leave out --tiles, or the embeddings.")
     store = RunStore(out)
     chosen = Encoder.choose(encoder, exact=exact or given)
+    chosen.scale = choose_scale(data.files, pixel_range)
+    if model is not None:
+        model.scale = chosen.scale
     is_file = isinstance(predictions, str | os.PathLike)
     settings = Settings(
         kind=kind,
         classes=classes,
-        class_words=list(read_class_names(class_names, classes).values()),
+        class_words=list(read_class_names(class_names, classes, data.reading.target).values()),
         encoder=asdict(chosen.spec),
         background=check_phrase(background),
         data=DataLocation(
@@ -74,14 +81,17 @@ def start(
             root=str(data.root),
             root_from_run=os.path.relpath(data.root, store.path),
             embeddings_given=given,
-            path_column=path_column,
-            label_column=label_column,
+            path_column=data.reading.path_column,
+            label_column=data.reading.label_column,
+            options=data.reading.to_json(data.root),
         ),
         unit=unit,
         tiles=tiles,
         vocabulary=words,
         predictions=str(Path(predictions).absolute()) if is_file else None,
         model=model and model.record,
+        output_layout=asdict(choose_layout(predictions, data, classes, model_classes)),
+        pixel_scale=chosen.scale.to_json(),
     )
     _check_replaceable(store, settings)
     earlier_fix = _fix_with_inputs(store)

@@ -27,6 +27,7 @@ def data_stamp(rows: Rows) -> str:
     s = rows.context.settings
     about = [s.kind, s.classes, s.class_words, s.unit, s.tiles, s.encoder | {"name": ""}]
     about += [(s.model or {}).get("fingerprint"), s.background]
+    about += [s.pixel_scale] if s.pixel_scale else []
     stamp = hashlib.sha256(content_hash(rows) + json.dumps(about).encode())
     if rows.context.has_table and rows.logits is not None:
         stamp.update(rows.logits[np.argsort(rows.keys)[:_TABLE_ROWS]].astype(np.float32).tobytes())

@@ -155,7 +155,8 @@ class TrainingData:
             return bool(((keys != stored.keys) & (keys != b"")).any())
         try:
             with quiet():
-                now = Rows(self.context, read_data(source, **location.column_names))
+                reading, classes = location.reading(stored.data.root), self.context.classes
+                now = Rows(self.context, read_data(source, reading=reading, classes=classes))
                 return stamps.content_hash(now) != stamps.content_hash(stored)
         except InputError:
             return any(map(os.path.isfile, stored.files))
@@ -228,7 +229,9 @@ class TrainingData:
         paths, files = ([*map(os.fsdecode, stored.table[name])] for name in ("path", "file"))
         root, beside = Path(location.root), (self.store.path / location.root_from_run).resolve()
         if any(files) and not any(map(os.path.isfile, files[:100])):
-            moved = resolve(paths, beside)
+            moved = [os.path.normpath(beside / os.path.relpath(file, root)) for file in files]
+            if not any(map(os.path.isfile, moved[:100])):  # they were reached through a link
+                moved = resolve(paths, beside)
             if any(map(os.path.isfile, moved[:100])):
                 root, files = beside, moved
         labels = np.array(self.context.classes, object)[stored.y].tolist()

@@ -13,8 +13,11 @@ from unspur.concepts.column import Column
 from unspur.concepts.concept import Concept
 from unspur.concepts.measurement import Measurement
 from unspur.concepts.phrase import Phrase, sample_vocabulary
+from unspur.data.class_names import named_classes, read_class_order
 from unspur.data.dataset import read_data, training_classes
 from unspur.data.measure import MEASUREMENTS
+from unspur.data.predictions import output_names
+from unspur.data.reading import ReadingOptions
 from unspur.detect.audit import Audit
 from unspur.detect.ranking import Pick
 from unspur.errors import InputError
@@ -44,8 +47,7 @@ def find(
     ranking: str,
     read_all: bool,
     embeddings: Any,
-    path_column: str | None,
-    label_column: str | None,
+    reading: ReadingOptions,
     **options: Any,
 ) -> TrainingData:
     """See `unspur.find`. ``options`` are for `new_run.start`."""
@@ -55,8 +57,13 @@ def find(
         raise InputError(f"There is no ranking {ranking!r}. Use 'shortcuts' or 'holmex'.")
     asked = default_vocabulary.listed([], phrases) if phrases else []
     words = default_vocabulary.listed(vocabulary, phrases)
-    reading: dict[str, Any] = {"path_column": path_column, "label_column": label_column}
-    data = read_data(data, embeddings=embeddings, **reading)
+    model_classes = None if model_classes is None else read_class_order(model_classes)
+
+    def known_names() -> list[str]:
+        told = [*named_classes(options["class_names"]), *(model_classes or ())]
+        return told if predictions is None else [*told, *output_names(predictions)]
+
+    data = read_data(data, embeddings=embeddings, known_names=known_names, **reading)
     if model is not None:
         from unspur.models.loading import load_model
 
@@ -69,7 +76,8 @@ def find(
         words=None if words == default_vocabulary.phrases() else words,
         predictions=predictions,
         model=model,
-        **reading | options,
+        model_classes=None if predictions is None else model_classes,
+        **options,
     ) as (training, rows):
         catalog = concept_catalog(training)
         named = dict.fromkeys([columns] if isinstance(columns, str) else columns or ())

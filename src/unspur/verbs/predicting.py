@@ -28,7 +28,8 @@ def predict(classifier: Classifier, rows: Rows) -> pd.DataFrame:
         log.warning("No prediction for %d images (%s): %s.", len(blank), why, listed)
     names = np.array([*classes, ""], object)
     answers = pd.DataFrame({"path": rows.data.paths, "prediction": names[chosen]})
-    return pd.concat([answers, pd.DataFrame(probabilities, columns=classes)], axis=1)
+    others = pd.DataFrame(rows.other_outputs(), answers.index)
+    return pd.concat([answers, pd.DataFrame(probabilities, columns=classes), others], axis=1)
 
 
 def check_output(out: Path, *inputs: Any) -> None:
