@@ -3,7 +3,8 @@
     python -m benchmarks.scale SCRATCH [--rows N...] [--classes K]
 
 Each row is a small image file. Its cached embedding is its class's word plus noise, and in the
-first class a ruler. The black box is a table of memorised outputs.
+first class a ruler. The black box is a table of memorised outputs. The patch features that
+patterns need are not cached, so the encoder does run on the sample that they are found in.
 A million rows need 15 GB of disk.
 """
 
@@ -24,7 +25,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from benchmarks.tasks import markdown
-from unspur.cache import content_keys
+from unspur.cache import ArrayCache, content_keys
 from unspur.concepts import vocabulary
 from unspur.concepts.directions import unit
 from unspur.data.measure import MEASUREMENTS
@@ -37,6 +38,7 @@ BATCH = 20_000
 def write(folder: Path, n: int, k: int) -> str:
     """Write ``data.csv``, ``outputs.parquet`` and the cache. Returns the shortcut's class."""
     encoder, rng = Encoder.choose(), np.random.default_rng(0)
+    images, measures = (ArrayCache(encoder._namespace(name)) for name in ("images", "measures"))
     classes = [phrase for phrase in vocabulary.phrases() if SHORTCUT not in phrase][::2][:k]
     centre = vocabulary.vectors(encoder, vocabulary.phrases()).mean(axis=0)
     words = vocabulary.vectors(encoder, [*classes, SHORTCUT]) - centre
@@ -57,8 +59,8 @@ def write(folder: Path, n: int, k: int) -> str:
             z = rng.standard_normal((len(own), len(centre)), np.float32) / 25
             z += words[own] + 2 * shows[:, None] * words[-1]
             keys = content_keys([str(folder / name) for name in names])
-            encoder._cache("images").put(keys, unit(z).astype(np.float16))
-            encoder._cache("measures").put(keys, np.ones((len(own), len(MEASUREMENTS)), np.float32))
+            images.put(keys, unit(z).astype(np.float16))
+            measures.put(keys, np.ones((len(own), len(MEASUREMENTS)), np.float32))
             logits = rng.standard_normal((k, len(own)), np.float32)
             logits[own, np.arange(len(own))] += 8
             logits[0] += 4 * shows

@@ -1,6 +1,8 @@
 """How long a user waits: whole commands, from the start of Python to its exit.
 
     python -m benchmarks.speed loop FOLDER [--task NAME]   find and fix against a stock pipeline
+    python -m benchmarks.speed specialist FOLDER --model DIR [--task NAME]
+                                                           find, fix and evaluate with a model
     python -m benchmarks.speed breadth [--inputs NAME...]  every command, and its API call
     python -m benchmarks.speed cache                       a million vectors in the cache
 
@@ -79,13 +81,17 @@ def loop(options: argparse.Namespace) -> Iterator[dict[str, object]]:
     encode, words = stock.load(options.stock), np.stack([*vocabulary.shipped()[1].values()])
     from sklearn.linear_model import LogisticRegression
 
-    def by_stock() -> np.ndarray:
-        probe = LogisticRegression().fit(encode(task.files("train")), task.y("train"))
-        return np.argsort(probe.coef_ @ words.T)
+    def by_stock() -> float:
+        """Encoding takes the same time for each image, so it is timed on a sample."""
+        files = task.files("train")
+        few = files[:: max(1, len(files) // options.stock_images)]
+        encoding = timed(lambda: encode(few)) * len(files) / len(few)
+        z, y = task.shipped("train"), task.y("train")
+        return encoding + timed(lambda: np.argsort(LogisticRegression().fit(z, y).coef_ @ words.T))
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ["UNSPUR_CACHE"], run = folder, Path(folder, "run")
-        Encoder.choose()
+        Encoder.choose().picture_patch_features([])
 
         def find() -> float:
             return stock.seconds("find", task.train, "--predictions", task.logits, "--out", run)
@@ -94,20 +100,42 @@ def loop(options: argparse.Namespace) -> Iterator[dict[str, object]]:
             return median(stock.seconds("mark", run, concept) for concept, _ in task.marks * 3)
 
         cold, marking = find(), mark()
-        read = f"{len(unspur.Run(run).training)} of {len(task.files('train'))} images"
+        read = f"{len(unspur.Run(run).training.rows)} of {len(task.files('train'))} images"
         both = cold + stock.seconds("fix", run)
+        fitted = f"{len(unspur.Run(run).training.rows)} images"
         warm = []
-        for _ in range(3):
+        for _ in range(options.warm_rounds):
             shutil.rmtree(run)
             warm.append((find(), mark(), stock.seconds("fix", run)))
-    theirs = timed(by_stock)
+    theirs = by_stock()
     yield {"work": f"{options.stock} on every image, and scikit-learn", "seconds": theirs}
     yield {"work": f"find, cold ({read})", "seconds": cold, "times faster": theirs / cold}
-    yield {"work": "find and fix, cold", "seconds": both, "times faster": theirs / both}
+    yield {"work": f"find and fix, cold ({fitted})", "seconds": both, "times faster": theirs / both}
+    if not warm:
+        return
     yield {"work": "find, warm", "seconds": median(times[0] for times in warm)}
     yield {"work": "fix, warm", "seconds": median(times[2] for times in warm)}
     yield {"work": "mark", "seconds": marking}
     yield {"work": "--help", "seconds": median(stock.seconds("--help") for _ in range(5))}
+
+
+def specialist(options: argparse.Namespace) -> Iterator[dict[str, object]]:
+    """The whole loop with the user's own model. The first flagged card is marked."""
+    [task] = load_tasks(options.folder, [options.task])
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["UNSPUR_CACHE"], run = folder, Path(folder, "run")
+        Encoder.choose().picture_patch_features([])
+        times = {"find": stock.seconds("find", task.train, "--model", options.model, "--out", run)}
+        concept = (
+            unspur.Run(run)
+            .findings.sort_values("flagged", ascending=False, kind="stable")
+            .concept.iloc[0]
+        )
+        times[f"mark {concept}"] = stock.seconds("mark", run, concept)
+        times["fix"] = stock.seconds("fix", run)
+        times["evaluate"] = stock.seconds("evaluate", run, task.test)
+    for work, seconds in (times | {"all": sum(times.values())}).items():
+        yield {"work": work, "seconds": seconds}
 
 
 def breadth(options: argparse.Namespace) -> Iterator[dict[str, object]]:
@@ -195,12 +223,17 @@ def _inputs(name: str) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = parser.add_subparsers(required=True)
-    asked = {part: parts.add_parser(part.__name__) for part in (loop, breadth, cache)}
+    asked = {part: parts.add_parser(part.__name__) for part in (loop, specialist, breadth, cache)}
     for part, arguments in asked.items():
         arguments.set_defaults(part=part)
     asked[loop].add_argument("folder")
     asked[loop].add_argument("--task", default="waterbirds-95")
     asked[loop].add_argument("--stock", default="OpenVINO", choices=stock.PATHS)
+    asked[loop].add_argument("--stock-images", type=int, default=240)
+    asked[loop].add_argument("--warm-rounds", type=int, default=3)
+    asked[specialist].add_argument("folder")
+    asked[specialist].add_argument("--task", default="lesion-ink")
+    asked[specialist].add_argument("--model", required=True, help="a model trained on the task")
     asked[breadth].add_argument("--inputs", nargs="+", default=[*INPUTS], choices=[*INPUTS])
     asked[breadth].add_argument("--ways", nargs="+", default=["command", "API"])
     asked[breadth].add_argument("--skip", nargs="+", default=[], help="how their lines begin")

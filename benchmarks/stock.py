@@ -59,9 +59,9 @@ def seconds(*arguments: object, cache: Path | None = None) -> float:
 
 
 def forget_images(cache: Path) -> None:
-    """Empty a cache of everything but the converted encoder."""
+    """Empty a cache of everything but the converted models."""
     for file in cache.glob("*.sqlite"):
-        if not file.name.startswith("converted"):
+        if not file.name.startswith(("converted", "conversion")):
             file.unlink()
 
 
@@ -71,6 +71,10 @@ def machine() -> str:
     lines = info.read_text().splitlines() if info.exists() else []
     name = next((line.partition(": ")[2] for line in lines if "model name" in line), "unknown CPU")
     flags = sorted(hardware.cpu_flags() & {"avx2", "avx512_bf16", "avx512_vnni", "amx_int8"})
+    if hardware.has_gpu():
+        import torch
+
+        flags.append(f"and {torch.cuda.get_device_name()}")
     return f"{name}, {hardware.threads()} threads, {' '.join(flags)}"
 
 

@@ -5,13 +5,16 @@ import secrets
 import socket
 import tempfile
 
+import numpy as np
 import pytest
+import tiny_models
 from encode.plain import IMPORTS, Plain, plain_model, write_noise
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from unspur import InputError
 from unspur.encode import cluster
 from unspur.encode.encoder import Encoder
+from unspur.models.loading import load_model
 from unspur.progress import listen
 
 ray = pytest.importorskip("ray")
@@ -105,6 +108,19 @@ class TestTwoNodes:
         assert_array_equal(remote.measurements, local.measurements)
         assert remote.failures == local.failures != {}
         assert encoder.cached(files).sum() == 9
+
+    @pytest.mark.parametrize("kind", ["timm", "onnx"])
+    def test_the_users_model_gives_what_it_gives_locally(
+        self, address, tmp_path, monkeypatch, kind
+    ):
+        files, _ = write_noise(tmp_path / "images", 6)
+        files[5].write_text("not a picture")
+        model = load_model(tiny_models.save(kind, tmp_path), classes=tiny_models.CLASSES)
+        local = model.picture_logits([*map(model.open, files[:5])], fast=False)
+        monkeypatch.setattr("unspur.models.runner.run_files", None)
+        remote = model.logits(files, ray=address)
+        assert_allclose(remote[:5], local, atol=1e-5)
+        assert np.isnan(remote[5]).all()
 
     def test_a_worker_killed_midway_loses_nothing(self, address, tmp_path):
         model = plain_model(tmp_path / "model", log=tmp_path / "log", die_at=[4])

@@ -316,7 +316,8 @@ class Encoder:
         self, files: list[str], keys: list[str], names: list[str], ray: str | None
     ) -> Found:
         def encode(missing: list[Missing]) -> Generator[list[Computed], None, None]:
-            jobs, whites = Job.of(missing, files, keys), {}
+            jobs = Job.of(missing, files, keys)
+            whites: dict[str, float] = {}
             work = self._on_ray(jobs, ray) if ray else run_files(jobs, self._stages())
             with closing(work):
                 for batch in work:

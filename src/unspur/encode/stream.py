@@ -25,7 +25,10 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 SECONDS_BEFORE_PROCESSES = 0.5
-"""About what processes cost to start. They take over once the model has waited this long."""
+"""About what processes cost to start.
+
+They take over once the model has waited this long, if it stands to wait ten times as long again.
+"""
 
 _FILES_PER_TASK = 8
 
@@ -119,7 +122,7 @@ def run_files(jobs: Iterable[Job], stages: Stages) -> Generator[list[Computed], 
 
 
 def read_ahead(
-    read: Callable[[T], U], items: Iterable[T], window: int, *, processes: bool = True
+    read: Callable[[T], U], items: Sequence[T], window: int, *, processes: bool = True
 ) -> Generator[U, None, None]:
     """``map(read, items)`` on all cores, about ``window`` items ahead of the consumer.
 
@@ -129,7 +132,7 @@ def read_ahead(
     """
     workers = threads()
     ahead = max(window // _FILES_PER_TASK, 2 * workers)
-    may_move, waited = processes and workers > 1, 0.0
+    may_move, waited, done = processes and workers > 1, 0.0, 0
     tasks = batches(items, _FILES_PER_TASK)
     pending: deque[Future[list[U]]] = deque()
     with ExitStack() as stack:
@@ -137,7 +140,8 @@ def read_ahead(
         stack.callback(pool.shutdown, cancel_futures=True)
         try:
             while True:
-                if may_move and waited >= SECONDS_BEFORE_PROCESSES:
+                to_wait = waited * (len(items) - done) / max(done, 1)
+                if may_move and min(waited, to_wait / 10) >= SECONDS_BEFORE_PROCESSES:
                     may_move, pool = False, _processes(workers, stack) or pool
                 for task in islice(tasks, ahead - len(pending)):
                     pending.append(pool.submit(_read_all, read, task))
@@ -145,7 +149,7 @@ def read_ahead(
                     return
                 start = time.monotonic()
                 results = pending.popleft().result()
-                waited += time.monotonic() - start
+                waited, done = waited + time.monotonic() - start, done + len(results)
                 yield from results
         except BrokenExecutor as error:
             raise InputError(

@@ -22,7 +22,8 @@ class FunctionNetwork:
     operations, parameters = 0.0, 0
 
     def __init__(self, function: Callable[..., Any], transform: Callable[..., Any] | None):
-        self._function, self.transform = function, transform or (lambda image: image)
+        self._function = function
+        self.transform: Callable[[Any], Any] = transform or (lambda image: image)
 
     def prepare(self, image: Any) -> Any:
         return self.transform(image)

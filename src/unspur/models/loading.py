@@ -66,7 +66,7 @@ def load_model(
             opener = partial(_open_copy, files[-1].name, settings, architecture)
             shipment = Shipment(files, opener)
     else:
-        network = _from_object(source, transform or (settings and from_settings(settings)))
+        network = _from_object(source, transform if settings is None else from_settings(settings))
     outputs = output_classes(network.labels, model_classes, list(classes))
     return Model(Runner(network, loader, shipment), classes=classes, outputs=outputs, origin=origin)
 

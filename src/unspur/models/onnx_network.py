@@ -63,7 +63,7 @@ class OnnxNetwork:
             self._scores = onnx_graphs.score_tensor(self.model.graph)
             self._head = onnx_graphs.find_head(self.model.graph, self._scores)
             self._map, self.operations = onnx_graphs.find_map(self.model)
-            taps = [self._scores, self._head and self._head.features, self._map]
+            taps = [self._scores, self._head.features if self._head else None, self._map]
             self._session = open_session(onnx_graphs.with_outputs(self.model, taps), gpu=True)
         except InputError:
             raise

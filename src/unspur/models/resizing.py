@@ -56,7 +56,7 @@ class Resizing:
     def __call__(self, picture: Image.Image) -> Pixels:
         resized, crop = self._layout(picture.size)
         picture = picture.convert("L" if self.channels == "L" else "RGB")
-        values = np.atleast_3d(picture.resize(resized, self.resample).crop(crop))
+        values = np.atleast_3d(np.asarray(picture.resize(resized, self.resample).crop(crop)))
         return Pixels(
             values[..., ::-1] if self.channels == "BGR" else values, self.gain, self.offset
         )
