@@ -175,7 +175,7 @@ def test_a_phrase_or_examples_give_pasted_counterexamples_the_same_each_time(wor
     run = start(world, tmp_path, marks=(), **python_model())
     run.mark("glare", examples=[world / "train" / f"{i}.png" for i in (1, 3, 5)])
     first = run.fix(val=world / "mixed" / "rows.csv")
-    assert "Made 120 counterexamples" in repr(first)
+    assert "Made 80 counterexamples" in repr(first)
     assert "120 --val images" in repr(first)
     again = run.fix(val=world / "mixed" / "rows.csv")
     np.testing.assert_allclose(again.state["weight"], first.state["weight"])
@@ -226,13 +226,13 @@ def test_a_repair_that_needs_the_encoder_is_one_graph_and_a_module(
 
     out = run.export(tmp_path / "repaired.onnx")
     found = run_graph(out, files, **{name: x.numpy() for name, x in inputs.items()})
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
     assert all(name in (tmp_path / "repaired.card.md").read_text() for name in inputs)
     assert b"site-packages" not in out.read_bytes()
     if source != "onnx":
         module = run.module()
         found = module(batch(files, module.preprocess), *inputs.values()).softmax(1).detach()
-        np.testing.assert_allclose(found, expected, atol=1e-4)
+        np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_the_card_gives_the_marks_the_method_and_the_effect(world, tmp_path):

@@ -97,6 +97,54 @@ def test_a_pointless_mark_costs_nothing(tmp_path, marks):
     assert after.mean() > before.mean() - 0.005
 
 
+@pytest.mark.parametrize("marks", [[], ["bicycle"]])
+@pytest.mark.parametrize("prior", ["balanced", "training"])
+def test_a_model_that_is_kept_gives_the_same_answers(tmp_path, marks, prior):
+    """It was trained for balanced classes, and its training rows are 40 to 1."""
+    y = (np.arange(1230) % 41 == 0).astype(int)
+    z, logits = synthetic.embeddings({"cow": 0 * y}), synthetic.black_box(y, 2, skill=4)
+    run = unspur.find(
+        synthetic.table(y, CLASSES), tmp_path / "run", embeddings=z, predictions=logits
+    )
+    before = run.predict(z, predictions=logits)[CLASSES]
+    for concept in marks:
+        run.mark(concept)
+    assert "same answers" in run.fix("blend", prior=prior).reasons[0]
+    np.testing.assert_allclose(run.predict(z, predictions=logits)[CLASSES], before, atol=1e-5)
+
+
+def test_a_balanced_model_stays_balanced_when_it_is_repaired_on_uneven_rows(tmp_path):
+    task = Task(tmp_path, {"ruler": [0.8, 0.2]}, signal=0, skill=4, pull=2)
+    y, _, z, logits = task.parts["train"]
+    rows = np.flatnonzero((y == 0) | (np.arange(len(y)) < 40))
+    task.parts["train"] = y[rows], None, z[rows], logits[rows]
+    _, after = task.before_and_after(("ruler", None))
+    assert after.min() > 0.85
+
+
+def test_six_classes_with_a_place_each_and_no_counterexamples(tmp_path):
+    classes = ["cow", "guitar", "bicycle", "dog", "horse", "umbrella"]
+    places = ["beach", "forest", "kitchen", "desert", "snow", "street"]
+
+    def draw(y, place, seed):
+        contents = {name: 0.4 * (y == c) for c, name in enumerate(classes)}
+        contents |= {name: place == p for p, name in enumerate(places)}
+        logits = synthetic.black_box(y, 6, skill=4, seed=seed) + 3 * np.eye(6)[place]
+        return synthetic.embeddings(contents, seed=seed), logits
+
+    y = np.arange(360) % 6
+    z, logits = draw(y, y, 0)
+    run = unspur.find(
+        synthetic.table(y, classes), tmp_path / "run", embeddings=z, predictions=logits
+    )
+    for name, place in zip(classes, places, strict=True):
+        run.mark(place, class_name=name)
+    run.fix()
+    z, logits = draw(y, np.arange(360) // 60, 1)
+    right = run.predict(z, predictions=logits).prediction == np.array(classes)[y]
+    assert right.mean() > (logits.argmax(axis=1) == y).mean() + 0.1
+
+
 def test_a_concept_can_be_evidence_for_one_class_and_a_shortcut_for_another(tmp_path):
     classes = ["bed", "cat", "guitar"]
     y = np.arange(600) % 3

@@ -11,16 +11,13 @@ from unspur.errors import InputError, some
 from unspur.fixes import edited_features
 from unspur.fixes.fix_input import FixInput
 from unspur.models.network import Layer
-from unspur.repair.lastlayer import fit_last_layer, in_play
-from unspur.repair.training_set import TrainingSet
+from unspur.repair.lastlayer import fit_last_layer
+from unspur.repair.linear import LinearRepair
+from unspur.repair.reasons import MATCHED_REFIT, confounding_caveats, left_unchanged
 from unspur.rows import Rows
 from unspur.store.records import Fix
 
 _MOST_ROWS = 40_000
-_MOST_VAL_WEIGHT = 10.0
-# A penalised layer falls short of the margins that the offset asks for, most of all on the few
-# counterexamples in a rare class. Asking for more makes up for it.
-_STRETCH = 1.3
 
 
 def load(fix: Fix, original: Classifier) -> NewLastLayer:
@@ -40,45 +37,33 @@ def fit(given: FixInput, *, only_if_needed: bool = False) -> Fix:
     assert old is not None
     rows, val = given.training.for_fit(_MOST_ROWS), given.val
     data = given.training_set(rows, _features(rows))
-    marked, matter = data.marked, in_play(data, old(data.z))
+    matter = data.relevant(old(data.z))
     if only_if_needed and not matter.any() and val is None and not given.options:
-        why = "Nothing is marked"
-        if len(marked):
-            why = f"Neither the labels nor your model's outputs follow {some(marked.names)}"
-        reason = f"{why}, so the model is left as it is. `--method last-layer` refits it anyway."
-        return _as_fix(old, [reason], [])
+        return _as_fix(old, [left_unchanged(data), "`--method last-layer` refits it anyway."], [])
 
-    stretch = _STRETCH if matter.any() else 1.0
-    parts = [(data.z, rows.y, stretch * data.offset, np.ones(len(rows)))]
+    held_out = None if val is None else given.same_marks_on(data, val, _features(val))
+    concepts, has_bias = given.catalog.shortcuts(given.marks), old.bias is not None
+    edits = edited_features.make(rows, data, concepts, matter, given.seed)
+    fitted = fit_last_layer(
+        data,
+        LinearRepair(old.weight, np.zeros(data.k) if old.bias is None else old.bias),
+        val=held_out,
+        edited=edits.edited,
+        fit_bias=has_bias,
+        training_prior=given.keeps_training_prior,
+    )
     reasons = [f"Refitted the last layer on {len(rows):,} images."]
     if val is not None:
-        held_out = given.same_marks_on(data, val, _features(val))
-        weight = float(np.clip(len(rows) / len(val), 1, _MOST_VAL_WEIGHT))
-        parts.append((held_out.z, val.y, stretch * held_out.offset, np.full(len(val), weight)))
-        reasons.append(f"Added the {len(val):,} --val images, each with weight {weight:.2g}.")
-    if len(marked):
-        reasons.append(f"Gave it no credit for what {some(marked.names)} says about the class.")
-    concepts = given.catalog.shortcuts(given.marks)
-    edits = edited_features.make(rows, data, concepts, matter, given.seed)
-    parts += [_labelled(features, edits.y, data) for features in edits.features]
-    x, y, offset, weights = (np.concatenate(column) for column in zip(*parts, strict=True))
-    if given.keeps_training_prior:
-        offset -= stretch * np.log(data.counts / data.counts.sum())
-    has_bias = old.bias is not None
-    matrix, bias = fit_last_layer(
-        x, y, old.weight, offset=offset, changes=edits.changes, weights=weights, fit_bias=has_bias
-    )
-    reasons += [*edits.reasons, "The repaired model needs no encoder.", prior]
-    caveats = _caveats(concepts, matter, edits.concepts)
-    return _as_fix(Layer(matrix, bias if has_bias else None), reasons, caveats)
-
-
-def _labelled(
-    features: np.ndarray, y: np.ndarray, data: TrainingSet
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Edited pictures look odd, so their labels count only where real counterexamples run out."""
-    shares = np.log(np.bincount(y, minlength=data.k).clip(1e-3) / len(y))
-    return features, y, np.tile(shares, (len(y), 1)), np.full(len(y), data.confounding.max() ** 4)
+        reasons.append(f"Added the {len(val):,} --val images, weighted up.")
+    if concepts:
+        names = some(data.marked.names)
+        reasons.append(f"Gave it no credit for what {names} says about the class.")
+    reasons += [*edits.reasons, *[MATCHED_REFIT] * fitted.matched_refit]
+    reasons += ["The repaired model needs no encoder.", prior]
+    caveats = confounding_caveats(data.pooled(held_out), context.classes, edited=bool(edits.edited))
+    caveats += _caveats(concepts, matter, edits.concepts)
+    new = Layer(fitted.layer.weight, fitted.layer.bias if has_bias else None)
+    return _as_fix(new, reasons, caveats)
 
 
 def _features(rows: Rows) -> np.ndarray:

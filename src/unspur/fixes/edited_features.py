@@ -13,7 +13,7 @@ from unspur.concepts.moments import even_sample
 from unspur.errors import InputError, some
 from unspur.progress import bar
 from unspur.repair import counterexamples
-from unspur.repair.training_set import TrainingSet
+from unspur.repair.training_set import Edited, TrainingSet
 from unspur.rows import Rows
 
 _MOST_EDITED = 600
@@ -23,12 +23,8 @@ _CHUNK = 24
 
 @dataclass
 class EditedFeatures:
-    changes: list[np.ndarray] = field(default_factory=list)
-    """For each kind of edit, (m, d) differences in the features that should move no logit."""
-    features: list[np.ndarray] = field(default_factory=list)
-    """For each kind of edit that keeps the subject, (m, d) features of the edited pictures."""
-    y: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
-    """(m,) their labels."""
+    edited: list[Edited] = field(default_factory=list)
+    """The features of the edited pictures, for each kind of edit."""
     reasons: list[str] = field(default_factory=list)
     concepts: list[Concept] = field(default_factory=list)
     """Those that the edits change."""
@@ -52,17 +48,14 @@ def make(
     editable = data.barred[wanted].all(axis=0)
     among = np.flatnonzero(editable[rows.y] | (editable.sum() < 2))
     chosen = among[even_sample(rows.y[among], rows.keys[among], _MOST_EDITED)]
-    rows, before = rows.take(chosen), data.z[chosen]
-    made.y = rows.y
+    rows = rows.take(chosen)
     if visible.any():
         vectors = np.where(marked.worded[:, None], marked.text, marked.directions)[visible]
         donors = counterexamples.donors(rows.y, marked.scores[chosen][:, visible], rng)
-        swapped, blanked, emptied = _regions(rows, vectors, donors)
-        made.changes += [before - swapped, before - blanked, emptied - emptied.mean(axis=0)]
-        made.features += [swapped, blanked]
+        made.edited += [Edited(features, chosen) for features in _regions(rows, vectors, donors)]
         made.concepts += [concepts[j] for j in np.flatnonzero(visible).tolist()]
         made.reasons.append(
-            f"Made {3 * len(rows):,} counterexamples, by swapping, blanking and isolating the "
+            f"Made {2 * len(rows):,} counterexamples, by swapping and blanking the "
             f"regions of {len(rows)} images that show {some(c.name for c in made.concepts)}."
         )
     if measured:
@@ -71,15 +64,14 @@ def make(
         (adjusted,) = _edit(
             rows, lambda i, picture: [counterexamples.adjusted(picture, which, amounts[i])]
         )
-        made.changes.append(before - adjusted)
-        made.features.append(adjusted)
+        made.edited.append(Edited(adjusted, chosen))
         made.concepts += measured
         made.reasons.append(f"Made {len(rows)} counterexamples by changing {some(which)}.")
     return made
 
 
 def _regions(rows: Rows, concepts: np.ndarray, donors: np.ndarray) -> np.ndarray:
-    """(3, m, d): each subject in its donor's surroundings, in none, and the surroundings alone."""
+    """(2, m, d): each subject in its donor's surroundings, and in none."""
     maps = counterexamples.subject_maps(_patches(rows), concepts, rows.context.class_vectors)
 
     def edits(i: int, picture: Image.Image) -> list[Image.Image]:
@@ -88,7 +80,6 @@ def _regions(rows: Rows, concepts: np.ndarray, donors: np.ndarray) -> np.ndarray
         return [
             counterexamples.in_surroundings(picture, maps[i], foreign),
             counterexamples.in_surroundings(picture, maps[i]),
-            counterexamples.without_subject(picture, maps[i]),
         ]
 
     return _edit(rows, edits)

@@ -13,11 +13,13 @@ from unspur.context import Context
 from unspur.data.names import check_phrase
 from unspur.errors import InputError, some
 from unspur.fixes.fix_input import FixInput
-from unspur.repair import reasons as account
-from unspur.repair.blend import fit_blend
+from unspur.repair.blend import Blend, fit_blend
 from unspur.repair.linear import LinearRepair
+from unspur.repair.reasons import blend_reasons, confounding_caveats
 from unspur.repair.text_prior import TextVectors
+from unspur.repair.training_set import Edited
 from unspur.repair.transfer import fit_transfer
+from unspur.rows import Rows
 from unspur.store.folder import Part
 from unspur.store.records import Fix, LinearWeights
 
@@ -29,8 +31,13 @@ def load(fix: Fix, original: Classifier) -> EncoderClassifier:
 
 
 def blend(given: FixInput) -> Fix:
+    return blend_on(given, given.training.for_fit())[0]
+
+
+def blend_on(given: FixInput, rows: Rows, edited: Sequence[Edited] = ()) -> tuple[Fix, Blend]:
+    """Fit on some training ``rows``, and on the embeddings of pictures ``edited`` from them."""
     prior, original, val = given.prior_in_words, given.original, given.val
-    rows, context = given.training.for_fit(), original.context
+    context = original.context
     data = given.training_set(rows, rows.embeddings.astype(np.float32))
     phrases = list(dict.fromkeys([*vocabulary.phrases(), *(context.settings.vocabulary or ())]))
     text = TextVectors(phrases, vocabulary.vectors(context.encoder, phrases), context.class_vectors)
@@ -39,17 +46,25 @@ def blend(given: FixInput) -> Fix:
         z = val.embeddings.astype(np.float32)
         held_out = given.same_marks_on(data, val, z), original.logits(val).astype(np.float32)
     logits = original.logits(rows).astype(np.float32, copy=False)
-    fitted = fit_blend(data, logits, text, units=rows.units, val=held_out)
-    repair = fitted.repair
-    if given.keeps_training_prior:
-        repair = replace(repair, bias=repair.bias + np.log(data.counts / data.counts.sum()))
-    reasons = account.reasons(fitted, data, text, context.classes)
-    if val is not None:
-        reasons.append(f"The weights were settled on {len(val):,} held-out images.")
+    fitted = fit_blend(data, logits, text, units=rows.units, val=held_out, edited=edited)
+    repair, reasons = fitted.repair, blend_reasons(fitted, data, text, context.classes)
     if is_probe := isinstance(original, LinearProbe):
         reasons.insert(0, "You gave no model, so a linear probe on the encoder stands in for it.")
-    caveats = account.caveats(fitted, data, context.classes, held_out=val is not None or is_probe)
-    return Fix("blend", [*reasons, prior], caveats, _state(repair, original))
+    if fitted.unchanged:
+        return Fix("blend", reasons, state=_state(repair, original)), fitted
+
+    if given.keeps_training_prior:
+        repair = replace(repair, bias=repair.bias + np.log(data.counts / data.counts.sum()))
+    pooled = data.pooled(held_out[0] if held_out else None)
+    caveats = confounding_caveats(pooled, context.classes, edited=bool(edited))
+    if val is not None:
+        reasons.append(f"{len(val):,} held-out images were learned from, and settled the shares.")
+    elif not is_probe:
+        caveats.append(
+            "How good your model is on new images cannot be told from its training rows. "
+            "Held-out images (unspur fix --val) would settle how much of it to keep."
+        )
+    return Fix("blend", [*reasons, prior], caveats, _state(repair, original)), fitted
 
 
 def transfer(given: FixInput) -> Fix:

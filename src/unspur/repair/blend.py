@@ -1,24 +1,21 @@
-"""The default repair: the encoder's own classifier (`encoder_head`) plus the black box.
+"""The repair for a model that is known by its outputs: `encoder_head` plus `corrected_logits`.
 
-Everything is chosen from the training rows. The classifier's skill is cross-validated. The black
-box's cannot be, so it gives way only for a reason: it leans on the marks, or the encoder tells the
-classes apart by their names, which no shortcut in this data can have taught it.
+The head's skill is cross-validated. The black box's cannot be, so it is presumed to be good, and
+gives way only for a reason: the marks predict the labels, its logits follow the marks, or the
+encoder tells the classes apart by their names, which no shortcut in this data can have taught it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from unspur.repair.corrected_logits import CorrectedLogits, correct_logits
-from unspur.repair.encoder_head import EncoderHead, fit_encoder_head, gaussian_calibrated
-from unspur.repair.linear import LinearRepair, fit_scales, fit_softmax, mean_margin, weighted_sum
+from unspur.repair.corrected_logits import correct_logits
+from unspur.repair.encoder_head import EncoderHead, fit_encoder_head, zero_shot_accuracy
+from unspur.repair.held_out import match_plain_refit
+from unspur.repair.linear import LinearRepair, fit_scales, fit_softmax, weighted_sum
 from unspur.repair.text_prior import TextVectors
-from unspur.repair.training_set import TrainingSet
-
-_KNOWN = (0.85, 0.95)  # accuracy by the class names alone
-_LEANING = (0.12, 0.24)  # reliance
-_LEAST_SHARE = 0.005
-_VAL_L2 = 2.0  # how firmly held-out rows must argue against the training rows' choice
+from unspur.repair.training_set import Edited, TrainingSet, pooled_units
 
 
 @dataclass(frozen=True)
@@ -27,12 +24,18 @@ class Blend:
 
     repair: LinearRepair
     head: EncoderHead
-    by_name: float | None
-    """The accuracy of the class names alone."""
-    reliance: np.ndarray
-    """(k,) the black box's on the marked concepts."""
-    share: float
-    """The black box's part in the repaired logits."""
+    """Its rows are those of `TrainingSet.pooled`: training, then held-out, then edited."""
+    out_of_fold: np.ndarray
+    """(n, k) the training rows' repaired logits, with the head's part from fits that did not see
+    them. The black box's part is as it gave it, so it may be memorised."""
+    zero_shot_accuracy: float | None
+    """Of the class names alone, as `TrainingSet.accuracy` counts it. None without names."""
+    model_share: float
+    """The black box's part in the repaired logits, from 0 to 1."""
+    unchanged: bool = False
+    """Whether the repaired logits are exactly the black box's."""
+    matched_refit: bool = False
+    """Whether `match_plain_refit` changed the repair. ``out_of_fold`` is from before that."""
 
 
 def fit_probe(z: np.ndarray, y: np.ndarray, k: int) -> LinearRepair:
@@ -47,49 +50,66 @@ def fit_blend(
     *,
     units: np.ndarray,
     val: tuple[TrainingSet, np.ndarray] | None = None,
+    edited: Sequence[Edited] = (),
 ) -> Blend:
     """``logits`` (n, k) are the black box's. Rows with one value of ``units`` (n,) share a fold.
 
-    ``val`` is held-out rows with their logits. They settle how the parts are weighted.
+    ``val`` is held-out rows with their logits. The head learns from them, and they settle how much
+    of the black box is kept. ``edited`` holds made counterexamples, which only the head sees.
     """
-    head, kept = fit_encoder_head(data, text, units), correct_logits(data, logits)
-    by_name = None
-    if text.names is not None:
-        by_name = data.accuracy(gaussian_calibrated(data.eraser(text.names), data.stats)(data.z))
-    held, parts = data.take(head.held), [head.classifier, kept.own, kept.correction]
-    terms = [head.logits, *(part(held.z, logits[head.held]) for part in parts[1:])]
-    scales = _scales(data, kept, head.accuracy, by_name)
-    # Memorised outputs would be calibrated to certainty, so their margin is presumed.
-    most = scales[0] * mean_margin(terms[0]) + _share(terms, scales, held.y) * kept.margin
-    scales *= held.temperature(np.tensordot(scales, terms, 1), max(most, 1e-3))
-    if val is not None:
-        new, outputs = val
-        on_new, l2 = (
-            np.stack([part(new.z, outputs) for part in parts]),
-            _VAL_L2 / len(new.y),
+    n, settings, held_out = len(data.y), data.settings, val[0] if val else None
+    pooled = data.pooled(held_out, edited)
+    head = fit_encoder_head(
+        pooled, text, pooled.folds(pooled_units(units, held_out, edited)), edited
+    )
+    zero_shot = None if text.names is None else zero_shot_accuracy(pooled, text.names)
+    knows_classes = zero_shot is not None and zero_shot >= settings.known_accuracy
+    if not (knows_classes or val or data.relevant(logits).any()):
+        same = LinearRepair(0 * head.classifier.weight, np.zeros(data.k), 1.0)
+        return Blend(same, head, logits, zero_shot, 1.0, unchanged=True)
+
+    model = correct_logits(data, logits)
+    terms, trust = np.stack([head.out_of_fold[:n], model.repair(data.z, logits)]), model.trust
+    # As far as there is reason to prefer the head, one that makes few errors needs little help.
+    reason = 1.0 if knows_classes else 1 - trust
+    trust *= 1 - reason * max(0.0, 1 - (1 - head.accuracy) / settings.low_error)
+    # Rows that the model has memorised would calibrate it to certainty, hence the presumed margin.
+    margin = min(trust * settings.presumed_margin, data.temperature(terms[1]))
+    # Squared, so that a mark which explains little brings in little of a head that may have
+    # learned an unmarked shortcut.
+    scales = np.array([(1 - trust) ** 2, margin])
+    scales *= min(1.0, data.temperature(np.tensordot(scales, terms, 1)))
+    if val:
+        rows, outputs = val
+        on_val = np.stack([head.out_of_fold[n : n + len(rows.y)], model.repair(rows.z, outputs)])
+        sizes = np.array([1, settings.presumed_margin])
+        scales = sizes * fit_scales(
+            on_val * sizes[:, None, None],
+            rows.y,
+            start=scales / sizes,
+            l2=1 / len(rows.y),
+            offset=rows.offset,
         )
-        scales = fit_scales(on_new, new.y, start=scales, l2=l2, offset=new.offset)
-    if (share := _share(terms, scales, held.y)) < _LEAST_SHARE:
-        scales[1:], share = 0, 0.0
-    repair = weighted_sum(parts, scales.tolist())
-    return Blend(repair, head, by_name, kept.reliance, share)
+    # A share that rounds to 0% is not worth running the model for.
+    scales[1] *= round(_model_share(scales, terms, data.y), 2) > 0
+
+    repair = weighted_sum([head.classifier, model.repair], scales.tolist())
+    matched = None
+    if val:
+        blended = np.tensordot(scales, on_val, 1)
+        matched = match_plain_refit(repair, blended, data, rows, unrepaired=outputs)
+    return Blend(
+        matched or repair,
+        head,
+        np.tensordot(scales, terms, 1),
+        zero_shot,
+        _model_share(scales, terms, data.y),
+        matched_refit=matched is not None,
+    )
 
 
-def _scales(
-    data: TrainingSet, kept: CorrectedLogits, accuracy: float, by_name: float | None
-) -> np.ndarray:
-    """The weights of the head, the black box and its correction."""
-    known = float(np.interp(by_name or 0, _KNOWN, (0, 1)))
-    reason = max(known, float(np.interp(kept.reliance.max(), _LEANING, (0, 1))))
-    # The error rate at which the head needs all the help that this black box can give.
-    needy = 0.04 + 0.4 * kept.reliance.max() + 0.15 * known * data.confounding.max()
-    need = min(1.0, ((1 - accuracy) / needy) ** 2)
-    keep = 1 - reason * (1 - need)
-    return np.array([reason, keep, keep])
-
-
-def _share(terms: list[np.ndarray], scales: np.ndarray, y: np.ndarray) -> float:
-    """The black box's part in how far the label's logit stands above a row's mean."""
-    leads = scales * [term[np.arange(len(y)), y].mean() - term.mean() for term in terms]
-    head, own = max(leads[0], 0), max(leads[1:].sum(), 1e-12 * scales[1])
-    return float(own / (head + own)) if own else 0.0
+def _model_share(scales: np.ndarray, terms: np.ndarray, y: np.ndarray) -> float:
+    """The second of ``terms`` (2, n, k): its part in how far the label's logit leads the mean."""
+    leads = terms[:, np.arange(len(y)), y].mean(axis=1) - terms.mean(axis=(1, 2))
+    head, model = scales * leads.clip(1e-12)
+    return float(model / (head + model)) if model else 0.0

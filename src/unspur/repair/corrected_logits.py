@@ -1,57 +1,42 @@
-"""What can be kept of a black box: its logits, less the part that follows the marked concepts."""
+"""A black box's logits, less the part that follows the marked concepts."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from unspur.concepts.reliance import read_outputs
+from unspur.concepts.moments import class_gaps, class_means
 from unspur.repair.linear import LinearRepair, mean_margin
 from unspur.repair.training_set import TrainingSet
-
-_MARGIN = 6.0  # the top logit's mean lead in a calibrated model that is 96% accurate
-_CORRECTION_VARIANCE = (
-    4.4  # (0.6 * 3.5)^2: a correction is off by about 60% of itself, in a gap of 3.5 deviations
-)
-_MOST_STRETCH = 12.0
 
 
 @dataclass(frozen=True)
 class CorrectedLogits:
-    own: LinearRepair
-    """The black box alone, weighted by ``trust``, for equally common classes."""
-    correction: LinearRepair
-    """To add to ``own``: it cancels the pull of the marked concepts."""
-    reliance: np.ndarray
-    """(k,) the share of each class's logit that the marked concepts account for."""
-
-    @property
-    def margin(self) -> float:
-        """The mean margin that the corrected logits are presumed to deserve on new images."""
-        return _MARGIN * float(1 - self.reliance.mean())
+    repair: LinearRepair
+    """Its logits have a mean margin of 1 on the training rows, for equally common classes."""
+    trust: float
+    """From 0 to 1. It falls with the share of a logit that had to be subtracted, and is 0 where
+    no counterexample can show what the model does without the shortcut."""
 
 
 def correct_logits(data: TrainingSet, logits: np.ndarray) -> CorrectedLogits:
-    """``logits`` (n, k) are the black box's on the training rows, on any scale.
+    """``logits`` (n, k) are the black box's on the training rows, on any scale."""
+    y, k, settings = data.y, data.k, data.settings
+    logits = logits - logits.mean(axis=1, keepdims=True)
+    # A model that is right even on the counterexamples may have memorised them. Then they got the
+    # logits of ordinary rows, and understate its slope.
+    memorised = max(0.0, 1 - (1 - data.accuracy(logits)) / settings.low_error) ** 2
+    pull = data.eraser.pull(logits) * (1 + (settings.memorised_stretch - 1) * memorised)
+    gaps = np.diag(class_gaps(class_means(logits, y, k))).clip(1e-12)
+    share = float(((data.stats.gaps * pull).sum(axis=1) / gaps).max().clip(0))
+    pull /= max(share, 1)
 
-    Its skill cannot be measured on rows that it has memorised, so it is presumed to be a good
-    model. A class's logit counts for less, the more of it has to be corrected.
-    """
-    y, stats = data.y, data.stats
-    outputs = read_outputs(logits, y)
-    pull = data.eraser.pull(outputs.centred)
-    seen = (stats.gaps * pull).sum(axis=1)
-    reliance = outputs.share(seen, np.arange(data.k))
-    pull *= np.clip(reliance * outputs.gaps / seen.clip(1e-12), 1, _MOST_STRETCH)[:, None]
+    corrected = logits - data.z @ pull.T
+    means = class_means(corrected, y, k)
+    midway = np.diag(means - class_gaps(means) / 2)
+    scale = 1 / max(mean_margin(corrected - midway), 1e-12)
 
-    trust = (1 - reliance.clip(max=0.99)) / (1 + _CORRECTION_VARIANCE * reliance**2)
-    scale = 1 / max(mean_margin(outputs.centred), 1e-12)
-    if outputs.memorised < 1:
-        scale *= data.temperature(scale * outputs.centred, _MARGIN)
-    else:
-        scale *= _MARGIN
-    prior = np.log(data.counts / data.counts.mean())
-    own = LinearRepair(np.zeros_like(pull), -trust * (prior - prior.mean()), trust * scale)
-    midway = ((stats.means - stats.gaps / 2) * pull).sum(axis=1)
-    return CorrectedLogits(
-        own, LinearRepair(-own.kept(pull.T).T, own.kept(midway[None])[0]), reliance
-    )
+    # A wrongly scored row looks like a counterexample, but its embedding does not.
+    as_embedded = data.with_rows(data.z, y, data.z @ data.marked.directions.T)
+    confounding = max(data.confounding.max(), as_embedded.confounding.max())
+    trust = (1 - min(share, 1)) * (1 - float(confounding))
+    return CorrectedLogits(LinearRepair(-scale * pull, -scale * midway, scale), trust)

@@ -1,19 +1,18 @@
 """Make a classifier's logits stop following the marked concepts.
 
 Between classes, a shortcut and the real evidence rise together and cannot be told apart. Inside a
-class only the shortcut varies, so that is where its pull on the logits is measured.
+class only the shortcut varies, so that is where the logits' slope on it is measured. What is
+subtracted is a linear readout of the concept from the embedding, which is noisy. The slope is
+therefore an instrumental-variable estimate, with the concept's presence as the instrument.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from unspur.concepts.directions import unit
 from unspur.concepts.marked import Marked
-from unspur.concepts.moments import Moments, balanced, class_means
-
-_RIDGE = 0.01
-_SHRINK = 3.0
+from unspur.concepts.moments import balanced, class_means
+from unspur.concepts.presence import sharpened
 
 
 @dataclass(frozen=True)
@@ -21,28 +20,23 @@ class Eraser:
     """Calling it on class weights (k, d) gives weights whose logits ignore the marked concepts."""
 
     directions: np.ndarray  # (s, d) read each concept from an embedding
-    patterns: np.ndarray  # (s, d) how embeddings move with each concept, inside a class
     barred: np.ndarray  # (s, k) bool: the classes that may not use each concept
-    _around: np.ndarray  # (n, s) weighted scores, less their class's mean
+    regression: np.ndarray  # (s, n) turns values on the rows into their slopes on the readouts
+    slopes: np.ndarray  # (s, d) those of the embeddings themselves
 
     def __call__(self, weight: np.ndarray) -> np.ndarray:
-        return weight - self._undo(self.patterns @ weight.T)
+        return weight - self._barred_part(self.slopes @ weight.T)
 
     def pull(self, logits: np.ndarray) -> np.ndarray:
         """(k, d) the part of any model's ``logits`` (n, k) that follows the marked concepts."""
-        return self._undo(self._around.T @ logits)
+        return self._barred_part(self.regression @ logits)
 
     def free(self, vectors: np.ndarray) -> np.ndarray:
         """``vectors`` (m, d), changed so that their scores follow no marked concept."""
-        return vectors - self._slopes(self.patterns @ vectors.T).T @ self.directions
+        return vectors - (self.slopes @ vectors.T).T @ self.directions
 
-    def _slopes(self, covariance: np.ndarray) -> np.ndarray:
-        gram = self.patterns @ self.directions.T
-        ridge = _RIDGE * np.abs(np.diag(gram)) + 1e-12
-        return np.linalg.solve(gram + np.diag(ridge), covariance)
-
-    def _undo(self, covariance: np.ndarray) -> np.ndarray:
-        slopes = self._slopes(covariance)
+    def _barred_part(self, slopes: np.ndarray) -> np.ndarray:
+        """A slope that all the barred classes share favours none of them, and stays."""
         shared = (slopes * self.barred).sum(axis=1) / self.barred.sum(axis=1).clip(1)
         return ((slopes - shared[:, None]) * self.barred).T @ self.directions
 
@@ -62,20 +56,13 @@ def barred_classes(marked: Marked, y: np.ndarray) -> np.ndarray:
 
 
 def fit_eraser(
-    z: np.ndarray,
-    y: np.ndarray,
-    scores: np.ndarray,
-    phrases: np.ndarray,
-    barred: np.ndarray,
-    stats: Moments,
+    z: np.ndarray, y: np.ndarray, marked: Marked, barred: np.ndarray, *, ridge: float
 ) -> Eraser:
-    """``scores`` is (n, s). ``phrases`` (s, d) has zeros for a concept with no text vector."""
-    k, d = stats.means.shape
-    around = scores - class_means(scores, y, k)[y]
-    around = around / scores.std(axis=0).clip(1e-9) * (balanced(y, k) / len(y))[:, None]
-    patterns = around.T @ z
-    directions = phrases.copy()
-    if (fitted := ~phrases.any(axis=1)).any():
-        ridge = _SHRINK * max(np.trace(stats.within) / d, 1e-12) * np.eye(d)
-        directions[fitted] = np.linalg.solve(stats.within + ridge, patterns[fitted].T).T
-    return Eraser(unit(directions), patterns, barred, around)
+    """``z`` is (n, d) embeddings and ``y`` (n,) class indices."""
+    k, presence = barred.shape[1], sharpened(marked.scores.astype(np.float32))
+    instrument = (presence - class_means(presence, y, k)[y]) / presence.std(axis=0).clip(1e-9)
+    instrument *= (balanced(y, k) / len(y))[:, None]
+    readouts = z @ marked.directions.T
+    covariance = instrument.T @ readouts + ridge * np.diag(readouts.std(axis=0))
+    regression = np.linalg.pinv(covariance) @ instrument.T
+    return Eraser(marked.directions, barred, regression, regression @ z)

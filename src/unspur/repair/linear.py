@@ -123,6 +123,55 @@ def fit_softmax(
     return weight, best[:k] * fit_bias - weight @ centre
 
 
+def fit_anchored(
+    x: np.ndarray,
+    y: np.ndarray,
+    start: np.ndarray,
+    *,
+    offset: np.ndarray,
+    l2: float,
+    changes: Sequence[np.ndarray] = (),
+    invariance: float = 0.0,
+    fit_bias: bool = True,
+) -> LinearRepair:
+    """Softmax regression on ``x`` (n, d) with ``offset`` (n, k), under two penalties.
+
+    One is on the distance from the weight ``start`` (k, d), so what the rows say nothing about
+    stays as it was. ``l2`` is in units of the variance of ``x`` per row. The other, ``invariance``,
+    is on how far ``changes`` move the logits: each is (m, d), the differences that an edit which
+    should not matter made to m rows (Heinze-Deml and Meinshausen's conditional variance penalty).
+    """
+    from scipy.linalg import cho_solve, cholesky, qr, solve_triangular
+
+    k, n = len(start), len(y)
+    x = np.asarray(x, np.float32)
+    l2 *= max(float(x.var(axis=0).sum()), 1e-12) / n
+    moves = [change * np.sqrt(invariance / len(change)) for change in changes if len(change)]
+    moved = np.concatenate([np.zeros((0, x.shape[1]), np.float32), *moves]).astype(np.float32)
+
+    # With few rows, nothing happens outside their span, and the fit is quicker inside it.
+    few = n + len(moved) < x.shape[1]
+    basis = qr(np.concatenate([x, moved]).T, mode="economic")[0] if few else None
+    inside = start if basis is None else start @ basis
+    if basis is not None:
+        x, moved = x @ basis, moved @ basis
+
+    # Both penalties together are one quadratic form, which is the plain one in other coordinates.
+    root = cholesky((moved.T @ moved).astype(np.float64) + l2 * np.eye(x.shape[1]), lower=True)
+    weight, bias = fit_softmax(
+        solve_triangular(root.astype(np.float32), x.T, lower=True).T,
+        y,
+        k,
+        l2=1.0,
+        offset=offset,
+        start=cho_solve((root, True), l2 * inside.T).T @ root,
+        fit_bias=fit_bias,
+        steps=20 if n * k > LARGE else 300,
+    )
+    weight = solve_triangular(root.T, weight.T).T
+    return LinearRepair(weight if basis is None else start + (weight - inside) @ basis.T, bias)
+
+
 def fit_scales(
     terms: np.ndarray,
     y: np.ndarray,

@@ -1,4 +1,7 @@
-"""What the default repair chose, why, and what it cannot know, in plain words."""
+"""What a repair did, and what its training data cannot show, in plain words.
+
+None of it says whether a model uses a concept, or has stopped. Only an experiment can.
+"""
 
 from collections.abc import Sequence
 
@@ -9,69 +12,82 @@ from unspur.repair.blend import Blend
 from unspur.repair.text_prior import TextVectors
 from unspur.repair.training_set import TrainingSet
 
-_SHOWN_CLASSES, _SHOWN_WORDS = 6, 3
-_GIVEN_AWAY = 0.75
-_FEW = 10
-_LEAST_RELIANCE = 0.1
+MATCHED_REFIT = (
+    "A plain logistic regression did better on the held-out images, so the repair was moved until "
+    "it did as well."
+)
 
 
-def reasons(
+def left_unchanged(data: TrainingSet) -> str:
+    """Why a model is left as it is, when no mark is `TrainingSet.relevant`."""
+    why = "Nothing is marked as a shortcut"
+    if len(data.marked):
+        why = (
+            "In the training images, neither the labels nor your model's outputs correlate with "
+            f"{some(data.marked.names)}"
+        )
+    return f"{why}, so the model is left as it is and gives the same answers."
+
+
+def blend_reasons(
     blend: Blend, data: TrainingSet, text: TextVectors, classes: Sequence[str]
 ) -> list[str]:
-    said, most = [], int(blend.reliance.argmax())
-    if not len(data.marked):
-        said.append("Nothing is marked as a shortcut, so nothing was removed.")
-    elif blend.reliance[most] < _LEAST_RELIANCE:
-        said.append(f"The model hardly leans on {some(data.marked.names)}.")
-    else:
-        said.append(
-            f"The model leans on {some(data.marked.names)}: about {blend.reliance[most]:.0%} "
-            f"of its evidence for {classes[most]!r}. That pull was taken out."
-        )
-    if blend.share > 0.995:
-        return [*said, "The model was kept, as there was no reason to prefer the encoder."]
-    said.append(
-        f"A classifier on the encoder that ignores the marks gets {blend.head.accuracy:.0%} "
-        "right in cross-validation, with counterexamples weighted up."
-    )
-    if blend.by_name is not None:
-        said.append(f"The class names alone get {blend.by_name:.0%}.")
-    start = "the class names and words" if blend.head.by_name else "words"
-    listed = [
-        f"{name} ({', '.join(text.phrases[i] for i in words[:_SHOWN_WORDS])})"
-        for name, words in zip(classes[:_SHOWN_CLASSES], blend.head.words, strict=False)
+    if blend.unchanged:
+        return [left_unchanged(data)]
+    fitted = "Nothing is marked as a shortcut. A classifier on the encoder"
+    if len(data.marked):
+        fitted = f"A classifier on the encoder, fitted to ignore {some(data.marked.names)},"
+    said = [
+        f"{fitted} gets {blend.head.accuracy:.0%} right in cross-validation on these images, with "
+        "counterexamples weighted up."
     ]
-    more = " and so on" * (len(classes) > _SHOWN_CLASSES)
+    if blend.zero_shot_accuracy is not None:
+        said.append(f"The class names alone get {blend.zero_shot_accuracy:.0%}.")
+    start = "words" if text.names is None else "the class names and words"
+    listed = [
+        f"{name} ({', '.join(text.phrases[i] for i in words[:3])})"
+        for name, words in zip(classes[:6], blend.head.words, strict=False)
+    ]
+    more = " and so on" * (len(classes) > len(listed))
     said.append(
         f"That classifier started from {start} that fit each class: {'; '.join(listed)}{more}."
     )
-    if blend.share < 0.05:
-        return [*said, "It needs little help, so it makes nearly all of the decision."]
-    return [*said, f"It makes {1 - blend.share:.0%} of the decision, and the model the rest."]
+    if not blend.model_share:
+        said.append("It makes the whole decision: your model's outputs are not used.")
+    else:
+        less = ", less their slope on the marked concepts" * bool(len(data.marked))
+        said.append(
+            f"It makes {1 - blend.model_share:.0%} of the decision. The rest comes from your "
+            f"model's outputs{less}."
+        )
+    return said + [MATCHED_REFIT] * blend.matched_refit
 
 
-def caveats(
-    blend: Blend, data: TrainingSet, classes: Sequence[str], *, held_out: bool
+def confounding_caveats(
+    data: TrainingSet, classes: Sequence[str], *, edited: bool = False
 ) -> list[str]:
-    said = []
-    exceptions = np.bincount(data.y, data.importance > 2, len(classes))
-    if len(
-        tied := np.array(classes)[(data.confounding > _GIVEN_AWAY) & (exceptions < _FEW)].tolist()
-    ):
+    """What no repair can learn from ``data``, whatever its method. Pool any held-out rows into it.
+
+    ``edited`` says that the repair also learned from made counterexamples.
+    """
+    said, settings = [], data.settings
+    counterexamples = np.bincount(data.y, data.importance > 2, data.k)
+    given_away = data.confounding > settings.total_confounding
+    given_away &= counterexamples < settings.few_counterexamples
+    if given_away.any():
+        made = ", apart from edited pictures" * edited
         said.append(
-            f"The marks all but give away {some(tied)}, and there are few or "
-            "no counterexamples. The training data cannot show that the repair works: test it on "
-            "some images that break the pattern."
+            f"The marks all but give away {some(np.array(classes)[given_away].tolist())}, and "
+            f"there are few or no counterexamples{made}. The training data cannot show that the "
+            "repair works, however well it scores there: test it on real images that break the "
+            "pattern."
         )
-    spread = np.array([data.marked.scores[data.y == c].std(0) for c in range(len(classes))])
-    if fixed := [name for name, s in zip(data.marked.names, spread.T, strict=True) if not s.any()]:
+    scores, first = data.marked.scores, np.unique(data.y, return_index=True)[1]
+    constant = (scores == scores[first][data.y]).all(axis=0) & (scores != scores[0]).any(axis=0)
+    if constant.any() and not edited:
         said.append(
-            f"{some(fixed)} never varies inside a class, so its effect cannot be told from the "
-            "class's own. Also mark a phrase for how it shows in the images."
-        )
-    if not held_out:
-        said.append(
-            "How good your model is on new images cannot be told from its training rows. "
-            "Held-out images (unspur fix --val) would settle how much of it to keep."
+            f"{some(np.array(data.marked.names)[constant].tolist())} never varies inside a class, "
+            "so its effect cannot be told from the class's own. Also mark how it shows in the "
+            "images."
         )
     return said

@@ -4,19 +4,13 @@ An encoder's text vectors were not trained on the user's images, so they cannot 
 shortcut. The labels only choose among them, which works even with no counterexamples.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from unspur.concepts.directions import unit
 from unspur.repair.training_set import TrainingSet
-
-_WORDS = 30
-_DECAY = 8.0  # in ranks
-_TOO_CLOSE = 0.4  # a cosine to a marked phrase, about that of "ocean" and "beach"
-_NAME_PULL, _NAME_SHARE = 1.5, 0.2
-_SUBJECT_PULL, _KIN_PULL, _MARK_PUSH = 0.5, 0.7, 0.3
 
 
 @dataclass(frozen=True)
@@ -30,41 +24,37 @@ class TextVectors:
     """(k, d) text vectors of the class names, if they are words."""
 
 
-def choose_words(
-    data: TrainingSet, text: TextVectors, by_name: Collection[bool]
-) -> dict[bool, tuple[np.ndarray, np.ndarray]]:
-    """Class weights (k, d) and the best words (k, w) behind them, with or without the names."""
-    stats, words, names = data.stats, text.words, text.names
+def fit_text_prior(data: TrainingSet, text: TextVectors) -> tuple[np.ndarray, np.ndarray]:
+    """Class weights (k, d), and the vocabulary entries (k, w) behind them, best first.
+
+    A word's merit is how well it separates the class, plus how near it is to the class's name.
+    """
+    stats, words, settings = data.stats, text.words, data.settings
     freed = data.eraser.free(words - data.background).astype(np.float32)
-    marked, barred = (x[data.marked.worded] for x in (data.marked.text, data.barred))
-    k, middle = len(stats.means), words.mean(axis=0)
+    merit = _standard(stats.gaps @ freed.T / stats.spread(freed))
+    middle = words.mean(axis=0)
     meanings = unit(words - middle)
-    fit = _standard(stats.gaps @ freed.T / stats.spread(freed))
-    nearness = np.zeros_like(fit)
-    for phrase, classes in zip(marked, barred, strict=True):
-        nearness[classes] = np.maximum(nearness[classes], meanings @ unit(phrase - middle))
-    fit[nearness > _TOO_CLOSE] = fit.min()
-    share = np.exp(-np.arange(min(_WORDS, len(words))) / _DECAY, dtype=np.float32)
 
     def best(merit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chosen = np.argsort(-merit, axis=1)[:, : len(share)]
-        return share @ words[chosen] / share.sum(), chosen
+        chosen = np.argsort(-merit, axis=1)[:, : settings.words]
+        return words[chosen].mean(axis=1), chosen
 
-    found = {}
-    if names is not None and True in by_name:
-        weight, chosen = best(fit + _NAME_PULL * _standard(unit(names - middle) @ meanings.T))
-        found[True] = weight + _NAME_SHARE * names, chosen
-    if False not in by_name:
-        return found
-    # With no names to go by, trust that the classes are kinds of one subject (birds, hair), which
+    if text.names is not None:
+        weight, chosen = best(merit + _standard(unit(text.names - middle) @ meanings.T))
+        return weight + text.names, chosen
+
+    # With no names to go by, assume that the classes are kinds of one subject (birds, hair), which
     # all the images show. A shortcut is seldom of that kind.
-    fit += _SUBJECT_PULL * _standard(words @ stats.centre) - _MARK_PUSH * _standard(nearness)
-    weight, chosen = best(fit)
+    worded = data.marked.worded
+    synonyms = unit(data.marked.text[worded] - middle) @ meanings.T > settings.synonym_cosine
+    merit[data.barred[worded].T @ synonyms] = merit.min()
+    merit += settings.subject_weight * _standard(words @ stats.centre)
+    weight, chosen = best(merit)
     for _ in range(2):
         own = unit(weight - middle)
-        kin = unit(own.sum(axis=0) - own) @ meanings.T
-        weight, chosen = best(fit + _KIN_PULL * 2 / k * _standard(kin))
-    return found | {False: (weight, chosen)}
+        related = _standard(unit(own.sum(axis=0) - own) @ meanings.T)
+        weight, chosen = best(merit + settings.subject_weight * 2 / data.k * related)
+    return weight, chosen
 
 
 def _standard(x: np.ndarray) -> np.ndarray:
