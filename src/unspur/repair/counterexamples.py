@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
-from scipy.ndimage import gaussian_filter
 
 from unspur.concepts.presence import cut
 from unspur.repair.paste import composite
@@ -48,6 +47,8 @@ def subject_maps(
 
 def without_subject(picture: Image.Image, subject: np.ndarray) -> Image.Image:
     """The picture with its subject painted out in the colours around it."""
+    from scipy.ndimage import gaussian_filter
+
     hole = subject > _ERASE
     small = np.asarray(picture.resize(hole.shape[::-1], Image.Resampling.BOX), np.float32)
     known = ~hole[..., None] + 1e-6
@@ -111,5 +112,7 @@ def _standard(values: np.ndarray) -> np.ndarray:
 
 def _smooth(maps: np.ndarray, cells: float) -> np.ndarray:
     """``cells`` is the radius on a grid of 14 by 14."""
+    from scipy.ndimage import gaussian_filter
+
     radius = cells * maps.shape[1] / 14
     return gaussian_filter(maps, (0, radius, radius), mode="nearest")
