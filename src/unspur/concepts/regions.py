@@ -1,0 +1,46 @@
+"""Where in an image a concept lies, judged by which clusters of patches give it away."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unspur.concepts.patch_dictionary import PatchDictionary
+from unspur.concepts.separation import auc
+
+_MOST_CLUSTERS = 12
+_NEARLY_THE_BEST = 0.85
+_HIGH = 0.9  # the quantile that stands for a good match
+_MOST_AREA = 0.3
+
+
+@dataclass(frozen=True)
+class Regions:
+    dictionary: PatchDictionary
+    clusters: np.ndarray
+    """(c,) those that tell the images with the concept from those without it."""
+    levels: np.ndarray
+    """(c,) midway between a good match in the images with it, and one in those without."""
+
+    def evidence(self, patches: np.ndarray) -> np.ndarray:
+        """(n, h, w) for ``patches`` (n, h, w, d). It is above 0 on the concept."""
+        return (self.dictionary.matches(patches)[..., self.clusters] - self.levels).max(axis=-1)
+
+    def masks(self, patches: np.ndarray) -> np.ndarray:
+        """(n, h, w) bool: the cells with evidence and their neighbours, the strongest first.
+
+        No mask covers more than about a third of its image, so that the subject is left.
+        """
+        from scipy.ndimage import maximum_filter
+
+        around = maximum_filter(self.evidence(patches), size=(1, 3, 3))
+        most = np.quantile(around, 1 - _MOST_AREA, axis=(1, 2), keepdims=True)
+        return (around > 0) & (around >= most)
+
+
+def fit_regions(dictionary: PatchDictionary, matches: np.ndarray, shown: np.ndarray) -> Regions:
+    """``matches`` (n, m) are the images' best matches with each cluster; ``shown`` is (n,) bool."""
+    lead = auc(matches, shown[:, None])[0] - 0.5
+    best = np.argsort(-lead, kind="stable")[:_MOST_CLUSTERS]
+    best = best[lead[best] >= min(_NEARLY_THE_BEST * lead[best[0]], lead[best[0]])]
+    sides = (matches[side][:, best] if side.any() else matches[:, best] for side in (shown, ~shown))
+    return Regions(dictionary, best, sum(np.quantile(side, _HIGH, axis=0) for side in sides) / 2)

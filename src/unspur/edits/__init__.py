@@ -1,0 +1,1 @@
+"""Edits of pictures, shared by the experiments, the repairs and CBDebug. Pictures in and out."""

@@ -1,0 +1,167 @@
+"""Fine-tune a network toward a teacher's logits, on pictures in which the shortcut tells nothing.
+
+A network that has memorised its labels learns little from reweighting them. A teacher's logits
+differ from image to image, so every image has something to teach. The images are then drawn so
+that the marked concepts are independent of those logits, which leaves no gain in using them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from unspur.concepts.moments import balanced
+from unspur.files import atomic
+from unspur.progress import bar
+from unspur.repair.linear import fit_softmax, log_softmax
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from unspur.models.trainable import Trainable
+
+
+@dataclass(frozen=True)
+class TuningSettings:
+    steps: int = 100
+    batch_size: int = 32
+    learning_rate: float = 0.01
+    """The largest step, relative to the size of each tensor's weights."""
+    frozen: float = 0.5
+    """The share of the layers, from the input on, that is left as it is."""
+    steps_between_checkpoints: int = 25
+
+
+def independence_weights(
+    logits: np.ndarray, y: np.ndarray, shown: np.ndarray, barred: np.ndarray, *, most: float = 20
+) -> np.ndarray:
+    """(n,) weights under which the concepts ``shown`` (n, s) say nothing of ``logits`` (n, k).
+
+    They are inverse propensities, at ``most`` so large, with classes counted equally. A concept
+    stays evidence for a class that it is not ``barred`` (s, k) from.
+    """
+    weights = balanced(y, logits.shape[1])
+    x = (logits - logits.mean(axis=0)) / max(float(logits.std(axis=0).mean()), 1e-9)
+    propensity = np.ones(len(y))
+    for present, classes in zip(shown.T.astype(int), barred, strict=True):
+        rows = np.flatnonzero(classes[y])
+        if len(np.unique(present[rows])) == 2:
+            slope, bias = fit_softmax(x[rows], present[rows], 2, l2=1 / len(rows))
+            chances = np.exp(log_softmax(x[rows] @ slope.T + bias))
+            own = chances[np.arange(len(rows)), present[rows]]
+            propensity[rows] *= own / chances.mean(axis=0)[present[rows]]
+    return weights * np.minimum(1 / propensity, most / 2)
+
+
+def distil(
+    student: Trainable,
+    prepared: Sequence[Any],
+    targets: np.ndarray,
+    weights: np.ndarray,
+    *,
+    settings: TuningSettings = TuningSettings(),  # noqa: B008 (it is frozen)
+    seed: int = 0,
+    checkpoint: Path | None = None,
+) -> dict[str, np.ndarray]:
+    """Train ``student`` to give ``targets`` (n, k), and return the tensors that changed.
+
+    ``prepared`` are its n inputs, which are drawn in proportion to ``weights`` (n,). An interrupted
+    call resumes from ``checkpoint``, with the same result.
+    """
+    import torch
+
+    from unspur.encode.hardware import fast_dtype
+
+    layers = _layers_to_train(student.module, settings.frozen)
+    trained = [p for layer in layers for p in layer.parameters(recurse=False)]
+    sizes = [max(float(p.detach().square().mean().sqrt()), 0.01) for p in trained]
+    optimiser = torch.optim.AdamW([{"params": [p]} for p in trained], weight_decay=0, fused=True)
+    goal = torch.tensor(targets - targets.mean(axis=1, keepdims=True), dtype=torch.float32)
+    chances, place = weights / weights.sum(), trained[0].device
+    done = _resume(checkpoint, student.module, optimiser, trained)
+    with bar("Fine-tuning", settings.steps) as advance, torch.random.fork_rng():
+        advance(done)
+        for step in range(done, settings.steps):
+            rng = np.random.default_rng([seed, step])
+            torch.manual_seed(int(rng.integers(2**31)))
+            rate = settings.learning_rate * _warm_up_and_decay((step + 0.5) / settings.steps)
+            for group, size in zip(optimiser.param_groups, sizes, strict=True):
+                group["lr"] = rate * size
+            rows = rng.choice(len(chances), settings.batch_size, p=chances)
+            pixels = _jittered(student.stack([prepared[row] for row in rows]))
+            with torch.autocast(place.type, fast_dtype(), enabled=fast_dtype() == torch.bfloat16):
+                logits = student.logits(pixels)
+            logits = logits.float() - logits.float().mean(dim=1, keepdim=True)
+            optimiser.zero_grad()
+            torch.nn.functional.mse_loss(logits, goal[rows].to(place)).backward()
+            optimiser.step()
+            if checkpoint and (step + 1) % settings.steps_between_checkpoints == 0:
+                _save(checkpoint, student.module, optimiser, step + 1)
+            advance(1)
+    student.module.eval()
+    own = {id(t) for layer in layers for t in (*layer.parameters(False), *layer.buffers(False))}
+    state = student.module.state_dict(keep_vars=True)
+    return {name: t.detach().cpu().numpy().copy() for name, t in state.items() if id(t) in own}
+
+
+def _layers_to_train(module: nn.Module, frozen: float) -> list[nn.Module]:
+    """Freeze the first layers. The rest also keep their batch statistics up to date."""
+    layers = [part for part in module.modules() if list(part.parameters(recurse=False))]
+    module.eval().requires_grad_(False)
+    later = layers[int(frozen * len(layers)) :]
+    for layer in later:
+        layer.training = True
+        for parameter in layer.parameters(recurse=False):
+            parameter.requires_grad_(True)
+    return later
+
+
+def _warm_up_and_decay(progress: float) -> float:
+    return min(progress / 0.2, (1 - progress) / 0.8)
+
+
+def _jittered(pixels: Tensor) -> Tensor:
+    """Each picture zoomed, turned and shifted a little, at random."""
+    import torch
+    from torch.nn import functional
+
+    zoom, turn, across, down = 0.2 * torch.rand(4, len(pixels)) - 0.1
+    cos, sin = (1 + zoom) * turn.cos(), (1 + zoom) * turn.sin()
+    moves = torch.stack([cos, -sin, across, sin, cos, down], dim=1).view(-1, 2, 3).to(pixels.device)
+    grid = functional.affine_grid(moves, list(pixels.shape), align_corners=False)
+    moved = functional.grid_sample(pixels.float(), grid, padding_mode="border", align_corners=False)
+    return torch.empty_like(pixels).copy_(moved)
+
+
+def _save(file: Path, module: nn.Module, optimiser: Any, steps: int) -> None:
+    import torch
+    from safetensors.torch import save_file
+
+    tensors = {f"model/{name}": value for name, value in module.state_dict().items()}
+    for number, moments in optimiser.state_dict()["state"].items():
+        tensors |= {f"optimiser/{number}/{name}": value for name, value in moments.items()}
+    tensors["steps"] = torch.tensor(steps)
+    with atomic(file) as draft:
+        save_file({name: value.cpu().contiguous().clone() for name, value in tensors.items()}, draft)
+
+
+def _resume(file: Path | None, module: nn.Module, optimiser: Any, trained: list[Any]) -> int:
+    """Load a checkpoint, if there is one, and return how many steps it has done."""
+    import torch
+    from safetensors.torch import load_file
+
+    if file is None or not file.exists():
+        return 0
+    tensors = load_file(file)
+    module.load_state_dict({name: tensors[f"model/{name}"] for name in module.state_dict()})
+    for name, value in tensors.items():
+        if name.startswith("optimiser/"):
+            _, number, moment = name.split("/")
+            parameter = trained[int(number)]
+            like = parameter if value.ndim else parameter.new_zeros(())
+            optimiser.state[parameter][moment] = torch.empty_like(like).copy_(value)
+    return int(tensors["steps"])
