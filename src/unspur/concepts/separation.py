@@ -22,3 +22,9 @@ def auc_p_values(areas: np.ndarray, members: np.ndarray, independent: int) -> np
 
     share = members.mean(axis=0)[:, None]
     return 2 * ndtr(-np.abs(areas - 0.5) * np.sqrt(12 * independent * share * (1 - share)))
+
+
+def correlation(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """(p, q) between the columns of ``a`` (n, p) and ``b`` (n, q); 0 for a constant one."""
+    a, b = ((x - x.mean(axis=0)) / x.std(axis=0).clip(1e-9) for x in (a, b))
+    return a.T @ b / len(a)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.self_training import Detector, SelfTraining
-from unspur.concepts.separation import auc, auc_p_values
+from unspur.concepts.separation import auc, auc_p_values, correlation
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,12 @@ def discover(
     nearest = np.abs(likeness).argmax(axis=1)
     refined = np.where(likeness[np.arange(len(nearest)), nearest] < 0, 1 - refined, refined)
     shown = refined > 0.5
-    links = np.abs(_correlation(shown, classes))
+    links = np.abs(correlation(shown, classes))
     taken = np.zeros((len(y), 0), bool) if known is None else known
     found, counts = [], np.zeros(classes.shape[1], int)
     for j in np.argsort(-links.max(axis=1), kind="stable"):
         c = links[j].argmax()
-        is_new = (np.abs(_correlation(shown[:, [j]], taken)) < settings.same).all()
+        is_new = (np.abs(correlation(shown[:, [j]], taken)) < settings.same).all()
         p = p_values[:, nearest[j]].clip(max=1)
         is_linked = shown[:, j].std() > 0 and p[c] < settings.chance
         if is_new and is_linked and counts[c] < settings.patterns_a_class:
@@ -105,9 +105,3 @@ def _split(scores: np.ndarray, members: np.ndarray) -> np.ndarray:
     count = np.arange(1, n)
     lead = np.cumsum(members[order] - members.mean())[:-1] / np.sqrt(count * (n - count))
     return scores >= scores[order[lead.argmax()]]
-
-
-def _correlation(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """(p, q) between the columns of ``a`` (n, p) and ``b`` (n, q); 0 for a constant one."""
-    a, b = ((x - x.mean(axis=0)) / x.std(axis=0).clip(1e-9) for x in (a, b))
-    return a.T @ b / len(a)

@@ -1,0 +1,109 @@
+"""A concept that ``find`` discovered in the pixels: ``pattern:12``."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from unspur.cache import digest
+from unspur.concepts.concept import Concept, Sources
+from unspur.concepts.image_features import features, stored_dictionary
+from unspur.concepts.patch_dictionary import PatchDictionary
+from unspur.concepts.regions import Regions
+from unspur.concepts.self_training import Detector
+from unspur.errors import InputError
+from unspur.rows import Rows
+from unspur.store import pattern_files
+
+_CLOSE_UP = 2  # cells on each side of the best one
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where a pattern lies in some images."""
+
+    maps: np.ndarray
+    """(n, h, w), above 0 on the pattern."""
+    boxes: np.ndarray | None
+    """(n, 4) left, top, right and bottom of a close-up; None for a look of the whole picture."""
+
+
+class Pattern(Concept):
+    """Its score is the log-odds that an image shows it."""
+
+    PREFIX = "pattern:"
+
+    @classmethod
+    def parse(cls, name: str, sources: Sources) -> Self | None:
+        if not name.lower().startswith(cls.PREFIX):
+            return None
+        return cls(re.sub(r":\s*0*(?=\d)", ":", name.lower()), sources)
+
+    @property
+    def number(self) -> int | None:
+        digits = self.name.removeprefix(self.PREFIX)
+        return int(digits) if digits.isdecimal() and len(digits) < 10 else None
+
+    @property
+    def level(self) -> float:
+        return 0.0
+
+    @property
+    def definition(self) -> str:
+        stored = self._stored
+        return digest(stored.arrays["weight"]) if stored else ""
+
+    @cached_property
+    def dictionary(self) -> PatchDictionary:
+        return stored_dictionary(self._arrays)
+
+    @property
+    def regions(self) -> Regions:
+        return Regions(self.dictionary, self._arrays["regions"], self._arrays["levels"])
+
+    def expand(self, rows: Rows | None = None) -> Sequence[Concept]:
+        _ = self._arrays
+        return [self]
+
+    def scores(self, rows: Rows) -> np.ndarray:
+        detector = Detector(self._arrays["weight"], float(self._arrays["bias"][0]))
+        return detector(features(rows, self.dictionary))
+
+    def places(self, rows: Rows) -> Places:
+        maps = self.regions.evidence(rows.patch_features())
+        if not self._arrays["is_local"][0]:
+            return Places(maps, None)
+        cells = np.array(maps.shape[:0:-1])
+        best = np.c_[np.unravel_index(maps.reshape(len(maps), -1).argmax(axis=1), cells[::-1])[::-1]]
+        side = np.minimum(2 * _CLOSE_UP + 1, cells)
+        corner = (best - _CLOSE_UP).clip(0, cells - side)
+        return Places(maps, np.hstack([corner / cells, (corner + side) / cells]))
+
+    def title(self, *, high: bool | None = None) -> str:
+        return self.name.replace(":", " ")
+
+    def keep(self) -> None:
+        if self.number is not None:
+            pattern_files.keep(self.sources.context.store, self.number)
+
+    @cached_property
+    def _stored(self) -> pattern_files.Definition | None:
+        store = self.sources.context.store
+        return None if self.number is None else pattern_files.read(store, self.number)
+
+    @property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        if self._stored is None:
+            raise InputError(
+                f"This run has no {self.name}. findings.csv lists its patterns. If the mark came "
+                "from another run, copy that run's examples folder too."
+            )
+        if self._stored.encoder != self.sources.context.settings.encoder["revision"]:
+            raise InputError(
+                f"{self.name} was defined with another encoder. Run `unspur find` with that "
+                "--encoder, or undo the mark and mark one of this run's patterns."
+            )
+        return dict(self._stored.arrays)

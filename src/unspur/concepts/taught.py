@@ -1,0 +1,107 @@
+"""A concept that a person has corrected, by saying of some images whether they show it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from unspur.cache import digest
+from unspur.concepts.concept import Concept, Sources
+from unspur.concepts.pattern import Pattern
+from unspur.concepts.presence_estimate import (
+    Estimate,
+    Learner,
+    answered,
+    learn,
+    level_of,
+    matching_pattern,
+)
+from unspur.concepts.separation import auc
+from unspur.rows import Rows
+from unspur.store.answers_file import Answers
+
+_CERTAIN = 3.0  # the least log-odds of an image that has an answer
+_WORDS_FIT = 0.85  # the AUC from which a phrase's words still describe what was taught
+
+
+@dataclass(frozen=True)
+class Taught(Concept):
+    """It keeps the name and the marks of ``base``. Its score is the log-odds of being shown."""
+
+    base: Concept | None
+    """None where the answers alone define it."""
+    answers: Answers
+
+    @classmethod
+    def parse(cls, name: str, sources: Sources) -> Self | None:
+        """It has no names of its own: the catalog wraps any concept that has answers."""
+        return None
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        memo, key = self.sources.training_rows().memo, (Taught, self.name)
+        if memo.get(key, ("",))[0] != self.definition:
+            memo[key] = self.definition, learn(self.sources, self.base, self.answers.shows)
+        return memo[key][1]
+
+    @property
+    def level(self) -> float:
+        return 0.0
+
+    @property
+    def untaught(self) -> Concept:
+        return self.base or self
+
+    @property
+    def definition(self) -> str:
+        said = repr(sorted(self.answers.shows.items()))
+        return digest(said, self.base.definition if self.base else "")
+
+    @property
+    def text_vector(self) -> np.ndarray | None:
+        if self.base is None or (vector := self.base.text_vector) is None:
+            return None
+        own = self.base.scores(self.estimate.learner.rows)[:, None]
+        return vector if auc(own, self.estimate.shown[:, None] > 0.5)[0, 0] > _WORDS_FIT else None
+
+    def expand(self, rows: Rows | None = None) -> Sequence[Concept]:
+        if self.base:
+            self.base.expand(rows)
+        return [self]
+
+    def scores(self, rows: Rows) -> np.ndarray:
+        scores = self.estimate.log_odds(rows)
+        if rows.edited_patches is None:
+            said = answered(rows, self.answers.shows)
+            scores[said == 1] = scores[said == 1].clip(min=_CERTAIN)
+            scores[said == 0] = scores[said == 0].clip(max=-_CERTAIN)
+        return scores
+
+    def title(self, *, high: bool | None = None) -> str:
+        return self.base.title() if self.base else self.name
+
+    def keep(self) -> None:
+        if self.base:
+            self.base.keep()
+
+
+def estimate(concept: Concept) -> Estimate | None:
+    """What is known of a concept beyond its own scores, from answers or from a pattern."""
+    if isinstance(concept, Taught):
+        return concept.estimate
+    if isinstance(concept, Pattern):
+        return learn(concept.sources, concept, {})
+    if match := matching_pattern(concept):
+        found = learn(concept.sources, match[0], {})
+        return found if match[1] else Estimate(found.learner, 1 - found.shown, {})
+    return None
+
+
+def estimate_or_guess(concept: Concept) -> Estimate:
+    """`estimate`, or else the concept's own scores cut in two, with a detector fitted to that."""
+    if found := estimate(concept):
+        return found
+    learner = Learner.of(concept.sources)
+    return Estimate(learner, (concept.scores(learner.rows) > level_of(concept)).astype("f4"), {})
