@@ -48,8 +48,8 @@ def features(
         return dictionary.describe(rows.take(np.array(at)).patch_features(len(rows) <= MOST_ROWS))
 
     described = np.zeros((len(rows), sum(dictionary.clusters.shape)), np.float32)
-    if rows.edited_patches is not None:
-        described = dictionary.describe(rows.edited_patches)
+    if rows.is_edited:
+        described = dictionary.describe(rows.patch_features())
     elif (ok := np.flatnonzero(rows.ok)).size:
         described[ok] = cached(
             f"patch descriptions {dictionary.fingerprint} {rows.context.reading_fingerprint}",

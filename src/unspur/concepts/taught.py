@@ -73,7 +73,7 @@ class Taught(Concept):
 
     def scores(self, rows: Rows) -> np.ndarray:
         scores = self.estimate.log_odds(rows)
-        if rows.edited_patches is None:
+        if not rows.is_edited:
             said = answered(rows, self.answers.shows)
             scores[said == 1] = scores[said == 1].clip(min=_CERTAIN)
             scores[said == 0] = scores[said == 0].clip(max=-_CERTAIN)

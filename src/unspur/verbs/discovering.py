@@ -1,0 +1,134 @@
+"""The part of ``find`` that looks for patterns in the pixels."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from unspur.concepts.catalog import Catalog
+from unspur.concepts.image_features import MOST_ROWS, features, learning_sample
+from unspur.concepts.patch_dictionary import fit_dictionary
+from unspur.concepts.pattern import Pattern
+from unspur.concepts.regions import fit_regions
+from unspur.concepts.self_training import SelfTraining
+from unspur.concepts.separation import auc
+from unspur.context import Context
+from unspur.detect.discovery import discover
+from unspur.detect.ranking import Discovered
+from unspur.errors import InputError
+from unspur.progress import log
+from unspur.rows import Rows
+from unspur.store import pattern_files
+from unspur.store.pattern_files import DICTIONARY, Patterns
+from unspur.store.run_store import RunStore
+
+_LOCAL = 0.95  # the AUC with which the best place alone must tell the images apart
+_CHUNK = 256
+_MOST_MODEL_VALUES = 300_000_000
+
+
+def keep_marked_patterns(store: RunStore) -> None:
+    """Before a run is made again: a mark that was typed into the file has no definition yet."""
+    with suppress(InputError):
+        for mark in store.marks() if store.exists else ():
+            digits = mark.concept.lower().removeprefix(Pattern.PREFIX)
+            if digits != mark.concept.lower() and digits.isdecimal():
+                pattern_files.keep(store, int(digits))
+
+
+def encode_with_patches(context: Context, rows: Rows) -> None:
+    """Fill the cache for `find_patterns`, in the one pass that also gives the embeddings."""
+    if rows.data.embeddings is not None or not context.encoder.has_patch_features:
+        return
+    files = rows.take(learning_sample(rows)).files
+    context.encoder.keep_patch_features(files, ray=context.ray)
+    if context.has_model and len(rows) <= MOST_ROWS:
+        for start in range(0, len(files), _CHUNK):
+            context.model.logits_with_feature_maps(files[start : start + _CHUNK], ray=context.ray)
+
+
+def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
+    """Store the patterns of the ``rows`` that were read, and score those rows with them.
+
+    Patterns that were marked or taught in an earlier run keep their names and definitions.
+    """
+    context = rows.context
+    if rows.data.embeddings is not None or not context.encoder.has_patch_features:
+        return None
+    sample = rows.take(learning_sample(rows))
+    patches = sample.patch_features()
+    dictionary = fit_dictionary(patches)
+    blocks = features(sample, dictionary, patches)
+    del patches
+    kept = _kept_patterns(catalog)
+    known = np.array([pattern.scores(sample) > 0 for pattern in kept], bool)
+    candidates = discover(
+        blocks[0],
+        SelfTraining(blocks, sample.units),
+        sample.y,
+        sample.units,
+        model_matches=_model_matches(sample),
+        known=known.reshape(len(kept), len(sample)).T,
+    )
+    taken = {*pattern_files.kept_numbers(context.store)}
+    taken |= {c.number or 0 for c in _marked_patterns(catalog)}
+    numbers = [n for n in range(1, len(candidates) + len(taken) + 1) if n not in taken]
+    found = {}
+    for number, candidate in zip(numbers, candidates, strict=False):
+        regions = fit_regions(dictionary, blocks[0], candidate.shown)
+        best_place = (blocks[0][:, regions.clusters] - regions.levels).max(axis=1, keepdims=True)
+        found[number] = {
+            "weight": candidate.detector.weight,
+            "bias": np.array([candidate.detector.bias], np.float32),
+            "regions": regions.clusters,
+            "levels": regions.levels.astype(np.float32),
+            "is_local": auc(best_place, candidate.shown[:, None])[0] >= _LOCAL,
+        }
+    context.store.commit(Patterns({name: getattr(dictionary, name) for name in DICTIONARY}, found))
+    names = [pattern.name for pattern in kept] + [f"{Pattern.PREFIX}{number}" for number in found]
+    if not names:
+        return None
+    scores = catalog.scores(names, rows)
+    chance = [_p_values(column > 0, rows, len(names)) for column in scores.T[: len(kept)]]
+    p_values = np.column_stack([*chance, *(candidate.p_values for candidate in candidates)])
+    return Discovered(names, scores, np.zeros(len(names)), len(names), p_values)
+
+
+def _marked_patterns(catalog: Catalog) -> list[Pattern]:
+    named = (catalog.named(mark.concept).untaught for mark in catalog.sources.context.store.marks())
+    return [concept for concept in named if isinstance(concept, Pattern)]
+
+
+def _kept_patterns(catalog: Catalog) -> list[Pattern]:
+    kept = []
+    for number in pattern_files.kept_numbers(catalog.sources.context.store):
+        pattern = Pattern(f"{Pattern.PREFIX}{number}", catalog.sources)
+        try:
+            pattern.expand()
+            kept.append(pattern)
+        except InputError as error:
+            log.warning("%s", error)
+    return kept
+
+
+def _p_values(shown: np.ndarray, rows: Rows, tests: int) -> np.ndarray:
+    """(k,) for a pattern that was defined before these labels were seen."""
+    from unspur.concepts.separation import auc_p_values
+
+    classes = rows.y[:, None] == np.arange(len(rows.context.classes))
+    found = auc_p_values(auc(shown[:, None], classes), classes, len(np.unique(rows.units)))
+    return (found[:, 0] * tests * classes.shape[1]).clip(max=1)
+
+
+def _model_matches(rows: Rows) -> np.ndarray | None:
+    """(n, m) each row's best match with clusters of the user's model's own features."""
+    model = rows.context.model if rows.context.has_model else None
+    if model is None or (first := model.feature_maps(rows.files[:1])) is None:
+        return None
+    step = -(-first.maps.size * len(rows) // _MOST_MODEL_VALUES)
+    dictionary, matches = None, []
+    for start in range(0, len(rows), size := -(-len(rows) // step)):
+        found = model.feature_maps(rows.files[start : start + size], ray=rows.context.ray)
+        assert found is not None
+        dictionary = dictionary or fit_dictionary(found.maps, clusters=128, dimensions=96)
+        matches.append(dictionary.describe(found.maps)[:, : len(dictionary.clusters)])
+    return np.concatenate(matches)
