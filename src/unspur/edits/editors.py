@@ -6,7 +6,7 @@ compare a model's answers on the two. Repairs train on both, so that a seam says
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,10 @@ from unspur.edits.whole_picture import ADJUSTMENTS, transfer_look
 Pair = tuple[Image.Image, Image.Image]
 """The edited picture, and its control."""
 
-_SUBJECT, _NEAR_SUBJECT = 0.5, 0.3
+_SUBJECT = 0.5  # a place is kept as part of the subject from this level up
+_NEAR_SUBJECT = 0.3  # and is painted out with the subject from this one, so that none of it is left
+_GREY = Image.new("RGB", (1, 1), (120, 120, 120))
+
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,10 @@ class Pictures:
 
 
 class Editor(Protocol):
-    kind: ClassVar[str]
-
     def __call__(self, row: int, rng: np.random.Generator) -> Pair: ...
+
+    def in_words(self, adds: bool) -> tuple[str, str]:
+        """The edit, to go before a number of images, and its control."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,18 @@ class RegionEditor:
     With ``blended`` edges and colours, the edits are for training. Without, they are for tests.
     """
 
-    kind: ClassVar[str] = "region"
     pictures: Pictures
     masks: np.ndarray
     """(n, h, w) bool"""
     blended: bool
+    inverted: bool = False
+    """The thing is what the images without the concept have, and ``pictures`` are marked so."""
+
+    def in_words(self, adds: bool) -> tuple[str, str]:
+        thing = "what marks the other images" if self.inverted else "it"
+        if adds != self.inverted:
+            return f"Pasting {thing} into", "another patch pasted in the same place"
+        return f"Painting {thing} out of", "an equal patch elsewhere painted out"
 
     def __call__(self, row: int, rng: np.random.Generator) -> Pair:
         pictures, image = self.pictures, self.pictures.open(row)
@@ -95,8 +106,10 @@ class RegionEditor:
 class LookEditor:
     """For the look of a scanner, a stain or a light: grain, sharpness and colour."""
 
-    kind: ClassVar[str] = "look"
     pictures: Pictures
+
+    def in_words(self, adds: bool) -> tuple[str, str]:
+        return "Giving the colours and grain of the other images to", "those of their own kind"
 
     def __call__(self, row: int, rng: np.random.Generator) -> Pair:
         pictures, image = self.pictures, self.pictures.open(row)
@@ -107,33 +120,15 @@ class LookEditor:
 
 
 @dataclass(frozen=True)
-class SurroundingsEditor:
-    """For a place or a large thing: the picture's subject, in another picture's surroundings."""
-
-    kind: ClassVar[str] = "surroundings"
-    pictures: Pictures
-    subjects: np.ndarray
-    """(n, h, w) near 1 on what the class is about, and near 0 where the concept shows."""
-
-    def __call__(self, row: int, rng: np.random.Generator) -> Pair:
-        pictures, image = self.pictures, self.pictures.open(row)
-        differs = pictures.shown != pictures.shown[row]
-
-        def placed(donor: int) -> Image.Image:
-            place = inpaint(pictures.open(donor), self.subjects[donor] > _NEAR_SUBJECT)
-            return composite(image, place, self.subjects[row] < _SUBJECT)
-
-        return placed(pictures.draw(rng, differs)), placed(pictures.draw(rng, ~differs))
-
-
-@dataclass(frozen=True)
 class MeasurementEditor:
     """Turns one of `ADJUSTMENTS` down where it is high, and up where it is low."""
 
-    kind: ClassVar[str] = "measurement"
     pictures: Pictures
     name: str
     amount: float
+
+    def in_words(self, adds: bool) -> tuple[str, str]:
+        return f"Turning the {self.name} {'up' if adds else 'down'} in", "no change"
 
     def __call__(self, row: int, rng: np.random.Generator) -> Pair:
         image, sign = self.pictures.open(row), -1 if self.pictures.shown[row] else 1
@@ -142,12 +137,38 @@ class MeasurementEditor:
 
 @dataclass(frozen=True)
 class WholeEditor:
-    """Applies one ``edit``, such as compression or a zoom, to the pictures that lack its result."""
+    """Applies one ``edit``, such as compression or a zoom, to a whole picture."""
 
-    kind: ClassVar[str] = "whole"
     pictures: Pictures
+    action: str
     edit: Callable[[Image.Image], Image.Image]
+
+    def in_words(self, adds: bool) -> tuple[str, str]:
+        return self.action, "no change"
 
     def __call__(self, row: int, rng: np.random.Generator) -> Pair:
         image = self.pictures.open(row)
         return self.edit(image), image
+
+
+@dataclass(frozen=True)
+class SurroundingsEditor:
+    """For places and large things: a picture's subject in another class's surroundings, and in none.
+
+    Both pictures are counterexamples, so it serves repairs and not experiments.
+    """
+
+    open: Callable[[int], Image.Image]
+    y: np.ndarray
+    scores: np.ndarray
+    """(n, s) the marked concepts', in standard units."""
+    subjects: np.ndarray
+    """(n, h, w) near 1 on what the class is about, and near 0 where a concept shows."""
+
+    def __call__(self, row: int, rng: np.random.Generator) -> Pair:
+        distance = np.square(self.scores - self.scores[row]).sum(axis=1)
+        chances = distance * (self.y != self.y[row]) + 1e-9
+        donor = rng.choice(len(chances), p=chances / chances.sum())
+        place = inpaint(self.open(donor), self.subjects[donor] > _NEAR_SUBJECT)
+        image, around = self.open(row), self.subjects[row] < _SUBJECT
+        return composite(image, place, around), composite(image, _GREY, around)

@@ -104,7 +104,7 @@ class Study:
             flip = bool(-lead.min() > lead.max()) and concept.text_vector is None
             masks = fit_regions(learner.dictionary, matches, shown ^ flip).masks
             with_thing = replace(pictures, shown=self.shown ^ flip)
-            yield RegionEditor(with_thing, masks(self.rows.patch_features()), blended)
+            yield RegionEditor(with_thing, masks(self.rows.patch_features()), blended, flip)
         yield LookEditor(pictures)
         yield WholeEditor(pictures, "Zooming in on", partial(zoomed, share=0.7))
         yield WholeEditor(pictures, "Compressing", partial(compressed, quality=40))

@@ -23,17 +23,6 @@ FEWEST_EXCEPTIONS = 6
 
 _CHUNK = 32
 _SHOWN_PAIRS, _SHOWN_SIDE = 3, 192
-_ACTIONS = {  # for each kind of editor: taking out, putting in, and the control of each
-    "region": (
-        ("Painting it out of", "an equal patch elsewhere painted out"),
-        ("Pasting it into", "a patch without it pasted in the same place"),
-    ),
-    "look": (
-        ("Giving the look of images without it to", "the look of others that have it"),
-        ("Giving its look to", "the look of others without it"),
-    ),
-    "measurement": (("Turning it down in", "no change"), ("Turning it up in", "no change")),
-}
 
 
 @dataclass(frozen=True)
@@ -98,20 +87,13 @@ class EditTrial(Trial):
         return self.edit.editor(row, np.random.default_rng([0, row]))
 
     def _sentence(self, count: int, edited: int, control: int) -> str:
-        editor, adds = self.edit.editor, self.edit.adds
-        action, sham = (
-            _ACTIONS[editor.kind][adds]
-            if editor.kind in _ACTIONS
-            else (getattr(editor, "action", "Editing"), "no change")
-        )
-        if editor.kind == "region" and getattr(editor, "pictures").shown[0] != self.study.shown[0]:  # noqa: B009
-            action, sham = _ACTIONS["region"][not adds]
-            action = action.replace(" it ", " what marks the images without it ")
+        adds = self.edit.adds
+        action, sham = self.edit.editor.in_words(adds)
         names = np.array(self.study.rows.context.classes)[self.study.goes_with == adds]
         called = some(names, 3) if len(names) <= 3 else "another class"
         return (
             f"{action} {count} images {'without' if adds else 'with'} it made the model answer "
-            f"{called} for {edited}; with {sham}, it did so for {control}."
+            f"{called} for {edited} of them; with {sham}, for {control}."
         )
 
 

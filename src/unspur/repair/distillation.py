@@ -7,7 +7,7 @@ that the marked concepts are independent of those logits, which leaves no gain i
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,29 +37,33 @@ class TuningSettings:
 
 
 def independence_weights(
-    logits: np.ndarray, y: np.ndarray, shown: np.ndarray, barred: np.ndarray, *, most: float = 20
+    logits: np.ndarray, y: np.ndarray, shown: np.ndarray, barred: np.ndarray, *, most: float = 10
 ) -> np.ndarray:
     """(n,) weights under which the concepts ``shown`` (n, s) say nothing of ``logits`` (n, k).
 
     They are inverse propensities, at ``most`` so large, with classes counted equally. A concept
     stays evidence for a class that it is not ``barred`` (s, k) from.
     """
-    weights = balanced(y, logits.shape[1])
     x = (logits - logits.mean(axis=0)) / max(float(logits.std(axis=0).mean()), 1e-9)
-    propensity = np.ones(len(y))
-    for present, classes in zip(shown.T.astype(int), barred, strict=True):
+    weights = np.ones(len(y))
+    for j, classes in enumerate(barred):
         rows = np.flatnonzero(classes[y])
-        if len(np.unique(present[rows])) == 2:
-            slope, bias = fit_softmax(x[rows], present[rows], 2, l2=1 / len(rows))
-            chances = np.exp(log_softmax(x[rows] @ slope.T + bias))
-            own = chances[np.arange(len(rows)), present[rows]]
-            propensity[rows] *= own / chances.mean(axis=0)[present[rows]]
-    return weights * np.minimum(1 / propensity, most / 2)
+        present, earlier = shown[rows, j].astype(int), shown[rows, :j]
+        if len(np.unique(present)) == 2:  # concepts that go together must not be counted twice
+            weights[rows] *= _chance(earlier, present) / _chance(np.c_[earlier, x[rows]], present)
+    return balanced(y, logits.shape[1]) * np.minimum(weights, most)
+
+
+def _chance(x: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """(n,) the probability of each row's own value of ``present``, by logistic regression."""
+    x = np.c_[x, np.zeros(len(x))]
+    slope, bias = fit_softmax(x, present, 2, l2=1 / len(x))
+    return np.exp(log_softmax(x @ slope.T + bias)[np.arange(len(x)), present])
 
 
 def distil(
     student: Trainable,
-    prepared: Sequence[Any],
+    prepared: Callable[[int], Any],
     targets: np.ndarray,
     weights: np.ndarray,
     *,
@@ -69,7 +73,7 @@ def distil(
 ) -> dict[str, np.ndarray]:
     """Train ``student`` to give ``targets`` (n, k), and return the tensors that changed.
 
-    ``prepared`` are its n inputs, which are drawn in proportion to ``weights`` (n,). An interrupted
+    ``prepared`` gives each of its n inputs. They are drawn in proportion to ``weights`` (n,). An interrupted
     call resumes from ``checkpoint``, with the same result.
     """
     import torch
@@ -92,7 +96,7 @@ def distil(
             for group, size in zip(optimiser.param_groups, sizes, strict=True):
                 group["lr"] = rate * size
             rows = rng.choice(len(chances), settings.batch_size, p=chances)
-            pixels = _jittered(student.stack([prepared[row] for row in rows]))
+            pixels = _jittered(student.stack([prepared(row) for row in rows]))
             with torch.autocast(place.type, fast_dtype(), enabled=fast_dtype() == torch.bfloat16):
                 logits = student.logits(pixels)
             logits = logits.float() - logits.float().mean(dim=1, keepdim=True)
