@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from unspur.evaluate.comparison import Evaluation
+    from unspur.verbs.probing import Probe
 
 _CHANGES = {"inputs": "The data, the model, the encoder or the vocabulary", "marks": "The marks"}
 
@@ -279,6 +280,35 @@ class Run:
             examples=examples or (),
             reason=reason,
         )
+
+    def teach(
+        self, concept: str, answers: Any = None, *, count: int = 10, new: bool = False
+    ) -> list[str]:
+        """Record which training images show a concept, and return the next ones to judge.
+
+        Args:
+            answers: a table of ``path, shows``, or a mapping from a path to True or False.
+            new: the answers alone define the concept; its name is not read as a phrase.
+
+        Returns:
+            Paths as the training table spells them; none when more answers would not help.
+        """
+        from unspur.verbs import teaching
+
+        return teaching.teach(self.training, self.concepts, concept, answers, count=count, new=new)
+
+    def probe(self, *concepts: str) -> Probe:
+        """Run experiments on the model, and on its repair if there is a current one.
+
+        With no ``concepts``, a standard set: blanking, cropping, tinting, blurring and JPEG.
+        """
+        from unspur.verbs import probing
+
+        named = [self.concepts.typed(name) for name in concepts]
+        fix = None if self.outdated() else self.last_fix
+        result = probing.probe(self.classifier(None), fix and self.classifier(fix), named)
+        self.report()
+        return result
 
     def fix(
         self,

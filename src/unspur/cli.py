@@ -236,7 +236,7 @@ def review(
 def mark(
     run: Run,
     concepts: Annotated[
-        list[str], typer.Argument(help="Phrases, prototype:12, column:site or pixels:brightness.")
+        list[str], typer.Argument(help="Phrases, pattern:12, column:site, pixels:brightness.")
     ],
     class_name: Annotated[
         str | None, _option("Only for this class. Default: for all.", "--class", metavar="NAME")
@@ -253,6 +253,30 @@ def mark(
         concepts, examples = concepts[:1], [*examples, *concepts[1:]]
     how: dict[str, Any] = {"accept": accept, "undo": undo, "examples": examples, "reason": reason}
     print("\n".join(unspur.Run(run).mark(*concepts, class_name=class_name, **how)))
+
+
+@app.command()
+def teach(
+    run: Run,
+    concept: Annotated[str, typer.Argument(help="A phrase, pattern:12, or a set of examples.")],
+    answers: Annotated[
+        Path | None, _option("A table of path, shows (yes or no).", metavar="FILE")
+    ] = None,
+) -> None:
+    """Record which images show a concept, and print the next ten to judge."""
+    for path in unspur.Run(run).teach(concept, answers):
+        print(path)
+
+
+@app.command()
+def probe(
+    run: Run,
+    concepts: Annotated[
+        list[str] | None, typer.Argument(help="Default: blanking, crop, tint, blur and JPEG.")
+    ] = None,
+) -> None:
+    """Run experiments on the model, and say how many answers each one changes."""
+    print(unspur.Run(run).probe(*concepts or ()))
 
 
 @app.command()

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import os
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from PIL import Image
 
 from unspur.cache import content_keys
 from unspur.context import Context
-from unspur.data.images import reader_key
+from unspur.data.images import UnreadableImage, reader_key
 from unspur.errors import InputError, some
 from unspur.store.records import StoredRows
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CHUNK = 16_384
+_EDITED_SIDE = 512
 
 
 class per_row(cached_property[T]):
@@ -32,10 +35,15 @@ class per_row(cached_property[T]):
 class Rows:
     """``known`` gives any of the `per_row` attributes in advance, as the run folder does."""
 
+    is_edited = False
+    """Whether the pictures are not those of the files."""
+
     def __init__(
         self, context: Context, data: Data, *, predictions: Any = None, **known: Any
     ) -> None:
         self.context, self.data, self.predictions = context, data, predictions
+        self.memo: dict[Any, Any] = {}
+        """What was worked out from exactly these rows, and is worth keeping while they are."""
         vars(self).update(known)
 
     @classmethod
@@ -156,6 +164,45 @@ class Rows:
         return read_predictions(
             self.predictions, self.data, self.context.classes, self.context.layout
         )
+
+    def patch_features(self, keep: bool = True) -> np.ndarray:
+        """(n, h, w, d) `Encoder.patch_features`. They are large, so they are not held here."""
+        if self.data.embeddings is not None and not all(self.files):
+            raise InputError("Patterns are found in pixels. Pass images in place of embeddings.")
+        patches = self.context.encoder.patch_features(self.files, keep=keep, ray=self.context.ray)
+        if (blank := ~patches[:, 0, 0].any(axis=1) & self.ok).any():
+            raise self._moved(int(blank.argmax()))
+        return patches
+
+    @cached_property
+    def can_be_edited(self) -> bool:
+        """Not without images, nor where the user's loader gives the model arrays."""
+        if not all(self.files[:100]) or not any(map(os.path.isfile, self.files[:100])):
+            return False
+        if not (self.context.settings.model or {}).get("python_loader"):
+            return True
+        picture = self.context.model.open(self.files[0])
+        return isinstance(picture, Image.Image) and picture.mode in ("RGB", "L")
+
+    def picture(self, row: int) -> Image.Image:
+        """A row's RGB picture for editing, as the model's loader opens it, reduced if large."""
+        context, file = self.context, self.files[row]
+        picture = None
+        if (context.settings.model or {}).get("python_loader"):
+            picture = context.model.open(file)
+        else:
+            with suppress(UnreadableImage):
+                picture = context.open_image(file, at_least=_EDITED_SIDE)
+        if picture is None:
+            raise self._moved(row)
+        if (scale := _EDITED_SIDE / min(picture.size)) < 1:
+            size = round(scale * picture.width), round(scale * picture.height)
+            picture = picture.resize(size, reducing_gap=2)
+        return picture.convert("RGB")
+
+    def _moved(self, row: int) -> InputError:
+        advice = self.context.store.how_to_remake
+        return InputError(f"{self.data.paths[row]} can no longer be read. {advice}")
 
     def other_outputs(self) -> dict[str, np.ndarray]:
         """In a run with a target, the probability (n,) that the model gives each other label."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,15 @@ class UserModel(Classifier):
         return isinstance(self.sample_images()[0], Image.Image)
 
     def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
-        return self.context.model.picture_logits(pictures)
+        return self.context.model.picture_logits([*map(self.as_input, pictures)])
+
+    def as_input(self, picture: Image.Image) -> Image.Image:
+        """An edited RGB picture as the user's loader would give it, which may be grey."""
+        return picture if picture.mode == self._mode else picture.convert(self._mode)
+
+    @cached_property
+    def _mode(self) -> str:
+        return getattr(self.sample_images()[0], "mode", "RGB")
 
     def saliency(self, picture: Image.Image, class_index: int) -> np.ndarray | None:
         return self._model_saliency(picture, class_index) if self.runs_on_pictures else None

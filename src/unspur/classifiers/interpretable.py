@@ -24,9 +24,9 @@ from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.concepts.directions import unit
 from unspur.concepts.moments import class_gaps, class_means
+from unspur.edits.paste import Box
 from unspur.errors import InputError
 from unspur.files import cache_dir
-from unspur.repair.paste import Box
 from unspur.rows import Rows
 from unspur.store.marks_file import Mark
 from unspur.store.records import BottleneckState, Summary

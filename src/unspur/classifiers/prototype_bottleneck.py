@@ -22,9 +22,9 @@ from unspur.concepts import vocabulary
 from unspur.concepts.concept import Concept
 from unspur.concepts.directions import unit
 from unspur.concepts.prototype import Prototype
+from unspur.edits.paste import Box
 from unspur.encode.pixels import square
 from unspur.errors import InputError, some
-from unspur.repair.paste import Box
 from unspur.rows import Rows
 from unspur.training.training_data import TrainingData
 

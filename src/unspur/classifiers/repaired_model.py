@@ -59,7 +59,7 @@ class NewLastLayer(RepairedModel):
         return self.layer(self.context.model.features(rows.files, fast=is_cached))
 
     def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
-        return self.layer(self.context.model.picture_features(pictures))
+        return self.layer(self.context.model.picture_features([*map(self.as_input, pictures)]))
 
     def _model_saliency(self, picture: Image.Image, class_index: int) -> np.ndarray:
         return self.context.model.saliency(picture, class_index, layer=self.layer)

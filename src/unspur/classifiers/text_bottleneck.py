@@ -18,7 +18,7 @@ from unspur.concepts.directions import from_phrases, project
 from unspur.concepts.phrase import is_seen
 from unspur.concepts.presence import cut
 from unspur.data.images import open_image
-from unspur.repair.paste import Box
+from unspur.edits.paste import Box
 from unspur.rows import Rows
 from unspur.training.training_data import TrainingData
 

@@ -14,15 +14,18 @@ from unspur.concepts.directions import from_scores
 from unspur.concepts.examples import Examples
 from unspur.concepts.marked import Marked
 from unspur.concepts.measurement import Measurement
+from unspur.concepts.pattern import Pattern
 from unspur.concepts.phrase import Phrase
 from unspur.concepts.prototype import Prototype
+from unspur.concepts.self_training import sigmoid
+from unspur.concepts.taught import Taught, estimate
 from unspur.data.measure import MEASUREMENTS
 from unspur.data.names import check_phrase
 from unspur.errors import InputError
 from unspur.rows import Rows
 from unspur.store.marks_file import Mark
 
-SORTS: tuple[type[Concept], ...] = (Measurement, Column, Prototype, Examples, Phrase)
+SORTS: tuple[type[Concept], ...] = (Measurement, Column, Prototype, Pattern, Examples, Phrase)
 """The first that can parse a name has it."""
 
 
@@ -40,7 +43,7 @@ class Catalog:
         """The concept that findings and marks call ``name``."""
         if name.casefold() in self._unsaved:
             return self._unsaved[name.casefold()]
-        return next(filter(None, (sort.parse(name, self.sources) for sort in SORTS)))
+        return self._taught(next(filter(None, (sort.parse(name, self.sources) for sort in SORTS))))
 
     def typed(self, name: str) -> Concept:
         """The concept that a user means. A measurement's bare name means the measurement."""
@@ -51,8 +54,8 @@ class Catalog:
 
     def from_examples(self, name: str, files: Iterable[object]) -> Examples:
         """A new concept, or a new definition of one, from image files."""
-        known = self.named(check_phrase(name))
-        if not isinstance(known, Phrase | Examples):
+        known = self.named(check_phrase(name)).untaught
+        if not isinstance(known, Phrase | Examples | Taught):
             raise InputError("Name what the examples share in plain words, such as 'scanner tag'.")
         return Examples(known.name, self.sources, tuple(map(str, files)))
 
@@ -70,7 +73,7 @@ class Catalog:
         """The concept of a mark, which may be one that has since left the file."""
         if mark.examples:
             defined = Examples(mark.concept, self.sources, mark.examples)
-            return self.including(defined).named(mark.concept)
+            return self._unsaved.get(mark.concept.casefold()) or self._taught(defined)
         return self.named(mark.concept)
 
     def shortcuts(self, marks: Sequence[Mark]) -> list[Concept]:
@@ -79,27 +82,51 @@ class Catalog:
         return list({concept.name: concept for concept in found}.values())
 
     def marked(self, marks: Sequence[Mark], rows: Rows) -> Marked:
-        """`shortcuts` as a repair needs them, on some of the training rows."""
+        """`shortcuts` as a repair needs them, on some of the training rows.
+
+        Where more is known of a concept than its own scores say, they are the probability of it.
+        """
         context, concepts = self.sources.context, self.shortcuts(marks)
         classes = context.classes
         scope.check_classes(marks, classes)
-        scores = score_concepts(concepts, rows)
+        scores = self.scores_for_repair(concepts, rows)
         directions, text = np.zeros((2, len(concepts), len(context.text.centre)), np.float32)
         forbidden = np.zeros((len(concepts), len(classes)), bool)
         for j, concept in enumerate(concepts):
             forbidden[j] = scope.verdicts(marks, concept, classes) == "shortcut"
-            if (direction := concept.direction) is not None:
+            is_replaced = not isinstance(concept, Taught) and estimate(concept) is not None
+            if not is_replaced and (vector := concept.text_vector) is not None:
+                text[j], directions[j] = vector, concept.untaught.direction
+            elif not is_replaced and (direction := concept.direction) is not None:
                 directions[j] = direction
-            if (vector := concept.text_vector) is not None:
-                text[j] = vector
         fitted = ~directions.any(axis=1)
         directions[fitted] = from_scores(scores[:, fitted], rows.embeddings)
         return Marked([concept.name for concept in concepts], scores, directions, text, forbidden)
+
+    def scores_for_repair(self, concepts: Sequence[Concept], rows: Rows) -> np.ndarray:
+        """(n, s) as in `marked`, for training rows or others."""
+        known = [estimate(concept) for concept in concepts]
+        plain = [j for j, found in enumerate(known) if found is None]
+        scores = np.zeros((len(rows), len(concepts)), np.float32)
+        scores[:, plain] = score_concepts([concepts[j] for j in plain], rows)
+        for j, found in enumerate(known):
+            if found and rows.training_index is None:  # what is usual in training may not be here
+                scores[:, j] = sigmoid(found.log_odds(rows))
+            elif found:
+                scores[:, j] = found.probabilities(rows)
+        return scores
 
     def definitions(self, marks: Sequence[Mark]) -> dict[str, str]:
         """`Concept.definition` of each marked concept that has one."""
         found = {mark.concept: self.of_mark(mark).definition for mark in marks}
         return {name: definition for name, definition in found.items() if definition}
+
+    def _taught(self, concept: Concept) -> Concept:
+        answers = self.sources.context.store.answers().get(concept.name.casefold())
+        if answers is None or not concept.can_be_taught:
+            return concept
+        base = None if answers.name_only and isinstance(concept, Phrase) else concept
+        return Taught(answers.concept if base is None else base.name, self.sources, base, answers)
 
 
 def score_concepts(concepts: Sequence[Concept], rows: Rows) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 
 from unspur.concepts.directions import project
 from unspur.context import Context
+from unspur.edits.paste import Box
 from unspur.rows import Rows
 from unspur.store.marks_file import Mark
 
@@ -89,6 +90,36 @@ class Concept(ABC):
         return False
 
     @property
+    def level(self) -> float | None:
+        """The score above which an image shows it, where the sort of concept decides that."""
+        return 0.5 if self.is_category else None
+
+    @property
+    def untaught(self) -> Concept:
+        """The concept as it is without a person's answers."""
+        return self
+
+    def example_rows(self) -> Rows | None:
+        """Images that are known to show it."""
+        return None
+
+    def boxes(self, rows: Rows) -> list[Box | None]:
+        """For a close-up of where it lies in each image, if it lies in one place."""
+        return [None] * len(rows)
+
+    def usual_place(self) -> np.ndarray | None:
+        """(h, w) from 0 to 1: where it lies in the picture, if it keeps to one part."""
+        return None
+
+    def keep(self) -> None:  # noqa: B027 (most sorts have nothing to write)
+        """Write its definition beside the marks, so that it outlives another ``find``."""
+
+    @property
+    def can_be_taught(self) -> bool:
+        """Not a concept that is read from the data."""
+        return False
+
+    @property
     def definition(self) -> str:
         """A hash of whatever decides the scores besides the mark and the run's data.
 
@@ -117,6 +148,10 @@ class EncoderConcept(Concept):
     @property
     @abstractmethod
     def direction(self) -> np.ndarray: ...
+
+    @property
+    def can_be_taught(self) -> bool:
+        return True
 
     @classmethod
     def directions(cls, concepts: Sequence[Self]) -> np.ndarray:

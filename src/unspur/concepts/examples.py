@@ -8,7 +8,9 @@ import numpy as np
 
 from unspur.concepts.concept import EncoderConcept, Sources
 from unspur.concepts.directions import from_examples
+from unspur.data.dataset import read_data
 from unspur.errors import InputError
+from unspur.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -32,3 +34,9 @@ class Examples(EncoderConcept):
             file, reason = next(iter(shown.failures.items()))
             raise InputError(f"Cannot read {file}, an example of {self.name!r}: {reason}")
         return from_examples(shown.vectors, self.sources.training_rows().embeddings)
+
+    def example_rows(self) -> Rows:
+        context = self.sources.context
+        return Rows(
+            context, read_data([context.store.path / f for f in self.files], labelled=False)
+        )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from unspur.cache import cached
+from unspur.cache import READER_VERSION, cached
 from unspur.concepts.moments import even_sample
 from unspur.concepts.patch_dictionary import PatchDictionary
 from unspur.context import Context
@@ -51,9 +51,10 @@ def features(
     if rows.is_edited:
         described = dictionary.describe(rows.patch_features())
     elif (ok := np.flatnonzero(rows.ok)).size:
+        spec = rows.context.encoder.spec
         described[ok] = cached(
-            f"patch descriptions {dictionary.fingerprint} {rows.context.reading_fingerprint}",
-            [key.decode() for key in rows.keys[ok]],
+            f"patch descriptions {dictionary.fingerprint} {spec} {READER_VERSION}",
+            np.array(rows.cache_keys)[ok].tolist(),
             lambda at: describe(ok[at].tolist()),
             batch_size=_CHUNK,
         )

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -14,21 +13,14 @@ from unspur.concepts.image_features import features, stored_dictionary
 from unspur.concepts.patch_dictionary import PatchDictionary
 from unspur.concepts.regions import Regions
 from unspur.concepts.self_training import Detector
+from unspur.edits.paste import Box
 from unspur.errors import InputError
 from unspur.rows import Rows
 from unspur.store import pattern_files
+from unspur.store.records import Findings
 
 _CLOSE_UP = 2  # cells on each side of the best one
-
-
-@dataclass(frozen=True)
-class Places:
-    """Where a pattern lies in some images."""
-
-    maps: np.ndarray
-    """(n, h, w), above 0 on the pattern."""
-    boxes: np.ndarray | None
-    """(n, 4) left, top, right and bottom of a close-up; None for a look of the whole picture."""
+_MOSTLY = 0.75  # the share of its sightings that must fall in a fifth of the picture
 
 
 class Pattern(Concept):
@@ -72,18 +64,31 @@ class Pattern(Concept):
         detector = Detector(self._arrays["weight"], float(self._arrays["bias"][0]))
         return detector(features(rows, self.dictionary))
 
-    def places(self, rows: Rows) -> Places:
+    @property
+    def can_be_taught(self) -> bool:
+        return True
+
+    def boxes(self, rows: Rows) -> list[Box | None]:
+        if not len(rows) or not self._arrays["is_local"][0]:
+            return super().boxes(rows)
         maps = self.regions.evidence(rows.patch_features())
-        if not self._arrays["is_local"][0]:
-            return Places(maps, None)
+        down, across = np.unravel_index(maps.reshape(len(maps), -1).argmax(axis=1), maps.shape[1:])
         cells = np.array(maps.shape[:0:-1])
-        best = np.c_[np.unravel_index(maps.reshape(len(maps), -1).argmax(axis=1), cells[::-1])[::-1]]
         side = np.minimum(2 * _CLOSE_UP + 1, cells)
-        corner = (best - _CLOSE_UP).clip(0, cells - side)
-        return Places(maps, np.hstack([corner / cells, (corner + side) / cells]))
+        corner = (np.c_[across, down] - _CLOSE_UP).clip(0, cells - side)
+        return [tuple(box) for box in np.c_[corner / cells, (corner + side) / cells].tolist()]
+
+    def usual_place(self) -> np.ndarray | None:
+        place = self._arrays["place"].astype(np.float32)
+        keeps_to_it = np.sort(place, axis=None)[-(place.size // 5) :].sum() > _MOSTLY * place.sum()
+        return place / place.max() if self._arrays["is_local"][0] and keeps_to_it else None
 
     def title(self, *, high: bool | None = None) -> str:
-        return self.name.replace(":", " ")
+        """With the word that ``find`` saw to fit, if any."""
+        findings = self.sources.context.store.optional(Findings)
+        names = findings.table["name"][findings.table.concept == self.name] if findings else ()
+        caption = next(filter(None, names), "")
+        return self.name.replace(":", " ") + f" ({caption})" * bool(caption)
 
     def keep(self) -> None:
         if self.number is not None:

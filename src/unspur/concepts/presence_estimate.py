@@ -83,11 +83,6 @@ def answered(rows: Rows, answers: Mapping[str, bool]) -> np.ndarray:
     return np.array([answers.get(key.decode(), np.nan) for key in rows.keys.tolist()], float)
 
 
-def shown_by_score(concept: Concept, rows: Rows) -> np.ndarray:
-    """(n,) bool, from the concept's own scores."""
-    return concept.scores(rows) > level_of(concept)
-
-
 def level_of(concept: Concept) -> float:
     """The score above which an image shows the concept. No label has a part in it."""
     if concept.level is not None:
@@ -106,7 +101,9 @@ def learn(sources: Sources, base: Concept | None, answers: Mapping[str, bool]) -
     rows, trainer = learner.rows, learner.trainer
     said = answered(rows, answers)
     if isinstance(base, Pattern):
-        return Estimate(learner, trainer.refine(base.scores(rows)[:, None] > 0, said)[:, 0], answers)
+        return Estimate(
+            learner, trainer.refine(base.scores(rows)[:, None] > 0, said)[:, 0], answers
+        )
     own = _likeness_to_answers(learner, said) if base is None else base.scores(rows)
     level = quantity_level(own) if base is None else level_of(base)
     first = (own > level)[:, None]
@@ -147,7 +144,9 @@ def matching_pattern(concept: Concept) -> tuple[Pattern, bool] | None:
 
 def _patterns(sources: Sources) -> list[Pattern]:
     found = sources.context.store.optional(Patterns)
-    return [Pattern(f"{Pattern.PREFIX}{number}", sources) for number in found.found] if found else []
+    return (
+        [Pattern(f"{Pattern.PREFIX}{number}", sources) for number in found.found] if found else []
+    )
 
 
 def _likeness_to_answers(learner: Learner, said: np.ndarray) -> np.ndarray:

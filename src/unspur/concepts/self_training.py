@@ -43,7 +43,9 @@ class SelfTraining:
         names, sizes = np.unique(units, return_counts=True)
         for name in names[(sizes > 1) & (sizes < n / 2)]:
             rows = np.flatnonzero(units == name)
-            residuals[rows] = np.linalg.solve(self._inverse[np.ix_(rows, rows)], self._inverse[rows])
+            residuals[rows] = np.linalg.solve(
+                self._inverse[np.ix_(rows, rows)], self._inverse[rows]
+            )
         self._left_out = (np.eye(n) - residuals).astype(np.float32)
 
     def refine(

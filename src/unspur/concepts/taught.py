@@ -12,15 +12,15 @@ from unspur.concepts.concept import Concept, Sources
 from unspur.concepts.pattern import Pattern
 from unspur.concepts.presence_estimate import (
     Estimate,
-    Learner,
     answered,
     learn,
-    level_of,
     matching_pattern,
 )
 from unspur.concepts.separation import auc
+from unspur.edits.paste import Box
 from unspur.rows import Rows
 from unspur.store.answers_file import Answers
+from unspur.store.records import Findings
 
 _CERTAIN = 3.0  # the least log-odds of an image that has an answer
 _WORDS_FIT = 0.85  # the AUC from which a phrase's words still describe what was taught
@@ -82,6 +82,16 @@ class Taught(Concept):
     def title(self, *, high: bool | None = None) -> str:
         return self.base.title() if self.base else self.name
 
+    @property
+    def can_be_taught(self) -> bool:
+        return True
+
+    def boxes(self, rows: Rows) -> list[Box | None]:
+        return self.base.boxes(rows) if self.base else super().boxes(rows)
+
+    def usual_place(self) -> np.ndarray | None:
+        return self.base.usual_place() if self.base else None
+
     def keep(self) -> None:
         if self.base:
             self.base.keep()
@@ -91,17 +101,13 @@ def estimate(concept: Concept) -> Estimate | None:
     """What is known of a concept beyond its own scores, from answers or from a pattern."""
     if isinstance(concept, Taught):
         return concept.estimate
-    if isinstance(concept, Pattern):
-        return learn(concept.sources, concept, {})
-    if match := matching_pattern(concept):
-        found = learn(concept.sources, match[0], {})
-        return found if match[1] else Estimate(found.learner, 1 - found.shown, {})
-    return None
-
-
-def estimate_or_guess(concept: Concept) -> Estimate:
-    """`estimate`, or else the concept's own scores cut in two, with a detector fitted to that."""
-    if found := estimate(concept):
-        return found
-    learner = Learner.of(concept.sources)
-    return Estimate(learner, (concept.scores(learner.rows) > level_of(concept)).astype("f4"), {})
+    if not concept.can_be_taught:
+        return None
+    sources, store = concept.sources, concept.sources.context.store
+    memo, key = sources.training_rows().memo, (Estimate, concept, store.version(Findings))
+    if key not in memo:
+        memo[key] = None
+        if match := (concept, True) if isinstance(concept, Pattern) else matching_pattern(concept):
+            found = learn(sources, match[0], {})
+            memo[key] = found if match[1] else Estimate(found.learner, 1 - found.shown, {})
+    return memo[key]

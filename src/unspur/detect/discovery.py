@@ -45,7 +45,7 @@ def discover(
     *,
     model_matches: np.ndarray | None = None,
     known: np.ndarray | None = None,
-    settings: DiscoverySettings = DiscoverySettings(),  # noqa: B008 (it is frozen)
+    settings: DiscoverySettings = DiscoverySettings(),
 ) -> list[Candidate]:
     """The patterns of ``n`` rows with labels ``y``, those that go most closely with a class first.
 
@@ -53,7 +53,7 @@ def discover(
         matches: (n, m) each row's best match with each cluster of patches.
         model_matches: the same for clusters of the user's model's features. They only suggest
             guesses: a model that has memorised its labels would pass any test of chance.
-        known: (n, p) bool, the presence of patterns that the run already has. They are not repeated.
+        known: (n, p) bool, the presence of the run's earlier patterns, which are not repeated.
     """
     classes = y[:, None] == np.arange(y.max() + 1)
     tests = matches.shape[1] * classes.shape[1]

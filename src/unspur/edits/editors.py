@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 from PIL import Image
 
-from unspur.edits.paste import composite, cut_and_paste, inpaint, transplant
+from unspur.edits.paste import composite, inpaint, overlay, transplant
 from unspur.edits.whole_picture import ADJUSTMENTS, transfer_look
 
 Pair = tuple[Image.Image, Image.Image]
@@ -20,7 +20,6 @@ Pair = tuple[Image.Image, Image.Image]
 _SUBJECT = 0.5  # a place is kept as part of the subject from this level up
 _NEAR_SUBJECT = 0.3  # and is painted out with the subject from this one, so that none of it is left
 _GREY = Image.new("RGB", (1, 1), (120, 120, 120))
-
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,8 @@ class Editor(Protocol):
 class RegionEditor:
     """For a thing that lies in a part of the picture.
 
-    With ``blended`` edges and colours, the edits are for training. Without, they are for tests.
+    Repairs train on ``blended`` edits, which take on the colours around them and fill a gap from
+    another picture. Experiments paste and paint out in another way, which no repair has seen.
     """
 
     pictures: Pictures
@@ -70,7 +70,7 @@ class RegionEditor:
 
     def __call__(self, row: int, rng: np.random.Generator) -> Pair:
         pictures, image = self.pictures, self.pictures.open(row)
-        paste = transplant if self.blended else cut_and_paste
+        paste = transplant if self.blended else overlay
         if pictures.shown[row]:
             mask, elsewhere = self.masks[row], self._moved(self.masks[row], rng)
             if not self.blended:
@@ -116,7 +116,9 @@ class LookEditor:
         differs = pictures.shown != pictures.shown[row]
         donor = pictures.draw(rng, differs)
         control = pictures.draw(rng, ~differs, pictures.y == pictures.y[donor])
-        return transfer_look(image, pictures.open(donor)), transfer_look(image, pictures.open(control))
+        return transfer_look(image, pictures.open(donor)), transfer_look(
+            image, pictures.open(control)
+        )
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,7 @@ class WholeEditor:
 
 @dataclass(frozen=True)
 class SurroundingsEditor:
-    """For places and large things: a picture's subject in another class's surroundings, and in none.
+    """For places and large things: the subject in another class's surroundings, and in none.
 
     Both pictures are counterexamples, so it serves repairs and not experiments.
     """

@@ -68,10 +68,11 @@ def inpaint(image: Image.Image, mask: np.ndarray) -> Image.Image:
     return composite(image, Image.fromarray(paint), mask)
 
 
-def cut_and_paste(image: Image.Image, donor: Image.Image, mask: np.ndarray) -> Image.Image:
-    """`composite` with hard edges: the cells of ``mask`` (h, w) are copied as they are."""
-    cells = Image.fromarray(mask.astype(bool)).resize(image.size, Image.Resampling.NEAREST)
-    return Image.composite(donor.resize(image.size), image, cells)
+def overlay(image: Image.Image, donor: Image.Image, mask: np.ndarray) -> Image.Image:
+    """`composite`, with the whole donor scaled to the median colour of ``image``."""
+    own, theirs = (np.median(np.asarray(p.resize((32, 32))), axis=(0, 1)) for p in (image, donor))
+    gains = np.eye(3, 4) * ((own + 10) / (theirs + 10))[:, None]
+    return composite(image, donor.convert("RGB", tuple(gains.ravel())), mask)
 
 
 def _surroundings(image: Image.Image, mask: np.ndarray) -> np.ndarray:

@@ -26,7 +26,9 @@ def transfer_look(image: Image.Image, donor: Image.Image) -> Image.Image:
 
     own, theirs = (np.asarray(p, np.float32) for p in (image, donor.resize(image.size)))
     spectra = [fft.rfft2(x, axes=(0, 1)) for x in (own, theirs)]
-    cycles = min(image.size) * np.hypot(fft.fftfreq(image.height)[:, None], fft.rfftfreq(image.width))
+    cycles = min(image.size) * np.hypot(
+        fft.fftfreq(image.height)[:, None], fft.rfftfreq(image.width)
+    )
     octave = np.log2(1 + cycles // _COARSEST_DETAIL).clip(0).astype(int)
     power = [np.bincount(octave.ravel(), (np.abs(s) ** 2).sum(axis=2).ravel()) for s in spectra]
     gain = np.r_[1, np.sqrt((power[1] + 1) / (power[0] + 1)).clip(1 / 3, 3)[1:]].astype(np.float32)

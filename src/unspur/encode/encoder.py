@@ -112,17 +112,29 @@ class Encoder:
             found.array("patches", self._patch_shape, np.float16) if patches else None,
         )
 
-    def patch_features(self, files: Sequence[StrPath], *, ray: str | None = None) -> np.ndarray:
+    def patch_features(
+        self, files: Sequence[StrPath], *, keep: bool = True, ray: str | None = None
+    ) -> np.ndarray:
         """``(n, h, w, width)`` float16 tokens of the image tower's middle layer, through the cache.
 
         The grid covers the whole picture. A file that cannot be read gives zeros. The tokens are
         not normalised and a few channels are very large, so subtract a mean, in float32, before
         comparing them. Only the first half of the network is run. With the default encoder an
-        image takes 0.3 MB, so ask for many in chunks.
+        image takes 0.3 MB, so ask for many in chunks. Without ``keep`` the cache is not used.
         """
         paths = [str(file) for file in files]
-        found = self._compute(paths, content_keys(paths), ["patches"], ray)
+        found = self._compute(paths, content_keys(paths), ["patches"], ray, keep=keep)
         return found.array("patches", self._patch_shape, np.float16)
+
+    @cached_property
+    def has_patch_features(self) -> bool:
+        """Whether the image tower is a vision transformer."""
+        if self.spec.revision == DEFAULT_REVISION:
+            return True
+        try:
+            return bool(self._patch_shape())
+        except InputError:
+            return False
 
     def cached(self, files: Sequence[StrPath]) -> np.ndarray:
         """``(n,)`` bool: which files :meth:`images` would not have to encode."""
@@ -313,7 +325,13 @@ class Encoder:
         return values
 
     def _compute(
-        self, files: list[str], keys: list[str], names: list[str], ray: str | None
+        self,
+        files: list[str],
+        keys: list[str],
+        names: list[str],
+        ray: str | None,
+        *,
+        keep: bool = True,
     ) -> Found:
         def encode(missing: list[Missing]) -> Generator[list[Computed], None, None]:
             jobs = Job.of(missing, files, keys)
@@ -329,7 +347,7 @@ class Encoder:
                     yield batch
             warn_if_mixed(whites)
 
-        namespaces = {name: self._namespace(name) for name in names}
+        namespaces = {name: self._namespace(name) if keep else None for name in names}
         stored_as = pixel_keys(files, keys, self.scale)
         return compute_missing(namespaces, stored_as, encode, progress="Encoding images")
 

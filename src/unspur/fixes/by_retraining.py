@@ -16,10 +16,10 @@ from unspur.classifiers.interpretable import BottleneckClassifier, cell_box, che
 from unspur.classifiers.prototype_bottleneck import PrototypeBottleneck, check_readable
 from unspur.concepts.catalog import score_concepts
 from unspur.data.images import open_image
+from unspur.edits.paste import mixup, paste
 from unspur.errors import InputError, some
 from unspur.fixes.fix_input import FixInput, Method
 from unspur.progress import bar
-from unspur.repair.paste import mixup, paste
 from unspur.rows import Rows
 from unspur.store.marks_file import Mark
 from unspur.store.records import BottleneckState, Fix

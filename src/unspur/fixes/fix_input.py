@@ -57,7 +57,8 @@ class FixInput:
 
     def same_marks_on(self, data: TrainingSet, rows: Rows, z: np.ndarray) -> TrainingSet:
         """``data``, moved to other ``rows``, such as `val`."""
-        marked = replace(data.marked, scores=self.catalog.scores(data.marked.names, rows))
+        scores = self.catalog.scores_for_repair(self.catalog.shortcuts(self.marks), rows)
+        marked = replace(data.marked, scores=scores)
         return replace(data, z=z, y=rows.y, marked=marked)
 
 

@@ -22,7 +22,9 @@ def run_standard_edits(classifier: Classifier, rows: Rows) -> list[Experiment]:
     chances = []
     with bar("Running experiments", len(rows)) as advance:
         for start in range(0, len(rows), _CHUNK):
-            pictures: Sequence[Image.Image] = [*map(rows.picture, range(len(rows))[start:][:_CHUNK])]
+            pictures: Sequence[Image.Image] = [
+                *map(rows.picture, range(len(rows))[start:][:_CHUNK])
+            ]
             made = [one for p in pictures for one in (p, *(edit(p) for edit in edits))]
             found = softmax(classifier.picture_logits(made))
             chances.append(found.reshape(len(pictures), 1 + len(edits), -1))
@@ -41,5 +43,7 @@ def run_standard_edits(classifier: Classifier, rows: Rows) -> list[Experiment]:
             sentence += f", and the AUC from {areas[0]:.2f} to {areas[1]:.2f}"
         changed = paired_interval((new != answers).astype(int))
         effect, low, high = (max(value, 0.0) for value in changed)
-        experiments.append(Experiment(name, len(rows), effect, low, high, sentence + ".", before, now))
+        experiments.append(
+            Experiment(name, len(rows), effect, low, high, sentence + ".", before, now)
+        )
     return experiments

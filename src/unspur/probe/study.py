@@ -56,7 +56,9 @@ class Study:
     @classmethod
     def of(cls, concept: Concept) -> Study:
         rows, known = Learner.of(concept.sources).rows, estimate(concept)
-        shown = known.probabilities(rows) > 0.5 if known else concept.scores(rows) > level_of(concept)
+        shown = (
+            known.probabilities(rows) > 0.5 if known else concept.scores(rows) > level_of(concept)
+        )
         k = len(rows.context.classes)
         shares = np.bincount(rows.y, shown, k) / np.bincount(rows.y, minlength=k).clip(1)
         return cls(concept, rows, shown, shares > (shares.min() + shares.max()) / 2, known)
@@ -133,7 +135,11 @@ class Study:
             after, before = (concept.scores(EditedRows(rows, p)) for p in (edits, controls))
             return (concept.scores(rows) + after - before > level_of(concept)) == adds
         changed = self._shows(EditedRows(rows, edits)) == adds
-        return changed & (self._shows(EditedRows(rows, controls)) != adds) if changed.any() else changed
+        return (
+            changed & (self._shows(EditedRows(rows, controls)) != adds)
+            if changed.any()
+            else changed
+        )
 
     def _shows(self, rows: EditedRows) -> np.ndarray:
         if self._detector is not None:

@@ -30,7 +30,8 @@ class Result:
     experiment: Experiment
     pairs: list[list[ShownPicture]]
     differences: np.ndarray | None = None
-    """For an edit, (n,) of -1, 0 or 1: how each image's answer followed the concept."""
+    """For an edit, (n,) of -1, 0 or 1: how each image's answer followed the concept. None if the
+    controls themselves changed most answers, which leaves the edit nothing to show."""
 
 
 class Trial(ABC):
@@ -81,7 +82,7 @@ class EditTrial(Trial):
             ][::-1]
             for at in first
         ]
-        return Result(experiment, shown, differences)
+        return Result(experiment, shown, differences if control.mean() < 0.5 else None)
 
     def _pair(self, row: int) -> tuple[Image.Image, Image.Image]:
         return self.edit.editor(row, np.random.default_rng([0, row]))
@@ -119,7 +120,7 @@ class ExceptionTrial(Trial):
             answers[start : start + _CHUNK] = answers_for(classifier, views).reshape(-1, 2)
         y, is_exception = study.rows.y[rows], study.is_exception[rows]
         right = (answers == y[:, None]).mean(axis=1)
-        how = " Each was mirrored and turned a little, so that the model could not answer from memory."
+        how = " Each was mirrored and turned a little, so that the model could not recall it."
         experiment = compare_exceptions(right, y, is_exception, how)
         pairs = []
         for at in sorted(np.flatnonzero(is_exception), key=lambda at: right[at])[:_SHOWN_PAIRS]:

@@ -31,8 +31,10 @@ def verdict(concept: str, results: Sequence[Result]) -> Verdict:
     edits = [result.differences for result in results if result.differences is not None]
     evidence, first = " ".join(one.sentence for one in experiments), results[0]
     if not edits:
-        evidence += " That settles nothing, as the model may still remember these images."
-        return Verdict(concept, "unknown", evidence, experiments[0].effect, experiments, first.pairs)
+        evidence += " That does not rule it out."
+        return Verdict(
+            concept, "unknown", evidence, experiments[-1].effect, experiments, first.pairs
+        )
     effect, low, high = paired_interval(np.concatenate(edits))
     if max(-low, high) < MATTERS:
         return Verdict(concept, "no", evidence, effect, experiments, first.pairs)

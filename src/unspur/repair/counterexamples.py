@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
 from unspur.concepts.presence import cut
-from unspur.repair.paste import composite
+from unspur.edits.paste import composite
 
 _GREY = Image.new("RGB", (1, 1), (120, 120, 120))
 _KEEP = 0.5  # a place is kept as part of the subject from this level up

@@ -67,14 +67,14 @@ def distil(
     targets: np.ndarray,
     weights: np.ndarray,
     *,
-    settings: TuningSettings = TuningSettings(),  # noqa: B008 (it is frozen)
+    settings: TuningSettings = TuningSettings(),
     seed: int = 0,
     checkpoint: Path | None = None,
 ) -> dict[str, np.ndarray]:
     """Train ``student`` to give ``targets`` (n, k), and return the tensors that changed.
 
-    ``prepared`` gives each of its n inputs. They are drawn in proportion to ``weights`` (n,). An interrupted
-    call resumes from ``checkpoint``, with the same result.
+    ``prepared`` gives each of its n inputs. They are drawn in proportion to ``weights`` (n,). An
+    interrupted call resumes from ``checkpoint``, with the same result.
     """
     import torch
 
@@ -150,7 +150,9 @@ def _save(file: Path, module: nn.Module, optimiser: Any, steps: int) -> None:
         tensors |= {f"optimiser/{number}/{name}": value for name, value in moments.items()}
     tensors["steps"] = torch.tensor(steps)
     with atomic(file) as draft:
-        save_file({name: value.cpu().contiguous().clone() for name, value in tensors.items()}, draft)
+        save_file(
+            {name: value.cpu().contiguous().clone() for name, value in tensors.items()}, draft
+        )
 
 
 def _resume(file: Path | None, module: nn.Module, optimiser: Any, trained: list[Any]) -> int:

@@ -29,13 +29,14 @@ MANIFEST = "run.json"
 MARKS = "marks.json"
 MARKS_LOCK = ".marks.lock"
 EXAMPLES = "examples"
+ANSWERS = "answers.json"
 
 Part = dict[str, Any]
 """Named values: arrays, DataFrames, and anything that JSON can hold."""
 
 _LOCK = ".work.lock"
 # What a folder may hold and still become a run: the part that teams commit, and litter.
-_HARMLESS = {MARKS, MARKS_LOCK, EXAMPLES, ".DS_Store", ".gitignore", ".gitkeep"}
+_HARMLESS = {MARKS, MARKS_LOCK, EXAMPLES, ANSWERS, ".DS_Store", ".gitignore", ".gitkeep"}
 
 
 class Folder:

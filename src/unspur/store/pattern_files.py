@@ -31,7 +31,8 @@ class Definition:
     encoder: str
     """The revision of the encoder whose patch features it scores."""
     arrays: Mapping[str, np.ndarray]
-    """`DICTIONARY`, a detector's ``weight`` and ``bias``, and ``regions`` with their ``levels``."""
+    """`DICTIONARY`; a detector's ``weight`` and ``bias``; the clusters of its ``regions`` and their
+    ``levels``; whether it ``is_local``; and how often it is seen in each ``place``."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +93,10 @@ def _file(store: RunStore, number: int) -> Path:
 def _load(file: Path, modified: int) -> Definition:
     try:
         with safe_open(file, "numpy") as stored:
-            names = (*DICTIONARY, "weight", "bias", "regions", "levels", "is_local")
-            return Definition(stored.metadata()["encoder"], {n: stored.get_tensor(n) for n in names})
+            names = (*DICTIONARY, "weight", "bias", "regions", "levels", "is_local", "place")
+            return Definition(
+                stored.metadata()["encoder"], {n: stored.get_tensor(n) for n in names}
+            )
     except (SafetensorError, KeyError, TypeError) as error:
         raise InputError(
             f"{file} is damaged. Restore it, or delete it and the marks on its pattern."

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from unspur.data.reading import Reading
+from unspur.store.experiment_records import Check, Experiment, Verdict
 from unspur.store.folder import Part
 from unspur.store.marks_file import Mark
 
@@ -171,6 +172,34 @@ class Findings(Record):
 
 
 @dataclass(frozen=True, eq=False)
+class Experiments(Record):
+    """What ``find`` and ``probe`` have shown of the unrepaired model."""
+
+    PART = "experiments"
+
+    verdicts: dict[str, Verdict]
+    standard: list[Experiment]
+
+    def written_into(self, findings: pd.DataFrame) -> pd.DataFrame:
+        """A findings table with these verdicts. A yes from the outputs outlasts an unknown."""
+        table = findings.copy()
+        for name, verdict in self.verdicts.items():
+            rows = table.concept.str.casefold() == name.casefold()
+            rows &= (table.uses != "yes") | (verdict.uses != "unknown")
+            table.loc[rows, ["uses", "evidence"]] = verdict.uses, verdict.evidence
+        return table
+
+    def to_part(self) -> Part:
+        verdicts = [verdict.to_json() for verdict in self.verdicts.values()]
+        return {"verdicts": verdicts, "standard": [asdict(one) for one in self.standard]}
+
+    @classmethod
+    def from_part(cls, part: Part) -> Self:
+        verdicts = {one["concept"]: Verdict.from_json(one) for one in part["verdicts"]}
+        return cls(verdicts, [Experiment(**one) for one in part["standard"]])
+
+
+@dataclass(frozen=True, eq=False)
 class VocabularySample(Record):
     """Some training images, on which a phrase is tried when it is marked."""
 
@@ -243,6 +272,8 @@ class Fix(Record):
     """What the fit cannot know."""
     state: Part = field(default_factory=dict)
     """The method's own arrays, tables and JSON values."""
+    checks: list[Check] = field(default_factory=list)
+    """For each marked concept, whether experiments show it to be gone."""
     # `unspur.fixes.methods.fit` fills in the rest.
     marks: list[Mark] = field(default_factory=list)
     threshold: float | None = None
@@ -257,11 +288,14 @@ class Fix(Record):
 
     def __repr__(self) -> str:
         caveats = [f"Note: {caveat}" for caveat in self.caveats]
-        return "\n".join([f"Repaired with {self.method}.", *self.reasons, *caveats])
+        checks = [f"{check.concept}: {check.outcome}. {check.evidence}" for check in self.checks]
+        done = "Not changed." if self.method == "none" else f"Repaired with {self.method}."
+        return "\n".join([done, *self.reasons, *checks, *caveats])
 
     def to_part(self) -> Part:
         about = {**vars(self)}
         about["marks"] = [mark.to_json() for mark in self.marks]
+        about["checks"] = [check.to_json() for check in self.checks]
         state, val_keys = about.pop("state"), about.pop("val_keys")
         return {**state, "fix": about, self._VAL_KEYS: val_keys.view(np.uint8)}
 
@@ -270,6 +304,7 @@ class Fix(Record):
         state = dict(part)
         about = _known_fields(cls, state.pop("fix"))
         about["marks"] = [Mark.from_json(entry) for entry in about["marks"]]
+        about["checks"] = [Check.from_json(entry) for entry in about.get("checks", ())]
         if cls._VAL_KEYS in state:
             about["val_keys"] = state.pop(cls._VAL_KEYS).view("S32")
         return cls(**about, state=state)

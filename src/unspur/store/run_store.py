@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from unspur.errors import InputError
 from unspur.files import StrPath
-from unspur.store import marks_file
+from unspur.store import answers_file, marks_file
+from unspur.store.answers_file import Answers
 from unspur.store.folder import Folder, write_json
 from unspur.store.marks_file import Mark
 from unspur.store.records import Fix, Record, Settings
@@ -88,6 +89,13 @@ class RunStore:
         """Yield the marks to change in place. Two writers never lose each other's changes."""
         with marks_file.editing(self.path) as marks:
             yield marks
+
+    def answers(self) -> dict[str, Answers]:
+        """By the concept's name in lower case."""
+        return answers_file.read(self.path)
+
+    def editing_answers(self) -> AbstractContextManager[dict[str, Answers]]:
+        return answers_file.editing(self.path)
 
     def record_evaluation(self, figures: dict[str, Any]) -> None:
         """Keep an evaluation of the current fix. A read-only run keeps none."""

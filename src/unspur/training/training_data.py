@@ -144,7 +144,7 @@ class TrainingData:
         location = self.context.settings.data
         if location.embeddings_given:
             return False
-        stored = self._all_rows()
+        stored = self.listed_rows()
         source = Path(location.source) if location.source else None
         if source and source.is_relative_to(location.root):
             source = stored.data.root / source.relative_to(location.root)
@@ -174,7 +174,7 @@ class TrainingData:
         if (summary := self.store.read(Summary)).read == summary.total:
             return
         with self.store.working():
-            summary, rows = self.store.read(Summary), self._all_rows()
+            summary, rows = self.store.read(Summary), self.listed_rows()
             numbers, turns = np.arange(len(rows)), sampling.reading_order(rows)
             if most is not None and (turns >= 0).sum() > most:
                 numbers = np.flatnonzero(turns < np.sort(turns[turns >= 0])[most])
@@ -208,7 +208,7 @@ class TrainingData:
         )
 
     def _load(self) -> Rows:
-        stored, rows = self.store.read(StoredRows), self._all_rows()
+        stored, rows = self.store.read(StoredRows), self.listed_rows()
         rows = rows if len(stored.used) == len(rows) else rows.take(stored.used)
         return Rows(
             self.context,
@@ -223,7 +223,7 @@ class TrainingData:
             logits=rows.logits if self.context.has_table else stored.logits,
         )
 
-    def _all_rows(self) -> Rows:
+    def listed_rows(self) -> Rows:
         """Every training row, read or not, found again if it moved together with the run."""
         stored, location = self.store.read(StoredRows), self.context.settings.data
         paths, files = ([*map(os.fsdecode, stored.table[name])] for name in ("path", "file"))

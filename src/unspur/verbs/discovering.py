@@ -5,12 +5,12 @@ from contextlib import suppress
 import numpy as np
 
 from unspur.concepts.catalog import Catalog
-from unspur.concepts.image_features import MOST_ROWS, features, learning_sample
+from unspur.concepts.image_features import features, learning_sample
 from unspur.concepts.patch_dictionary import fit_dictionary
 from unspur.concepts.pattern import Pattern
 from unspur.concepts.regions import fit_regions
 from unspur.concepts.self_training import SelfTraining
-from unspur.concepts.separation import auc
+from unspur.concepts.separation import auc, auc_p_values
 from unspur.context import Context
 from unspur.detect.discovery import discover
 from unspur.detect.ranking import Discovered
@@ -22,8 +22,7 @@ from unspur.store.pattern_files import DICTIONARY, Patterns
 from unspur.store.run_store import RunStore
 
 _LOCAL = 0.95  # the AUC with which the best place alone must tell the images apart
-_CHUNK = 256
-_MOST_MODEL_VALUES = 300_000_000
+_ROWS_FOR_A_MAP = 100
 
 
 def keep_marked_patterns(store: RunStore) -> None:
@@ -40,10 +39,9 @@ def encode_with_patches(context: Context, rows: Rows) -> None:
     if rows.data.embeddings is not None or not context.encoder.has_patch_features:
         return
     files = rows.take(learning_sample(rows)).files
-    context.encoder.keep_patch_features(files, ray=context.ray)
-    if context.has_model and len(rows) <= MOST_ROWS:
-        for start in range(0, len(files), _CHUNK):
-            context.model.logits_with_feature_maps(files[start : start + _CHUNK], ray=context.ray)
+    context.encoder.images(files, patches=True, ray=context.ray)
+    if context.has_model:
+        context.model.logits_with_feature_maps(files, ray=context.ray)
 
 
 def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
@@ -58,7 +56,6 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
     patches = sample.patch_features()
     dictionary = fit_dictionary(patches)
     blocks = features(sample, dictionary, patches)
-    del patches
     kept = _kept_patterns(catalog)
     known = np.array([pattern.scores(sample) > 0 for pattern in kept], bool)
     candidates = discover(
@@ -76,12 +73,14 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
     for number, candidate in zip(numbers, candidates, strict=False):
         regions = fit_regions(dictionary, blocks[0], candidate.shown)
         best_place = (blocks[0][:, regions.clusters] - regions.levels).max(axis=1, keepdims=True)
+        clearest = patches[np.flatnonzero(candidate.shown)[:_ROWS_FOR_A_MAP]]
         found[number] = {
             "weight": candidate.detector.weight,
             "bias": np.array([candidate.detector.bias], np.float32),
             "regions": regions.clusters,
             "levels": regions.levels.astype(np.float32),
             "is_local": auc(best_place, candidate.shown[:, None])[0] >= _LOCAL,
+            "place": (regions.evidence(clearest) > 0).mean(axis=0).astype(np.float16),
         }
     context.store.commit(Patterns({name: getattr(dictionary, name) for name in DICTIONARY}, found))
     names = [pattern.name for pattern in kept] + [f"{Pattern.PREFIX}{number}" for number in found]
@@ -112,8 +111,6 @@ def _kept_patterns(catalog: Catalog) -> list[Pattern]:
 
 def _p_values(shown: np.ndarray, rows: Rows, tests: int) -> np.ndarray:
     """(k,) for a pattern that was defined before these labels were seen."""
-    from unspur.concepts.separation import auc_p_values
-
     classes = rows.y[:, None] == np.arange(len(rows.context.classes))
     found = auc_p_values(auc(shown[:, None], classes), classes, len(np.unique(rows.units)))
     return (found[:, 0] * tests * classes.shape[1]).clip(max=1)
@@ -121,14 +118,9 @@ def _p_values(shown: np.ndarray, rows: Rows, tests: int) -> np.ndarray:
 
 def _model_matches(rows: Rows) -> np.ndarray | None:
     """(n, m) each row's best match with clusters of the user's model's own features."""
-    model = rows.context.model if rows.context.has_model else None
-    if model is None or (first := model.feature_maps(rows.files[:1])) is None:
+    context = rows.context
+    found = context.model.feature_maps(rows.files, ray=context.ray) if context.has_model else None
+    if found is None:
         return None
-    step = -(-first.maps.size * len(rows) // _MOST_MODEL_VALUES)
-    dictionary, matches = None, []
-    for start in range(0, len(rows), size := -(-len(rows) // step)):
-        found = model.feature_maps(rows.files[start : start + size], ray=rows.context.ray)
-        assert found is not None
-        dictionary = dictionary or fit_dictionary(found.maps, clusters=128, dimensions=96)
-        matches.append(dictionary.describe(found.maps)[:, : len(dictionary.clusters)])
-    return np.concatenate(matches)
+    dictionary = fit_dictionary(found.maps, clusters=128, dimensions=96)
+    return dictionary.describe(found.maps)[:, : len(dictionary.clusters)]

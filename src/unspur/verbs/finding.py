@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unspur.classifiers.kinds import concept_catalog
+from unspur.classifiers.kinds import concept_catalog, original_classifier
 from unspur.concepts import vocabulary as default_vocabulary
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.column import Column
@@ -19,14 +19,16 @@ from unspur.data.measure import MEASUREMENTS
 from unspur.data.predictions import output_names
 from unspur.data.reading import ReadingOptions
 from unspur.detect.audit import Audit
-from unspur.detect.ranking import Pick
+from unspur.detect.ranking import Discovered, Pick
 from unspur.errors import InputError
 from unspur.files import StrPath
 from unspur.progress import log
 from unspur.rows import Rows
-from unspur.store.records import Findings
+from unspur.store.records import Experiments, Findings
+from unspur.store.run_store import RunStore
 from unspur.training import new_run, sampling
 from unspur.training.training_data import TrainingData
+from unspur.verbs import discovering, probing
 from unspur.verbs.concluding import conclusions
 
 _SEARCH_ROWS = 10_000
@@ -69,6 +71,7 @@ def find(
 
         how = {"model_classes": model_classes, "transform": transform, "loader": loader}
         model = load_model(model, classes=training_classes(data), **how)
+    discovering.keep_marked_patterns(RunStore(out))
     with new_run.start(
         data,
         out,
@@ -88,6 +91,8 @@ def find(
         table = _table(training, audit, picks)
         said = conclusions(rows, audit.rows, fields)
         training.store.commit(Findings(table, said), sample_vocabulary(training.rows))
+        if training.context.has_model:
+            probing.probe_leading_cards(original_classifier(training), catalog)
     return training
 
 
@@ -96,10 +101,17 @@ def search(training: TrainingData, concept: Concept) -> pd.DataFrame:
     rows = training.sample(_SEARCH_ROWS)
     if isinstance(concept, Phrase):
         audit = Audit(rows, [concept.name], [])
+    elif concept.can_be_taught and concept.level is not None:
+        scores = concept.expand()[0].scores(rows)[:, None]
+        audit = Audit(
+            rows, [], [], Discovered([concept.name], scores, np.array([concept.level]), 1)
+        )
     else:
         audit = Audit(rows, [], concept.expand())
     cells = np.ndindex(len(training.context.classes), len(audit.names))
-    return _table(training, audit, [audit.ranking.pick(c, j) for c, j in cells])
+    table = _table(training, audit, [audit.ranking.pick(c, j) for c, j in cells])
+    experiments = training.store.optional(Experiments)
+    return experiments.written_into(table) if experiments else table
 
 
 def _table(training: TrainingData, audit: Audit, picks: Sequence[Pick]) -> pd.DataFrame:
@@ -119,6 +131,7 @@ def _read_enough(
     names: list[str] = []
     before: list[Pick] = []
     for numbers in sampling.rounds(rows, everything=everything):
+        discovering.encode_with_patches(training.context, rows.take(numbers))
         read = training.read(rows, numbers)
         measured = () if read.rows.measurements is None else MEASUREMENTS
         pixels = [
@@ -132,6 +145,9 @@ def _read_enough(
             break
         names, before = audit.names, picks
     training.save(rows, read)
+    if patterns := discovering.find_patterns(read.rows, catalog):
+        audit = Audit(read.rows, words, [*pixels, *values], patterns)
+        picks = audit.best(asked)
     if len(numbers) < len(rows):
         log.info(
             "Read %s of %s images, so shares are estimates. --all reads every one.",

@@ -49,7 +49,8 @@ def mark(
         concepts = [catalog.from_examples(name, files)]
     for concept in concepts:
         concept.expand()
-        if not accept and isinstance(concept, Phrase):
+        concept.keep()
+        if not accept and isinstance(concept.untaught, Phrase):
             _check_not_the_class(concept.name, class_name, settings)
     new = [Mark(concept.name, class_name, accept, reason or "") for concept in concepts]
     notes = [

@@ -86,5 +86,8 @@ def _store(original: Classifier, new: Probe) -> None:
     store = original.training.store
     old = store.optional(Experiments) or Experiments({}, [])
     verdicts = old.verdicts | {one.concept: one for one in new.verdicts}
-    experiments, findings = Experiments(verdicts, new.standard or old.standard), store.read(Findings)
+    experiments, findings = (
+        Experiments(verdicts, new.standard or old.standard),
+        store.read(Findings),
+    )
     store.commit(experiments, replace(findings, table=experiments.written_into(findings.table)))

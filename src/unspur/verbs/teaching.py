@@ -2,26 +2,43 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from unspur.concepts.catalog import Catalog
-from unspur.concepts.concept import Concept, EncoderConcept
+from unspur.concepts.concept import Concept
 from unspur.concepts.pattern import Pattern
 from unspur.concepts.phrase import Phrase
 from unspur.concepts.presence_estimate import answered, learn
 from unspur.concepts.taught import Taught
+from unspur.data.answers import read_answers
 from unspur.errors import InputError
 from unspur.store.answers_file import Answers
+from unspur.training.training_data import TrainingData
 
 _FIRST_ANSWERS = 10
 _NEGLIGIBLE = 0.1  # the number of images that are expected to be misjudged, in all
 
 
+def teach(
+    training: TrainingData, catalog: Catalog, name: str, answers: Any, *, count: int, new: bool
+) -> list[str]:
+    """See `Run.teach`."""
+    shows: dict[str, bool | None] = {}
+    if answers is not None:
+        teachable(catalog, name, new=new)
+        rows = training.listed_rows()
+        given = read_answers(answers, rows.data.paths, rows.files, rows.data.root)
+        shows = {rows.keys[row].decode(): said for row, said in given.items() if rows.keys[row]}
+    concept, paths = record(catalog, name, shows, new=new), training.rows.data.paths
+    return [paths[row] for row in next_rows(concept, count)]
+
+
 def teachable(catalog: Catalog, name: str, *, new: bool = False) -> Concept:
     """The concept that a user names. ``new`` asks for one that only answers will define."""
     concept = catalog.typed(name)
-    if not isinstance(concept, EncoderConcept | Pattern | Taught):
+    if not concept.can_be_taught:
         raise InputError(
             f"{concept.name} is read from the data, so there is nothing to teach. Name a phrase, a "
             "pattern, or a concept made from examples."

@@ -1,7 +1,7 @@
 import numpy as np
 from PIL import Image
 
-from unspur.repair.paste import composite, crop, mixup, paste
+from unspur.edits.paste import composite, crop, mixup, paste
 
 BLACK = Image.new("RGB", (40, 20))
 RED = Image.new("RGB", (64, 64), (200, 0, 0))

@@ -1,0 +1,73 @@
+"""A person's yes or no for some training images: a table of ``path`` and ``shows``."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unspur.data.join import join_paths
+from unspur.data.tables import as_text, open_table
+from unspur.errors import InputError, some
+
+_WORDS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(
+    ("no", "n", "false", "0"), False
+)
+
+
+def read_answers(
+    source: Any, paths: Sequence[str], files: Sequence[str], root: Path
+) -> dict[int, bool | None]:
+    """The answer for each row of the training data that has one. A blank cell is no answer.
+
+    ``source`` is a table, or a mapping from a path to True, False, or None to withdraw an answer.
+    ``paths`` are the training rows' as their table spells them, and ``files`` where they are.
+    """
+    if isinstance(source, Mapping):
+        title, folder = "The answers", Path.cwd()
+        cells = [
+            (str(path), None if said is None else as_text(said)) for path, said in source.items()
+        ]
+    else:
+        table = open_table(source, ("path", "shows"))
+        title, folder, columns = table.title, table.folder, [*map(table.find, ("path", "shows"))]
+        if None in columns:
+            raise InputError(
+                f"{title} needs the columns 'path' and 'shows'. It has {some(table.names, 20)}."
+            )
+        read = ([table.text(batch[at]) for at in columns] for batch in table.batches())
+        cells = [(path, said) for pair in read for path, said in zip(*pair, strict=True) if said]
+    if odd := [said for _, said in cells if said is not None and said.casefold() not in _WORDS]:
+        raise InputError(
+            f"{title} has the answer {some(odd, 3)}. Write yes or no, or leave it blank."
+        )
+
+    answers: dict[int, bool | None] = {}
+    rows = _rows([path for path, _ in cells], folder, paths, files, root, title)
+    for row, (path, said) in zip(rows, cells, strict=True):
+        shows = None if said is None else _WORDS[said.casefold()]
+        if answers.setdefault(row, shows) != shows:
+            raise InputError(f"{title} says both yes and no for {path!r}. Keep one.")
+    return answers
+
+
+def _rows(
+    named: list[str],
+    folder: Path,
+    paths: Sequence[str],
+    files: Sequence[str],
+    root: Path,
+    title: str,
+) -> list[int]:
+    spelled = {path: row for row, path in enumerate(paths)}
+    found = {name: spelled[name] for name in named if name in spelled}
+    if others := list(dict.fromkeys(name for name in named if name not in found)):
+        matches, repeats = join_paths(files, root, others, folder)
+        found |= {others[matches[row]]: int(row) for row in np.flatnonzero(matches >= 0)}
+        found |= {others[earlier]: found[others[later]] for later, earlier in repeats}
+    if unknown := [name for name in named if name not in found]:
+        raise InputError(
+            f"{title} names {len(unknown)} images that are not in training: {some(unknown, 3)}. "
+            "Spell the paths as `unspur teach` prints them."
+        )
+    return [found[name] for name in named]
