@@ -208,9 +208,11 @@ class Rows:
         """In a run with a target, the probability (n,) that the model gives each other label."""
         from unspur.data.predictions import other_outputs
 
-        if self.context.layout.target and self.context.has_table:
+        if not self.context.layout.target:
+            return {}
+        if self.context.has_table:
             return other_outputs(self.predictions, self.data, self.context.layout)
-        return {}
+        return self.context.model.other_outputs(self.files) if self.context.has_model else {}
 
     @cached_property
     def failures(self) -> dict[str, str]:

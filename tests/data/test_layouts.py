@@ -134,7 +134,7 @@ def test_several_labels_in_a_cell(read, cells):
     data = read(text.replace("labels", "Finding Labels"), target="scab")
     assert data.labels == ["scab", "not scab", "scab", "not scab"]
     assert training_classes(data) == ["not scab", "scab"]
-    assert data.several
+    assert data.exclusive is None
 
 
 def test_a_class_may_have_another_in_its_name(read):

@@ -97,7 +97,8 @@ class Classifier(ABC):
     def module(self) -> nn.Module:
         """As `Run.module` gives it, with ``classes`` and ``preprocess``."""
         portable = self.portable(for_onnx=False)
-        vars(portable.module).update(classes=self.context.classes, preprocess=portable.preprocess)
+        classes = portable.metadata["classes"]
+        vars(portable.module).update(classes=classes, preprocess=portable.preprocess)
         return portable.module.eval()
 
     def _portable(self, *, for_onnx: bool) -> Portable:

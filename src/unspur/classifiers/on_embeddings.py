@@ -42,6 +42,28 @@ class EncoderClassifier(Classifier):
         outputs = self.original.picture_logits(pictures) if self.keeps_original else None
         return self.repair(self.context.encoder.pictures(pictures), outputs)
 
+    def portable(self, *, for_onnx: bool) -> Portable:
+        """For one label of a model that has several: all its outputs, with that one repaired."""
+        from unspur.models.standalone import AmongOutputs, WithEncoder
+
+        portable = super().portable(for_onnx=for_onnx)
+        if not self._has_other_outputs or portable.user_scores is None:
+            return portable
+        (scores, as_logits), model = portable.user_scores, self.context.model
+        inner = next(part for part in portable.module.modules() if isinstance(part, WithEncoder))
+        inner.own = as_logits if self.keeps_original else None
+        assert model.label is not None
+        portable.module = AmongOutputs(portable.module, scores, model.label, as_logits.scale)
+        portable.metadata["classes"] = model.outputs
+        portable.notes.append(
+            f"The outputs are your model's own, and only `{model.classes[1]}` differs."
+        )
+        return portable
+
+    @property
+    def _has_other_outputs(self) -> bool:
+        return self.context.has_model and self.context.model.label is not None
+
     def _portable(self, *, for_onnx: bool) -> Portable:
         import torch
 
@@ -54,13 +76,17 @@ class EncoderClassifier(Classifier):
             self.context.classes,
             lambda encoder: WithEncoder(encoder, repair.weight, repair.bias, kept),
         )
-        if self.keeps_original and not self._include_original(portable, for_onnx=for_onnx):
+        is_needed = self.keeps_original or self._has_other_outputs
+        is_included = is_needed and self._include_original(portable, for_onnx=for_onnx)
+        if self.keeps_original and not is_included:
             portable.module.own = torch.nn.Identity()
             portable.examples["model_logits"] = torch.eye(2, k)
             portable.notes.append(
                 "Input `model_logits`: your model's logits, or the logarithms of its "
                 "probabilities, in the order of the outputs."
             )
+            if target := self.context.layout.target:
+                portable.notes.append(f"That is 0, then the log odds of `{target}`.")
         return portable
 
     def _include_original(self, portable: Portable, *, for_onnx: bool) -> bool:
@@ -79,16 +105,18 @@ class EncoderClassifier(Classifier):
             return False
         prepared = [network.prepare(image) for image in images]
         scores = network.scores(prepared)
-        as_logits = AsLogits(model.scale_of(scores, prepared), model.columns)
+        as_logits = AsLogits(model.scale_of(scores, prepared), model.columns, model.label)
         if isinstance(network, OnnxNetwork):
             if not for_onnx:
                 return False
             portable.module.own, portable.user_graph = as_logits, network.model
+            portable.user_scores = torch.nn.Identity(), as_logits
             portable.examples["model_scores"] = torch.tensor(scores)
         else:
             if (plain := with_inputs(network.module, network.prepare, images)) is None:
                 return False
             portable.module.own = torch.nn.Sequential(plain[0], as_logits)
+            portable.user_scores = plain[0], as_logits
             portable.examples["model_pixels"] = plain[1]
         portable.metadata["model_preprocessing"] = network.settings
         portable.notes.append(

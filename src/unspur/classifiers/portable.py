@@ -27,6 +27,8 @@ class Portable:
     """From a picture to the first input."""
     user_graph: Any = None
     """The user's ONNX model, where it computes the input ``model_scores``."""
+    user_scores: tuple[nn.Module, Any] | None = None
+    """From the second input to the scores of the user's model, and from those to logits."""
 
 
 def taking_pixels(

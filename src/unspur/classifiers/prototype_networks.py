@@ -22,7 +22,6 @@ from unspur.bottleneck.prototypes import PIPNet
 from unspur.cache import READER_VERSION, cached
 from unspur.concepts.directions import unit
 from unspur.concepts.moments import position_in_class
-from unspur.data.images import open_image
 from unspur.data.scale import PixelScale
 from unspur.encode import hardware, hub
 from unspur.encode.stream import batch_size, batches
@@ -99,12 +98,14 @@ def _encoder_cells(rows: Rows, grid: int) -> np.ndarray:
 
     def compute(at: Sequence[int]) -> np.ndarray:
         side = encoder.preprocessing.side
-        patches = encoder.patches([open_image(rows.files[row], at_least=side) for row in at])
+        patches = encoder.patches(
+            [rows.context.open_image(rows.files[row], at_least=side) for row in at]
+        )
         return on_grid(torch.tensor(patches).movedim(-1, 1), grid).half().numpy()
 
     return cached(
         f"cells {grid} {asdict(encoder.spec)} {READER_VERSION}",
-        [key.decode() for key in rows.keys],
+        rows.cache_keys,
         compute,
         batch_size=batch_size(),
         progress="Naming prototypes",

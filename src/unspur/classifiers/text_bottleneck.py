@@ -17,7 +17,6 @@ from unspur.concepts import vocabulary
 from unspur.concepts.directions import from_phrases, project
 from unspur.concepts.phrase import is_seen
 from unspur.concepts.presence import cut
-from unspur.data.images import open_image
 from unspur.edits.paste import Box
 from unspur.rows import Rows
 from unspur.training.training_data import TrainingData
@@ -74,7 +73,8 @@ class TextBottleneck(BottleneckClassifier):
         if not row.files[0]:
             return [None] * len(indices)
         encoder = self.context.encoder
-        grid = encoder.patches([open_image(row.files[0], at_least=encoder.preprocessing.side)])[0]
+        picture = row.context.open_image(row.files[0], at_least=encoder.preprocessing.side)
+        grid = encoder.patches([picture])[0]
         cells = (grid.reshape(-1, grid.shape[-1]) @ self.meanings[indices].T).argmax(0)
         return [cell_box(cell, len(grid)) for cell in cells]
 

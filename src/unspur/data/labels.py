@@ -38,7 +38,7 @@ class Labels:
     columns: Sequence[str]  # that they were read from
     reading: Reading  # with whatever these labels settled, so that later tables are read alike
     order: list[str] | None = None  # that a model's outputs would have
-    several: bool = False  # whether an image may have any number of the labels in `order`
+    exclusive: list[str] | None = None  # with a target: labels of which each image has one
 
 
 def likely_label_columns(names: Iterable[str]) -> list[str]:
@@ -144,7 +144,13 @@ def against_the_rest(
     # Where each image has one label, a blank is a label that nobody gave.
     meanings = {"": reading.blank or ("negative" if several else None)}
     names = _two_classes([says[cell] for cell in cells], meanings, reading)
-    return Labels(names, [column] if column else [], reading, order or every, several)
+    return Labels(
+        names,
+        [column] if column else [],
+        reading,
+        order or every,
+        None if several else order or every,
+    )
 
 
 def check_single(
@@ -278,7 +284,7 @@ def _from_flags(columns: pd.DataFrame, name: str, title: str, reading: Reading) 
     reading = replace(reading, target=name)
     names = _two_classes([says[cell] for cell in columns[name].tolist()], meanings, reading)
     one_hot = next((run for run in _one_hot_runs(columns) if name in run), None)
-    return Labels(names, [name], reading, one_hot or flags, several=one_hot is None)
+    return Labels(names, [name], reading, flags, one_hot)
 
 
 def _two_classes(

@@ -33,7 +33,7 @@ class Data:
     reading: Reading = field(default_factory=Reading)  # how to read more of this data set
     path_column: str | None = None  # the table's name for `paths`
     order: list[str] | None = None  # of the labels, where the source has one of its own
-    several: bool = False  # whether the target is one of several labels that an image may have
+    exclusive: list[str] | None = None  # the target and the labels that never go with it, if any
 
     def __len__(self) -> int:
         return len(self.paths)

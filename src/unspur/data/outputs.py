@@ -29,7 +29,13 @@ class OutputLayout:
     order: list[str] | None = None  # the label of each unnamed column; by default, the classes
     given: bool = False  # whether the user gave that order
     target: str | None = None  # the label that is taken against the rest
-    independent: bool = False  # a sigmoid for each label, not one softmax over them
+    exclusive: list[str] | None = None  # labels, the target among them, of which an image has one
+
+    def is_softmax(self, names: Sequence[str]) -> bool:
+        """Whether outputs of these names compete, or else have a sigmoid each."""
+        return len(names) > 1 and set(map(fold_name, names)) <= {
+            *map(fold_name, self.exclusive or ())
+        }
 
     def column_of_target(self, names: Sequence[str]) -> int:
         assert self.target
@@ -64,7 +70,7 @@ class OutputLayout:
             values = clamp_extremes(values)
             if rest in names:
                 against, shares = values[:, names.index(rest)], expit(values)
-            elif self.independent or len(names) == 1:
+            elif not self.is_softmax(names):
                 against, shares = np.zeros(len(values)), expit(values)
             else:
                 against, shares = logsumexp(np.delete(values, at, 1), 1), softmax(values, 1)

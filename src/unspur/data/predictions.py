@@ -86,7 +86,7 @@ def choose_layout(
     source: Any, data: Data, classes: Sequence[str], model_classes: Sequence[str] | None = None
 ) -> OutputLayout:
     """Decide, from the training data, what unnamed outputs and a target's outputs mean."""
-    layout = OutputLayout(target=data.reading.target, independent=data.several)
+    layout = OutputLayout(target=data.reading.target, exclusive=data.exclusive)
     if model_classes is not None:
         spelled = {fold_name(name): name for name in classes}
         order = [
@@ -188,9 +188,11 @@ def _with_target(
     if not isinstance(opened, Table):
         values = opened.reshape(-1, 1) if opened.ndim == 1 else opened
         width = values.shape[-1] if values.ndim == 2 else 0
-        if len(values) != len(data) or width not in (len(order), 1, 2):
+        named = (order, layout.exclusive or [], pair, pair[1:])
+        names = next((names for names in named if width and len(names) == width), None)
+        if len(values) != len(data) or names is None:
             raise _wrong_shape(values, len(data), order)
-        return layout.separate(values, order if width == len(order) else pair[-width:])
+        return layout.separate(values, names)
 
     table = opened
     head, path_at = first_rows(table, data, [*pair, *order])

@@ -90,8 +90,8 @@ def _one_row_per_image(data: Data, places: np.ndarray) -> tuple[Data, np.ndarray
         if image not in chosen or (data.labels or [])[row] == data.reading.target:
             chosen[image] = row
     rows = sorted(chosen.values())
-    several = data.several or len(rows) < len(data)
-    return replace(data.take(rows), several=several), places[rows]
+    exclusive = data.exclusive if len(rows) == len(data) else None
+    return replace(data.take(rows), exclusive=exclusive), places[rows]
 
 
 def split_mask(data: Data, title: str, request: Request) -> np.ndarray | None:
@@ -109,7 +109,7 @@ def with_labels(data: Data, labels: Labels) -> Data:
         columns=data.columns.drop(columns=labels.columns),
         reading=labels.reading,
         order=labels.order and tidy(labels.order),
-        several=labels.several,
+        exclusive=labels.exclusive,
     )
     kept = np.array([name is not None for name in labels.names], bool)
     return data if kept.all() else data.take(kept)

@@ -15,7 +15,6 @@ from unspur.classifiers.base import Classifier
 from unspur.classifiers.interpretable import BottleneckClassifier, cell_box, checkpoint
 from unspur.classifiers.prototype_bottleneck import PrototypeBottleneck, check_readable
 from unspur.concepts.catalog import score_concepts
-from unspur.data.images import open_image
 from unspur.edits.paste import mixup, paste
 from unspur.errors import InputError, some
 from unspur.fixes.fix_input import FixInput, Method
@@ -120,9 +119,11 @@ def _paste_pixels(
     if not all(files := model.training.rows.files):
         raise InputError("This run was made from embeddings alone. Leave out --pixels.")
 
+    read = partial(model.context.open_image, at_least=_SIDE)
+
     def picture(at: int) -> Image.Image:
-        image = open_image(files[pastes.rows[at]], at_least=_SIDE)
-        sources = [open_image(donors[donor], at_least=_SIDE) for donor in pastes.donors[at]]
+        image = read(files[pastes.rows[at]])
+        sources = [read(donors[donor]) for donor in pastes.donors[at]]
         if not isinstance(model, PrototypeBottleneck):
             return mixup(image, sources[0], share=MIXUP_SHARE)
         grid = model.state.grid

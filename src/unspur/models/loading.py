@@ -4,6 +4,7 @@ import copy
 import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import partial
 from glob import escape
 from pathlib import Path
@@ -11,9 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from unspur.data.class_names import read_class_order
+from unspur.data.outputs import OutputLayout
 from unspur.errors import InputError
 from unspur.models.function import FunctionNetwork
 from unspur.models.network import Network
+from unspur.models.one_label import OneLabel
+from unspur.models.output_scale import OutputScale
 from unspur.models.preprocessing import (
     Transform,
     carried_labels,
@@ -36,6 +41,7 @@ def load_model(
     loader: Callable[[str], Any] | None = None,
     revision: str | None = None,
     architecture: str | None = None,
+    layout: OutputLayout | None = None,
 ) -> Model:
     """Open a classifier for data with ``classes``.
 
@@ -48,6 +54,7 @@ def load_model(
             image, or settings as a dict, JSON text or JSON file.
         loader: opens a file for ``transform``, in place of unspur's own image reader.
         architecture: timm's or torchvision's name for the model whose weights ``source`` holds.
+        layout: with its ``target``, ``classes`` are that output and the rest.
     """
     settings = None
     origin: dict[str, Any] = {"source": None, "python_transform": callable(transform)}
@@ -55,8 +62,8 @@ def load_model(
         settings = transform if isinstance(transform, dict) else read_json(transform)
         transform = None
     origin |= {"preprocessing": settings, "python_loader": loader is not None}
-    if isinstance(model_classes, str):
-        model_classes = _listed(model_classes)
+    if model_classes is not None:
+        model_classes = read_class_order(model_classes)
     shipment = None
     if isinstance(source, str | os.PathLike):
         path, found = _locate(os.fspath(source), revision)
@@ -67,8 +74,26 @@ def load_model(
             shipment = Shipment(files, opener)
     else:
         network = _from_object(source, transform if settings is None else from_settings(settings))
+    runner, names = Runner(network, loader, shipment), model_classes or network.labels
+    if layout and layout.target and names and sorted(names) != sorted(classes):
+        origin["layout"] = asdict(layout)
+        softmax = layout.is_softmax(names) and not _has_sigmoids(runner)
+        label = OneLabel(layout.column_of_target(names), len(names), softmax)
+        return Model(runner, classes=classes, outputs=list(names), origin=origin, label=label)
     outputs = output_classes(network.labels, model_classes, list(classes))
-    return Model(Runner(network, loader, shipment), classes=classes, outputs=outputs, origin=origin)
+    return Model(runner, classes=classes, outputs=outputs, origin=origin)
+
+
+def _has_sigmoids(runner: Runner) -> bool:
+    """Whether the model itself shows that its outputs do not compete."""
+    network: Any = runner.network
+    config = getattr(getattr(network, "module", None), "config", None)
+    if getattr(config, "problem_type", None) == "multi_label_classification":
+        return True
+    if network.layer is None or runner.example is None:
+        return False
+    logits = network.layer(network.outputs([runner.example], fast=False)["values"])
+    return OutputScale.behind_layer(network.scores([runner.example]), logits).form == "sigmoids"
 
 
 def model_labels(source: Any) -> list[str] | None:
@@ -123,6 +148,7 @@ def reopen_model(
             loader=loader,
             revision=record.get("revision"),
             architecture=record.get("architecture"),
+            layout=OutputLayout(**record.get("layout", {})),
         )
     same = model.record["fingerprint"] == record["fingerprint"]
     if same and "probe" in record:
@@ -239,11 +265,3 @@ def _object_labels(source: Any) -> list[str] | None:
         "pretrained_cfg": getattr(source, "pretrained_cfg", None) or {},
     }
     return carried_labels(config)
-
-
-def _listed(text: str) -> list[str]:
-    if "," not in text and Path(text).is_file():
-        names = Path(text).read_text(encoding="utf-8-sig").splitlines()
-    else:
-        names = text.split(",")
-    return [name.strip() for name in names if name.strip()]

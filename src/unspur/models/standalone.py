@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from unspur.errors import InputError
 from unspur.models.module import scores_of
 from unspur.models.network import first_line
+from unspur.models.one_label import OneLabel
 from unspur.models.onnx_graphs import score_tensor, with_outputs
 from unspur.models.onnx_network import open_session
 from unspur.models.output_scale import OutputScale
@@ -75,11 +76,13 @@ class Scores(nn.Module):
 class AsLogits(nn.Module):
     """A model's scores as logits in the data's order, as `OutputScale.to_logits` gives them."""
 
-    def __init__(self, scale: OutputScale, columns: list[int]):
+    def __init__(self, scale: OutputScale, columns: list[int], label: OneLabel | None = None):
         super().__init__()
-        self.scale, self.columns = scale, columns
+        self.scale, self.columns, self.label = scale, columns, label
 
     def forward(self, scores: Tensor) -> Tensor:
+        if label := self.label:
+            scores = scores[:, label.index : label.index + 1] - _rivals(scores, label, self.scale)
         form, floor, single = self.scale.form, self.scale.floor, scores.shape[1] == 1
         if form == "logits":
             scores = torch.where(scores == -torch.inf, floor, scores)
@@ -92,6 +95,33 @@ class AsLogits(nn.Module):
         elif single:
             scores = torch.cat([0 * scores, scores], dim=1)
         return scores[:, self.columns]
+
+
+class AmongOutputs(nn.Module):
+    """A model's scores, with one label's replaced by the answer of a two-class ``repair``.
+
+    ``scores`` gives them from the second input. ``repair`` takes the pixels and those scores.
+    """
+
+    def __init__(self, repair: nn.Module, scores: nn.Module, label: OneLabel, scale: OutputScale):
+        super().__init__()
+        self.repair, self.scores, self.label, self.scale = repair, scores, label, scale
+
+    def forward(self, pixels: Tensor, second: Tensor) -> Tensor:
+        scores, at = self.scores(second), self.label.index
+        pair = self.repair(pixels, scores)
+        new = pair[:, 1:] - pair[:, :1] + _rivals(scores, self.label, self.scale)
+        if self.scale.form != "logits":
+            new = new.sigmoid() * self.scale.unit
+        return torch.cat([scores[:, :at], new, scores[:, at + 1 :]], dim=1)
+
+
+def _rivals(scores: Tensor, label: OneLabel, scale: OutputScale) -> Tensor | float:
+    """What a label's logit exceeds its log odds by: under a softmax, the log-sum of the others."""
+    if not label.softmax or scale.form != "logits":
+        return 0.0
+    others = torch.cat([scores[:, : label.index], scores[:, label.index + 1 :]], dim=1)
+    return others.logsumexp(dim=1, keepdim=True)
 
 
 class Decided(nn.Module):

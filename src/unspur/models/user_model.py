@@ -14,6 +14,7 @@ from unspur.data.scale import PixelScale
 from unspur.errors import InputError, some
 from unspur.models import saliency
 from unspur.models.network import Layer, probes
+from unspur.models.one_label import OneLabel
 from unspur.models.output_scale import OutputScale
 from unspur.models.runner import Runner
 
@@ -41,14 +42,23 @@ class Model:
 
     A model with no final linear layer may give logits or probabilities. Unless ``output_scale`` is
     set, the first call for logits decides which, so that call should be on many images.
+
+    With a ``label``, the two ``classes`` are the rest and that one of the ``outputs``.
     """
 
     def __init__(
-        self, runner: Runner, *, classes: Sequence[str], outputs: list[str], origin: dict[str, Any]
+        self,
+        runner: Runner,
+        *,
+        classes: Sequence[str],
+        outputs: list[str],
+        origin: dict[str, Any],
+        label: OneLabel | None = None,
     ):
         self.network, self._runner, self._origin = runner.network, runner, origin
         self.classes, self.outputs = list(classes), outputs
-        self.columns = [outputs.index(name) for name in self.classes]
+        self.label = label
+        self.columns = [0, 1] if label else [outputs.index(name) for name in self.classes]
         self.output_scale: OutputScale | None = None
         self.network.labels = outputs
         if runner.example is not None:  # refuses a wrong number of outputs
@@ -87,7 +97,7 @@ class Model:
         With a loader it is known once an image has been run.
         """
         layer = self.network.layer
-        if layer is None:
+        if layer is None or (self.label and self.label.softmax):  # those log odds are not linear
             return None
         bias = None if layer.bias is None else self._ordered(layer.bias[None])[0]
         return Layer(self._ordered(layer.weight.T).T, bias)
@@ -95,6 +105,8 @@ class Model:
     def native(self, layer: Layer) -> Layer:
         """A layer with one row per class of the data, in the model's own order and form."""
         assert self.network.layer is not None
+        if self.label:
+            return self.label.replace_row(self.network.layer, layer)
         rows = np.argsort(self.columns)
         weight, bias = layer.weight[rows], None if layer.bias is None else layer.bias[rows]
         if len(self.network.layer.weight) == 1:
@@ -115,7 +127,7 @@ class Model:
     ) -> np.ndarray:
         """(n, d) inputs of the final linear layer; NaN for a file that cannot be read."""
         self._runner.inspect_with(files)
-        if (layer := self.network.layer) is None:
+        if (layer := self.layer) is None:
             raise InputError(
                 "This model does not end in a linear layer that can be refitted. Repair it with "
                 "`--method transfer`, or retrain it with the weights from `export --weights`."
@@ -124,6 +136,25 @@ class Model:
         features = found.array("values", lambda: layer.weight.shape[1:], np.float32)
         features[~found.ok] = np.nan
         return features
+
+    def other_outputs(self, files: Sequence[str]) -> dict[str, np.ndarray]:
+        """The probability (n,) of each output but the ``label``; NaN for an unreadable file."""
+        from scipy.special import expit, softmax
+
+        if self.label is None:
+            return {}
+        found = self._runner.files(files, ["values"], fast=False, ray=None)
+        shares = np.full((len(files), self.label.count), np.nan)
+        if found.ok.any():
+            values, layer = found.arrays["values"][found.ok], self.network.layer
+            scale = (
+                OutputScale("logits") if layer else self.output_scale or OutputScale.judge(values)
+            )
+            values = layer(values) if layer else values / scale.unit
+            if scale.form == "logits":
+                values = softmax(values, axis=1) if self.label.softmax else expit(values)
+            shares[found.ok] = values
+        return {n: shares[:, i] for i, n in enumerate(self.outputs) if i != self.label.index}
 
     def feature_maps(self, files: Sequence[str], *, ray: str | None = None) -> FeatureMaps | None:
         """The fast feature maps of files, through the cache. None if the model has none.
@@ -200,7 +231,13 @@ class Model:
         ``weights`` are tensors or arrays. The new model has its own entries in the cache.
         """
         runner = self._runner.around(self._torch_network().with_weights(weights))
-        model = Model(runner, classes=self.classes, outputs=self.outputs, origin=self._origin)
+        model = Model(
+            runner,
+            classes=self.classes,
+            outputs=self.outputs,
+            origin=self._origin,
+            label=self.label,
+        )
         if self.output_scale and self.output_scale.form != "logits":
             model.output_scale = self.output_scale
         return model
@@ -244,7 +281,9 @@ class Model:
         scale = OutputScale("logits")
         if network.layer is None:
             scale = self.scale_of(network.scores([self._runner.example]), [self._runner.example])
-        return Trainable(network, self._runner.prepare(fast=True), AsLogits(scale, self.columns))
+        return Trainable(
+            network, self._runner.prepare(fast=True), AsLogits(scale, self.columns, self.label)
+        )
 
     def _grad_cam(
         self, picture: Image.Image, class_index: int, layer: Layer | None
@@ -273,10 +312,15 @@ class Model:
         if self.network.layer is not None:
             return self._scores(values)
         self.output_scale = self.output_scale or OutputScale.judge(values)
+        if self.label:
+            values = self.label.select(values, are_logits=self.output_scale.form == "logits")
+            return self.output_scale.to_logits(values)
         return self._ordered(self.output_scale.to_logits(values))
 
     def _ordered(self, values: np.ndarray) -> np.ndarray:
         """Columns in the data's order. One output is the second class's logit against the first."""
+        if self.label:
+            values = self.label.select(values, are_logits=True)
         if values.shape[1] == 1 and len(self.classes) == 2:
             values = np.hstack([np.zeros_like(values), values])
         if values.shape[1] != len(self.classes):

@@ -16,6 +16,7 @@ from unspur.concepts.phrase import Phrase, sample_vocabulary
 from unspur.data.class_names import named_classes, read_class_order
 from unspur.data.dataset import read_data, training_classes
 from unspur.data.measure import MEASUREMENTS
+from unspur.data.outputs import OutputLayout
 from unspur.data.predictions import output_names
 from unspur.data.reading import ReadingOptions
 from unspur.detect.audit import Audit
@@ -63,6 +64,10 @@ def find(
 
     def known_names() -> list[str]:
         told = [*named_classes(options["class_names"]), *(model_classes or ())]
+        if model is not None and not model_classes:
+            from unspur.models.loading import model_labels
+
+            told += model_labels(model) or ()
         return told if predictions is None else [*told, *output_names(predictions)]
 
     data = read_data(data, embeddings=embeddings, known_names=known_names, **reading)
@@ -70,7 +75,8 @@ def find(
         from unspur.models.loading import load_model
 
         how = {"model_classes": model_classes, "transform": transform, "loader": loader}
-        model = load_model(model, classes=training_classes(data), **how)
+        layout = OutputLayout(target=data.reading.target, exclusive=data.exclusive)
+        model = load_model(model, classes=training_classes(data), layout=layout, **how)
     discovering.keep_marked_patterns(RunStore(out))
     with new_run.start(
         data,
