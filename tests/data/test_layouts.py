@@ -291,6 +291,7 @@ def test_splits_that_cannot_be_named_are_asked_about(read, column, values):
 def test_other_columns_are_not_splits(read):
     text = "label,dataset,fold,stage,vehicle / x,vienna,0,1,train / y,graz,1,2,bus"
     assert len(read(text)) == 2
+    assert len(read("label,patient,original_split / x,train-0,train / y,val-0,test")) == 2
 
 
 @pytest.mark.parametrize("names", [("train", "holdout"), ("train", "external"), ("fold0", "fold1")])

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from squares import by_the_ground
 
 import unspur
 from unspur.errors import InputError
@@ -91,3 +92,23 @@ def test_one_label_from_a_table_of_outputs(table, command):
     old = outputs.set_index("path").loc[new["path"]]
     assert np.allclose(new[["light", "blue"]], old[["light", "blue"]])
     assert not np.allclose(new["red"], old["red"], atol=0.01)
+
+
+@pytest.mark.parametrize("mask", [-np.inf, -1e9])
+def test_a_function_s_masked_class_reads_as_minus_infinity(find, mask):
+    def model(pictures):
+        logits = by_the_ground(pictures)
+        logits[logits[:, 1] > 0, 0] = mask
+        return logits
+
+    assert find(model=model, model_classes=["blue", "red"]).training.rows.logits.min() == -3
+
+
+def test_a_column_with_thousands_and_gaps(table, find):
+    table = table[table["split"] == 0].assign(path="data/" + table["path"])
+    doses = 700.0 + np.arange(48) * 10 + 600 * (table["label"] == "red")
+    table["dose"] = ["", *(f"{dose:,.0f}" for dose in doses[1:])]
+    run = find(table, columns=["dose"])
+    concept, rows = run.concepts.named("column:dose"), run.training.rows
+    assert np.array_equal(concept.scores(rows)[1:], doses[1:])
+    assert concept.missing(rows).tolist() == [True] + [False] * 47

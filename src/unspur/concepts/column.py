@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from unspur.concepts.concept import Concept, FieldConcept
+from unspur.data.columns import read_column
 from unspur.errors import InputError, some
 from unspur.rows import Rows
 
@@ -24,10 +25,11 @@ class Column(FieldConcept):
     def expand(self, rows: Rows | None = None) -> Sequence[Concept]:
         data = (self.sources.training_rows() if rows is None else rows).data
         column, value = self._column_and_value(data)
-        values = sorted(set(data.columns[column]) - {""})
+        read = read_column(column, data.columns[column])
+        values = sorted(set(read.text) - {""})
         if value is not None and value not in values:
             raise InputError(f"Column {column!r} has no value {value!r}. It has {some(values)}.")
-        if value is not None or (len(values) > _MOST_CODES and _numbers(values) is not None):
+        if value is not None or (len(values) > _MOST_CODES and read.numbers is not None):
             return [self]
         if len(values) > MAX_COLUMN_VALUES:
             raise InputError(
@@ -41,7 +43,7 @@ class Column(FieldConcept):
         cells = rows.data.columns[column]
         if value is not None:
             return (cells == value).to_numpy()
-        if (numbers := _numbers(cells)) is None:
+        if (numbers := read_column(column, cells).numbers) is None:
             raise InputError(
                 f"Column {column!r} held numbers in training. Make it numbers here too."
             )
@@ -54,10 +56,11 @@ class Column(FieldConcept):
 
     def values(self, rows: Rows) -> np.ndarray:
         """(n,) the whole column: floats for a quantity, else text. NaN or None where blank."""
-        cells = rows.data.columns[self._column_and_value(rows.data)[0]]
-        if cells.nunique() > _MOST_CODES and (numbers := _numbers(cells)) is not None:
-            return numbers
-        return np.where(cells == "", None, cells)
+        column = self._column_and_value(rows.data)[0]
+        read = read_column(column, rows.data.columns[column])
+        if read.numbers is not None and len(set(read.text) - {""}) > _MOST_CODES:
+            return read.numbers
+        return np.where(read.missing, np.array(None), read.text)
 
     def _column_and_value(self, data: Data) -> tuple[str, str | None]:
         """A column's own name may hold an equals sign."""
@@ -72,13 +75,3 @@ def check_column(data: Data, name: str) -> None:
     if name not in data.columns:
         found = f"It has {some(data.columns, 20)}" if len(data.columns.columns) else "It has none"
         raise InputError(f"The data has no column {name!r} besides path and label. {found}.")
-
-
-def _numbers(cells: Sequence[str]) -> np.ndarray | None:
-    """The cells as floats, blanks as NaN; None if any is something else, or all are blank."""
-    blanks = ("", "NA", "N/A", "NaN", "null")
-    try:
-        found = np.array([np.nan if c in blanks else float(c.replace(",", ".")) for c in cells])
-    except ValueError:
-        return None
-    return found if np.isfinite(found).any() and not np.isinf(found).any() else None

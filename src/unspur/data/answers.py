@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from unspur.data.join import join_paths
+from unspur.data.names import fold_name, is_blank
 from unspur.data.tables import as_text, open_table
 from unspur.errors import InputError, some
 
-_WORDS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(
-    ("no", "n", "false", "0"), False
-)
+_WORDS = {
+    **dict.fromkeys(("yes", "y", "true", "1"), True),
+    **dict.fromkeys(("no", "n", "false", "0"), False),
+}
+_NO_ANSWER = ("?", "-", "skip", "unsure", "not sure")
 
 
 def read_answers(
@@ -36,8 +39,13 @@ def read_answers(
                 f"{title} needs the columns 'path' and 'shows'. It has {some(table.names, 20)}."
             )
         read = ([table.text(batch[at]) for at in columns] for batch in table.batches())
-        cells = [(path, said) for pair in read for path, said in zip(*pair, strict=True) if said]
-    if odd := [said for _, said in cells if said is not None and said.casefold() not in _WORDS]:
+        cells = [
+            (path, said)
+            for pair in read
+            for path, said in zip(*pair, strict=True)
+            if not (is_blank(said) or _word(said) in _NO_ANSWER)
+        ]
+    if odd := [said for _, said in cells if said is not None and _word(said) not in _WORDS]:
         raise InputError(
             f"{title} has the answer {some(odd, 3)}. Write yes or no, or leave it blank."
         )
@@ -45,10 +53,14 @@ def read_answers(
     answers: dict[int, bool | None] = {}
     rows = _rows([path for path, _ in cells], folder, paths, files, root, title)
     for row, (path, said) in zip(rows, cells, strict=True):
-        shows = None if said is None else _WORDS[said.casefold()]
+        shows = None if said is None else _WORDS[_word(said)]
         if answers.setdefault(row, shows) != shows:
             raise InputError(f"{title} says both yes and no for {path!r}. Keep one.")
     return answers
+
+
+def _word(cell: str) -> str:
+    return fold_name(cell).rstrip(".!")
 
 
 def _rows(

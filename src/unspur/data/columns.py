@@ -42,7 +42,9 @@ def read_column(name: str, cells: Iterable[str]) -> Column:
     """
     import pandas as pd
 
-    codes, distinct = pd.factorize(np.array(list(cells), object), use_na_sentinel=False)
+    codes, distinct = pd.factorize(
+        np.asarray(cells if hasattr(cells, "dtype") else list(cells), object), use_na_sentinel=False
+    )
     values = [str(cell).strip() for cell in distinct]
     numbers = _numbers(name, [v for v in values if v.casefold() not in _GAPS_AMONG_NUMBERS])
     gaps = _GAPS_AMONG_NUMBERS if numbers else _GAPS

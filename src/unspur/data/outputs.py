@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _FLOAT64_CELLS = 2**25  # a larger table is held as float32
 _LARGEST_ZERO = 0.005  # what rounds to 0.00
 _ENOUGH_CELLS = 30  # so many logits do not all fall between 0 and 1 by chance
-_EXTREME = 100  # times the typical logit; past that, a value stands for infinity
+EXTREME = 100  # times the typical logit; past that, a value stands for infinity
 _MASK = 999  # the smallest of the values that people write for a masked class
 
 
@@ -121,7 +121,7 @@ def clamp_extremes(logits: np.ndarray) -> np.ndarray:
     One such value would otherwise decide every mean and variance. Each row keeps its largest
     class. ``logits`` (n, k) is overwritten; NaN and ``+inf`` stay.
     """
-    bound = min(_EXTREME * _typical_size(logits), 1e15)
+    bound = min(EXTREME * _typical_size(logits), 1e15)
     np.maximum(logits, _least(logits, above=-bound, at_most=0) - 1, out=logits)
     rows = np.atleast_2d(logits)
     tops = np.fmax.reduce(rows, axis=1)

@@ -188,8 +188,8 @@ def _with_target(
     if not isinstance(opened, Table):
         values = opened.reshape(-1, 1) if opened.ndim == 1 else opened
         width = values.shape[-1] if values.ndim == 2 else 0
-        named = (order, layout.exclusive or [], pair, pair[1:])
-        names = next((names for names in named if width and len(names) == width), None)
+        choices = (order, layout.exclusive or [], pair, pair[1:])
+        names = next((names for names in choices if width and len(names) == width), None)
         if len(values) != len(data) or names is None:
             raise _wrong_shape(values, len(data), order)
         return layout.separate(values, names)

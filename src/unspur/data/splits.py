@@ -30,6 +30,7 @@ _SPLIT_COLUMN = re.compile(
 )
 _SET_COLUMN = re.compile(r"(?:.* |data|sub)?set|usage|phase|stage|fold|mode|part|cohort|role")
 _FLAG_COLUMN = re.compile(r"(?:is|in|for) ?(.+?)(?: image| img)?")
+_EARLIER = re.compile(r"\b(?:orig(?:in|inal)?|source|old|previous)\b")  # before it was split anew
 _MOST_VALUES = 20
 
 
@@ -121,14 +122,19 @@ def _split_columns(columns: pd.DataFrame, reading: Reading) -> dict[str, pd.Seri
 
 
 def _is_split_column(name: str, values: set[str], given: Mapping[str, str] | None) -> bool:
+    if _EARLIER.search(name):
+        return False
     if _SPLIT_COLUMN.fullmatch(name) or (_FLAG_COLUMN.fullmatch(name) and "train" in values):
         return True
     kinds = {split_of(value) for value in values}
     if _SET_COLUMN.fullmatch(name):
         codes = name in ("set", "subset", "usage") and values <= {"0", "1", "2", "3"}
-        return codes or kinds != {None} or bool(given and name == "fold" and set(given) <= values)
-    held_out = kinds & {"val", "test"} or any(map(is_held_out, values))
-    return "train" in kinds and bool(held_out)
+        told = given and name == "fold" and set(given) <= values
+        return bool(codes or told) or "train" in kinds or {"val", "test"} <= kinds
+    # Any other column must hold nothing else: patients may be called train-0 and val-1.
+    words = {fold_name(value) for value in values if value}
+    bare = all((word.isalpha() and split_of(word)) or is_held_out(word) for word in words)
+    return bare and "train" in kinds
 
 
 def is_held_out(name: str) -> bool:

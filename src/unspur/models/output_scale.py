@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from unspur.data.outputs import from_one_column, probability_unit
+from unspur.data.outputs import EXTREME, clamp_extremes, from_one_column, probability_unit
 from unspur.errors import InputError
 
 _LARGEST_ZERO = 0.005  # what rounds to 0.00
@@ -19,7 +19,14 @@ class OutputScale:
     unit: int = 1
     """100 for percentages."""
     floor: float = _TINY
-    """What stands in for a probability of zero, or for a logit of minus infinity."""
+    """What stands in for a probability of zero, or for a logit of minus infinity or -1e9."""
+    ceiling: float = 1e4
+    """What stands in for a logit far larger than any other."""
+
+    @property
+    def bound(self) -> float:
+        """The size from which a logit stands for infinity."""
+        return EXTREME * max(-self.floor, self.ceiling)
 
     @classmethod
     def judge(cls, outputs: np.ndarray) -> Self:
@@ -27,7 +34,9 @@ class OutputScale:
         both = from_one_column(outputs[:, 0]) if outputs.shape[1] == 1 else None
         unit = probability_unit(outputs) if outputs.shape[1] > 1 else both is not None
         if not unit:
-            return cls("logits", floor=float(outputs.min(where=outputs > -np.inf, initial=0)) - 1)
+            usual = clamp_extremes(outputs.astype(np.float64)) == outputs
+            low, high = outputs.min(where=usual, initial=0), outputs.max(where=usual, initial=0)
+            return cls("logits", floor=float(low) - 1, ceiling=float(high) + 1)
         shares = outputs / unit if both is None else both
         smallest = shares.min(where=shares > 0, initial=2 * _LARGEST_ZERO)
         return cls("probabilities", int(unit), max(float(smallest) / 2, _TINY))
@@ -46,7 +55,8 @@ class OutputScale:
         """(n, k) logits; (n, 2) from one output. `standalone.AsLogits` does the same in PyTorch."""
         values, single = outputs.astype(np.float64), outputs.shape[1] == 1
         if self.form == "logits":
-            values = np.where(np.isneginf(values), self.floor, values)
+            values = np.where(values < -self.bound, self.floor, values)
+            values = np.where(values > self.bound, self.ceiling, values)
             return np.hstack([np.zeros_like(values), values]) if single else values
         values /= self.unit
         if values.size and (values.min() < -1e-4 or values.max() > 1 + 1e-4):

@@ -85,7 +85,8 @@ class AsLogits(nn.Module):
             scores = scores[:, label.index : label.index + 1] - _rivals(scores, label, self.scale)
         form, floor, single = self.scale.form, self.scale.floor, scores.shape[1] == 1
         if form == "logits":
-            scores = torch.where(scores == -torch.inf, floor, scores)
+            scores = torch.where(scores < -self.scale.bound, floor, scores)
+            scores = torch.where(scores > self.scale.bound, self.scale.ceiling, scores)
         elif form == "sigmoids":
             scores = scores.clamp(min=floor).log() - (1 - scores).clamp(min=2**-25).log()
         if form == "probabilities":
