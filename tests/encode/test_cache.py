@@ -220,5 +220,5 @@ def test_no_damage_gives_a_wrong_array_or_an_unusable_cache():
         found = store.get(arrays)
         assert all(np.array_equal(value, arrays[key]) for key, value in found.items()), place
         missing = arrays.keys() - found.keys()
-        store.put(missing, [arrays[key] for key in missing])
+        store.put(sorted(missing), [arrays[key] for key in sorted(missing)])
         assert store.get(missing).keys() == missing, place

@@ -25,15 +25,20 @@ def read_weights(file: Path) -> dict[str, Tensor]:
 
 
 def rewrite_weights(file: Path, new: Mapping[str, Tensor], out: Path) -> None:
-    """Write ``file`` again as ``out``, with ``new`` tensors in place of those of the same names."""
+    """Write ``file`` again as ``out``, with ``new`` tensors in place of those of the same names.
+
+    The format stays, unless the suffix of ``out`` names the other.
+    """
     contents = _contents(file)
     tensors = _state_dict(contents, file)
     tensors.update({key: new[key].cpu().contiguous().clone() for key in tensors if key in new})
-    if file.suffix == ".safetensors":
+    if out.suffix in (".pt", ".pth") or ".safetensors" not in (file.suffix, out.suffix):
+        torch.save(contents, out)
+    elif file.suffix == ".safetensors":
         with safe_open(file, "pt") as stored:
             save_file(tensors, out, stored.metadata())
     else:
-        torch.save(contents, out)
+        save_file({key: tensor.contiguous().clone() for key, tensor in tensors.items()}, out)
 
 
 def _contents(file: Path) -> Any:
