@@ -1,6 +1,7 @@
 """Fixtures for the tests of the whole loop, on `squares` and a tiny encoder."""
 
 import logging
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -12,6 +13,9 @@ from tiny import tiny_encoder
 
 import unspur
 from unspur import cli
+
+# The expected values are the CPU's, so a GPU is hidden unless CUDA_VISIBLE_DEVICES names one.
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 
 @pytest.fixture(scope="session")

@@ -151,7 +151,7 @@ class Rows:
     def logits(self) -> np.ndarray | None:
         """(n, k) from the user's model or table, NaN where unreadable; None if the run has none."""
         if self.context.has_model:
-            return self.context.model.logits(self.files)
+            return self.context.model.logits(self.files, ray=self.context.ray)
         if not self.context.has_table:
             return None
         if self.predictions is None:

@@ -18,6 +18,7 @@ _HOW_TO_LOAD = {
     "timm": 'Load this folder with `timm.create_model("local-dir:FOLDER", pretrained=True)`.',
     "onnx": "Run it with ONNX Runtime, exactly as the original.",
     "module": "Load it into your module with `safetensors.torch.load_model(module, FILE)`.",
+    "state dict": "Load these weights into your architecture, exactly as the original file.",
 }
 
 
@@ -30,7 +31,10 @@ def write(fix: Fix, original: Classifier, catalog: Catalog, out: Path) -> Path:
     is_folder = native in _FOLDER_FORMATS
     is_empty = out.is_dir() and not out.is_symlink() and not any(out.iterdir())
     if is_empty and not is_folder:
-        out /= "model.safetensors" if native == "module" else "model.onnx"
+        suffix = ".safetensors" if native == "module" else ".onnx"
+        if native == "state dict":
+            suffix = Path(repaired.context.model.record["source"]).suffix
+        out /= f"model{suffix}"
     elif not is_empty:
         vacant(out)
     card = None if is_folder else vacant(out.with_name(f"{out.stem}.card.md"))

@@ -51,6 +51,7 @@ def find(
     read_all: bool,
     embeddings: Any,
     reading: ReadingOptions,
+    architecture: str | None = None,
     **options: Any,
 ) -> TrainingData:
     """See `unspur.find`. ``options`` are for `new_run.start`."""
@@ -76,7 +77,9 @@ def find(
 
         how = {"model_classes": model_classes, "transform": transform, "loader": loader}
         layout = OutputLayout(target=data.reading.target, exclusive=data.exclusive)
-        model = load_model(model, classes=training_classes(data), layout=layout, **how)
+        model = load_model(
+            model, classes=training_classes(data), layout=layout, architecture=architecture, **how
+        )
     discovering.keep_marked_patterns(RunStore(out))
     with new_run.start(
         data,
