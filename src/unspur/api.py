@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from unspur.classifiers.base import Classifier
 from unspur.classifiers.kinds import concept_catalog, original_classifier
 from unspur.concepts import scope
+from unspur.concepts.concept import Concept
 from unspur.context import Context
 from unspur.data.reading import ReadingOptions
 from unspur.encode.spec import DEFAULT_ENCODER
@@ -17,12 +19,14 @@ from unspur.errors import InputError
 from unspur.files import StrPath
 from unspur.fixes import methods
 from unspur.fixes.fix_input import FixInput
+from unspur.page import report_marks
 from unspur.progress import log
 from unspur.rows import Rows
 from unspur.store.records import Findings, Fix
 from unspur.store.run_store import RunStore
 from unspur.training.training_data import TrainingData
-from unspur.verbs import explaining, marking, predicting
+from unspur.verbs import amending, explaining, marking, predicting, reverting
+from unspur.verbs.amending import Amendment, Change
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -239,6 +243,8 @@ class Run:
 
     def rows(self, data: Any, *, predictions: Any = None, **reading: Any) -> Rows:
         """Other data, by default its test split, read as the training data was."""
+        if isinstance(data, Rows):
+            return data
         return Rows.read(self.context, data, predictions=predictions, **reading)
 
     # The verbs.
@@ -270,16 +276,26 @@ class Run:
             raise InputError("Name at least one concept to mark.")
         class_name = None if class_name is None else str(class_name)
         if undo:
-            return marking.undo(self.concepts, concepts, class_name=class_name)
-        return marking.mark(
-            self.training,
-            self.concepts,
-            concepts,
-            class_name=class_name,
-            accept=accept,
-            examples=examples or (),
-            reason=reason,
-        )
+            said = marking.undo(self.concepts, concepts, class_name=class_name)
+        else:
+            how: dict[str, Any] = {"accept": accept, "examples": examples or (), "reason": reason}
+            said = marking.mark(
+                self.training, self.concepts, concepts, class_name=class_name, **how
+            )
+        report_marks.refresh(self.concepts)
+        return said
+
+    def amend(self, amendment: Amendment, *unsaved: Concept) -> Change | None:
+        """Change single fields of one mark, and no other. Returns the change, if there was one."""
+        change = amending.amend(self.concepts.including(*unsaved), amendment)
+        report_marks.refresh(self.concepts)
+        return change
+
+    def take_back(self, change: Change) -> Change | None:
+        """Undo what `amend` did, as far as nobody has changed it since."""
+        undone = amending.take_back(self.store, change)
+        report_marks.refresh(self.concepts)
+        return undone
 
     def teach(
         self, concept: str, answers: Any = None, *, count: int = 10, new: bool = False
@@ -340,8 +356,17 @@ class Run:
                 {name: value for name, value in options.items() if value is not None},
             )
             fix = methods.fit(method, given, threshold=threshold)
-            listed = self.classifier(fix).own_findings()
-            self.store.commit(fix, *([] if listed is None else [Findings(listed)]))
+            self.store.commit_fix(fix, *self._findings_of(fix))
+            self.report()
+        return fix
+
+    def revert(self) -> Fix:
+        """Go back to the fix that the last one replaced, and to its marks. Twice is no change."""
+        with self.store.working():
+            fix, leaving = reverting.earlier_fix(self.concepts), self.store.read(Fix)
+            self.store.swap_fixes(*self._findings_of(fix))
+            with self.store.editing_marks() as marks:
+                reverting.restore_marks(marks, leaving, fix)
             self.report()
         return fix
 
@@ -375,6 +400,8 @@ class Run:
             log.warning("%s", warning)
         if result.after is not None:
             self.store.record_evaluation(result.to_dict())
+            with suppress(OSError):  # a read-only run can still be evaluated
+                self.report()
         return result
 
     def explain(self, image: Any, *, predictions: Any = None) -> pd.DataFrame:
@@ -402,13 +429,21 @@ class Run:
         """
         return self.classifier(self._fix_to_export()).module()
 
-    def report(self, *, embed_images: bool = False) -> Path:
-        """Write ``findings.csv`` and ``report.html`` again, with any pictures inside if asked."""
+    def report(self, *, embed_images: bool | None = None, out: StrPath | None = None) -> Path:
+        """Write ``findings.csv`` and ``report.html`` again, or else a copy of the report to send.
+
+        ``embed_images`` puts the pictures inside the report. The run's own keeps that choice, and
+        otherwise has them beside it. A copy otherwise has none.
+        """
         from unspur.data.tables import write_csv
+        from unspur.export.model_files import vacant
         from unspur.page import report
 
-        write_csv(self.findings, self.path / "findings.csv")
-        return report.write(self.training, self.concepts, embed_images=embed_images)
+        if out is None:
+            write_csv(self.findings, self.path / "findings.csv")
+        else:
+            out = vacant(Path(out).expanduser().absolute())
+        return report.write(self.training, self.concepts, embed_images=embed_images, out=out)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}: {self.kind}, {len(self.classes)} classes)"
@@ -417,6 +452,11 @@ class Run:
         from unspur.page import report
 
         return report.notebook_html(self.training, self.concepts)
+
+    def _findings_of(self, fix: Fix) -> list[Findings]:
+        """A fixed bottleneck lists the concepts that it now uses."""
+        listed = self.classifier(fix).own_findings()
+        return [] if listed is None else [Findings(listed)]
 
     def _fix_to_export(self) -> Fix:
         if (fix := self.current_fix()) is None:

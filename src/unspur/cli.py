@@ -322,10 +322,14 @@ def fix(
     epochs: Epochs = None,
     seed: Seed = 0,
     ray: Ray = None,
+    undo: Annotated[
+        bool, _option("Go back to the fix before the last, and to its marks.", "--undo")
+    ] = False,
 ) -> None:
     """Fit a repair from the marks, and say what was chosen and why."""
     options = dict(locals())
-    print(unspur.Run(options.pop("run"), ray=options.pop("ray")).fix(**options))
+    opened = unspur.Run(options.pop("run"), ray=options.pop("ray"))
+    print(opened.revert() if options.pop("undo") else opened.fix(**options))
 
 
 @app.command()

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -5,10 +6,17 @@ import pandas as pd
 import pytest
 from PIL import ExifTags, Image
 from tiny import tiny_encoder
+from tiny_models import save_timm
 
 import unspur
+from unspur.page.server import start
 
 WORDS = ["grass", "sky", "ruler", "stripes", "sand", "wall", "snow", "logo", "wood", "fog"]
+QUIET = [
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+    *("--disable-quic", "--no-first-run"),
+]
+PATIENCE = 15_000
 CLASSES = ["<img src=x onerror=alert(1)>", "plain"]
 
 
@@ -49,6 +57,8 @@ def make(data, tmp_path_factory):
         table, out = data / "train.csv", root / kind
         if kind == "table":
             return unspur.find(table, out, predictions=data / "outputs.csv", **options)
+        if kind == "model":
+            return unspur.find(table, out, model=save_timm(root / "timm", CLASSES), **options)
         if kind == "concepts":
             return unspur.train(table, out, kind=kind, **options)
         if kind == "prototypes":
@@ -88,3 +98,48 @@ def cache(tmp_path_factory):
 def run(request, make, cache, tmp_path, monkeypatch):
     monkeypatch.setenv("UNSPUR_CACHE", str(cache))
     return make(getattr(request, "param", "table"), tmp_path / "run")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Chromium from PATH, or the Firefox that ``UNSPUR_TEST_FIREFOX`` names."""
+    from playwright.sync_api import expect, sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    firefox = os.environ.get("UNSPUR_TEST_FIREFOX")
+    if not (chromium or firefox):
+        pytest.skip("Chromium is not on PATH.")
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        if firefox:
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=firefox)
+        else:
+            yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def tab(browser):
+    """A tab that fails the test on any alert, script error, or request to another machine."""
+    context, faults = browser.new_context(), []
+    context.set_default_timeout(PATIENCE)
+    context.on("dialog", lambda dialog: (faults.append("an alert"), dialog.dismiss()))
+    context.on("weberror", lambda error: faults.append(error.error))
+    context.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
+    local = ("http://127.0.0.1:", "file:", "data:")
+    context.on("request", lambda asked: asked.url.startswith(local) or faults.append(asked.url))
+    yield context.new_page()
+    context.close()
+    assert not faults
+
+
+@pytest.fixture
+def served(request, run, data):
+    """The page with held-out images, or without them if the test's parameter is False."""
+    with start(run, val=data / "val.csv" if getattr(request, "param", True) else None) as served:
+        yield served
+
+
+@pytest.fixture
+def page(served, tab):
+    tab.goto(served.url)
+    return tab

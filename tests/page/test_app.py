@@ -1,32 +1,46 @@
 import io
+import mimetypes
 import re
 import signal
 import socket
 import subprocess
 import sys
 import urllib.request
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from PIL import Image
 from starlette.testclient import TestClient
 
 from unspur.errors import InputError
 from unspur.page.app import build_app
-from unspur.page.guard import Keys
+from unspur.page.guard import COOKIE, Keys
+from unspur.page.held_out import uploaded
 from unspur.page.server import start
 from unspur.page.session import Review
-from unspur.store.marks_file import Mark
 
-VIEWS = ["/", "/?class=1", "/search?q=sand", "/search?q=column:site", "/pick", "/fix", "/marks"]
+VIEWS = [
+    "/",
+    "/?class=1",
+    "/search?q=sand",
+    "/search?q=column:site",
+    "/pick",
+    "/fix",
+    "/marks",
+    "/state",
+]
 
 
 def signed_in(run, **options):
     keys = Keys()
     app = build_app(Review(run, **options), keys)
-    headers, cookies = {"X-CSRF-Token": keys.csrf}, {keys.cookie: keys.token}
-    return TestClient(app, base_url="http://127.0.0.1", headers=headers, cookies=cookies)
+    headers, cookies = {"X-CSRF-Token": keys.csrf}, {COOKIE: keys.cookie}
+    return TestClient(
+        app, base_url=f"http://127.0.0.1/{keys.folder}", headers=headers, cookies=cookies
+    )
 
 
 def test_every_address_needs_the_token(run):
@@ -60,17 +74,26 @@ def test_an_image_that_has_gone_is_refused_without_its_name(run):
 
 @pytest.mark.parametrize(
     "address, says",
-    [("/search?q=+", "empty"), ("/search?q=column:ward", "no column"), ("/?class=7", "no such")],
+    [
+        ("/search?q=+", "empty"),
+        ("/search?q=column:ward", "no column"),
+        ("/?class=7", "no such class"),
+        ("/?class=x", "“class” given is not valid"),
+        ("/?page=5", "no such page"),
+        ("/pick?page=5", "no such page"),
+        ("/changed", "no such answers"),
+        ("/elsewhere", "no such page"),
+    ],
 )
 def test_bad_input_gets_a_page_that_says_what_is_wrong(run, address, says):
     response = signed_in(run).get(address, headers={"Accept": "text/html"})
-    assert response.status_code == 400
+    assert response.is_client_error
     assert says in response.text
     assert "Back to the cards" in response.text
 
 
 def test_a_search_gives_each_class_its_share_and_only_images_that_have_the_value(run):
-    lookup = Review(run).look_up("column:site=a", [])
+    lookup = Review(run).search("column:site=a")
     is_a = (run.training.rows.data.columns["site"] == "a").to_numpy()
     shares = [(name, is_a[run.training.rows.y == c].mean()) for c, name in enumerate(run.classes)]
     assert [(link.class_name, link.share) for link in lookup.links] == shares
@@ -84,49 +107,118 @@ def test_many_writers_lose_no_mark(run):
         concept = run.context.settings.vocabulary[number]
         if number % 3 == 2:
             return run.mark(concept)
-        put = {"concept": concept, "class_name": None, "verdict": "shortcut"}
-        return clients[number % 3].post("/marks", json={"put": put}).raise_for_status()
+        amendment = {"concept": concept, "verdict": "shortcut"}
+        return clients[number % 3].post("/marks", json=amendment).raise_for_status()
 
     with ThreadPoolExecutor(10) as pool:
         list(pool.map(mark, range(10)))
     assert sorted(run.marks.concept) == sorted(run.context.settings.vocabulary)
 
 
-def test_undo_restores_what_a_mark_replaced_and_keeps_later_marks(run):
-    review, (first, second) = Review(run), run.classes
-    run.mark("sand", class_name=first, reason="beach")
-    step = review.change(Mark("sand", accepted=True), None, [])
-    run.mark("sand", class_name=second)
-    review.undo(step)
-    assert sorted(run.marks["class"]) == [first, second]
-    assert "beach" in list(run.marks.reason)
+@pytest.mark.parametrize(
+    "text, concept, title",
+    [
+        ("Low contrast", "pixels:contrast", "low contrast"),
+        ("bright pictures", "pixels:brightness", "bright pictures"),
+        ("site a", "column:site=a", "site a"),
+        ("a low wall", "a low wall", "a low wall"),
+    ],
+)
+def test_a_title_finds_its_concept_and_its_end(run, text, concept, title):
+    run.mark("column:site=a")
+    lookup = Review(run).search(text)
+    assert (lookup.concept, lookup.title, lookup.cards[0].title) == (concept, title, title)
+    scores = run.concepts.scores([concept], run.training.rows)[:, 0]
+    assert scores[lookup.gallery[0].id] == (scores.min() if lookup.low else scores.max())
+
+
+def test_scripts_have_their_type_whatever_the_system_says(run):
+    mimetypes.add_type("text/plain", ".js")
+    assert "text/javascript" in signed_in(run).get("/static/page.js").headers["content-type"]
 
 
 def test_the_chart_is_what_evaluate_says(run, data):
     run.mark("column:site")
     run.fix()
-    shown = Review(run, val=data / "val.csv").outcome()
+    outcome = Review(run, val=data / "val.csv").outcome()
+    shown = outcome.measured
     scored = run.evaluate(data / "val.csv", predictions=data / "outputs.csv")
     worst, _, overall = shown.headline
     assert (worst.before.value, worst.after.value) == (0, scored.after.worst_group)
     assert (overall.after.low, overall.after.high) == scored.after.accuracy_interval
-    gained, lost = (strip.count for strip in shown.changed)
+    gained, lost = (strip.count for strip in outcome.changed)
     assert gained - lost == round(20 * (scored.after.accuracy - scored.before.accuracy))
-    assert shown.held_out and not shown.estimated
-    assert Review(run).outcome().headline == shown.headline  # from the record of that evaluation
+    assert not shown.estimated
+    assert Review(run).outcome().measured.headline == shown.headline  # from the record
 
 
-def test_on_training_rows_the_groups_are_estimates_and_the_page_says_so(run):
+def test_without_held_out_images_no_accuracy_is_shown(run):
     run.mark("sand")
     run.fix()
     run.mark("fog")  # the result stays on show while the next round is marked
     client = signed_in(run)
-    text = client.get("/fix").text
-    assert "Measured on the training images" in text
-    assert "estimated from what you marked" in text
-    assert "truly" not in text
-    assert client.get("/marks").json()["stale"]
-    assert "After the fix" in client.get("/why/0").text
+    text = client.get("/result").text
+    assert "Measure it on images" in text and "tile" not in text and "truly" not in text
+    assert "Fix again to download" in text and "download/model" not in text
+    assert "fix again" in client.post("/download/model").json()["detail"]
+    why = client.get("/why/0").text
+    assert "Before the fix" in why and "After the fix" in why
+
+
+def test_both_answers_are_explained_by_suspects_and_what_describes_the_class(run):
+    run.mark("pixels:brightness")
+    run.fix()
+    allowed = {"pixels:brightness", *run.findings.query("flagged or role == 'class'").concept}
+    why = Review(run).why(0)  # the first class on light ground, where the black box errs
+    before, after = why.answers
+    assert before.chances[0][0] == "plain" and before.reasons[0].amount > 0
+    assert "bright pictures" in [reason.title for reason in before.reasons]
+    assert {reason.concept for reason in before.reasons + after.reasons} <= allowed
+
+
+def test_every_changed_answer_can_be_opened(run, monkeypatch):
+    monkeypatch.setattr("unspur.page.app.PICTURES_A_PAGE", 2)
+    run.mark("column:site")
+    run.fix()
+    client, strip = signed_in(run), Review(run).outcome().changed[0]
+    pages = [client.get(f"/changed?page={page}").text for page in range(-(-strip.count // 2))]
+    assert len(set(re.findall(r"why/(\d+)", "".join(pages)))) == strip.count > 2
+
+
+@pytest.mark.parametrize("run", ["model"], indirect=True)
+def test_downloads_are_what_the_library_writes(run, data):
+    run.mark("column:site")
+    run.fix("last-layer")
+    client = signed_in(run, val=data / "val.csv")
+    model = client.get("/download/model")
+    assert 'filename="run-repaired.zip"' in model.headers["content-disposition"]
+    assert "run-repaired/model.safetensors" in zipfile.ZipFile(io.BytesIO(model.content)).namelist()
+    assert "column:site" in client.get("/download/card").text
+    predictions = pd.read_csv(io.BytesIO(client.get("/download/predictions").content))
+    pd.testing.assert_frame_equal(predictions, run.predict(data / "val.csv"), check_dtype=False)
+    assert len(pd.read_csv(io.BytesIO(client.get("/download/weights").content))) == 48
+    assert "<img" not in client.get("/download/report").text
+    assert "data:image/jpeg" in client.get("/download/report-with-pictures").text
+    assert "data:image/jpeg" not in (run.path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["../a.png", "/a.png", "images\\..\\..\\a.png", "C:a.png", ""])
+def test_an_upload_stays_in_its_folder(run, name):
+    client = signed_in(run)
+    batch = client.post("/uploads", json={"files": 1, "size": 1}).json()["batch"]
+    response = client.post(f"/uploads/{batch}", params={"name": name}, content=b"x")
+    assert "not the name of a file" in response.json()["detail"]
+
+
+def test_an_uploaded_table_cannot_name_other_files_and_uploads_go_with_the_server(run, data):
+    review = Review(run)
+    folder = review.uploads.folder(review.uploads.begin(1, 1))
+    table = pd.read_csv(data / "val.csv")
+    table.assign(path=[data / path for path in table.path]).to_csv(folder / "labels.csv")
+    with pytest.raises(InputError, match="outside the folder"):
+        uploaded(run.training, folder)
+    review.close()
+    assert not folder.exists()
 
 
 @pytest.mark.parametrize("run", ["embeddings"], indirect=True)
@@ -134,7 +226,7 @@ def test_a_run_without_images_works_without_pictures(run):
     run.mark("sand")
     run.fix()
     client = signed_in(run)
-    for view in ("/", "/search?q=sand", "/fix"):
+    for view in ("/", "/search?q=sand", "/result"):
         assert 'src="image' not in client.get(view).raise_for_status().text
     assert 'class="card bare"' in (run.path / "report.html").read_text()
     assert client.get("/image/0").status_code == 404

@@ -71,18 +71,34 @@ def test_of_two_classes_an_absence_that_mirrors_a_finding_is_not_put_first(run):
 def test_the_report_reuses_its_thumbnails_or_holds_them_itself(run, monkeypatch):
     linked = sources((run.path / "report.html").read_text())
     assert linked and all((run.path / source).is_file() for source in linked)
-    monkeypatch.setattr(thumbnails, "drawn", None)
+    monkeypatch.setattr("unspur.page.report.drawn", lambda *how: 1 / 0)
     whole = run.report(embed_images=True).read_text()
     assert len(sources(whole)) == len(linked)
     assert all(source.startswith("data:image/jpeg") for source in sources(whole))
     assert not re.search("lovelace|<script|<link|https?:", re.sub(r"base64,[^\"]*", "", whole))
 
 
+def test_the_report_follows_the_marks_and_a_fix_keeps_its_pictures(run):
+    def section():
+        return (
+            run.path.joinpath("report.html").read_text().split('id="marks"')[1].split("</sect")[0]
+        )
+
+    run.report(embed_images=True)
+    run.mark("sand", reason="</section> a beach")
+    run.mark("fog")
+    run.fix()
+    assert all(s.startswith("data:") for s in sources((run.path / "report.html").read_text()))
+    assert "a beach" in section() and "changed since" not in section()
+    run.mark("sand", undo=True)
+    assert "sand" not in section() and "fog" in section() and "changed since" in section()
+
+
 @pytest.mark.parametrize("limit, value", [("MOST_PICTURES", 6), ("MOST_BYTES", 4000)])
 def test_thumbnails_are_bounded_and_the_first_cards_get_them(run, monkeypatch, limit, value):
     monkeypatch.setattr(thumbnails, limit, value)
     html = run.report().read_text()
-    assert 0 < len(list((run.path / "thumbnails").iterdir())) <= 6
+    assert 0 < len(list(run.path.glob("thumbnails/*.jpg"))) <= 6
     assert all((run.path / source).is_file() for source in sources(html))
     assert sources(html.split("<article")[1])
 
@@ -93,12 +109,14 @@ def test_prototypes_show_ten_boxed_patches_and_the_report_shows_a_round(run):
     assert len(card.evidence.pictures) == 10
     assert all(picture.box for picture in card.evidence.pictures)
     assert run.findings["name"][0] in card.title
-    assert f"{run.findings.weight[0]:.2f}" in card.lean.detail
+    assert f"{run.findings.weight[0]:.2f}" in card.uses.before.evidence
     run.mark(card.concept)
     run.fix("remove")
     shift = cards_of(run).shifts()[0]
     assert (shift.before[0].concept, shift.before[0].change) == (card.concept, "removed")
     assert card.concept not in [used.concept for used in shift.after]
+    assert shift.before[0].title == card.title == cards_of(run).marks()[0].title
+    assert not any(used.change for used in shift.after)  # removal alone brings in nothing new
     assert "What the model looks at" in (run.path / "report.html").read_text()
 
 

@@ -4,7 +4,7 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 from starlette.testclient import TestClient
 
-from unspur.page.guard import Guard, Keys
+from unspur.page.guard import COOKIE, Guard, Keys
 
 
 @pytest.fixture
@@ -31,7 +31,23 @@ def test_the_token_signs_in_for_later_requests(keys):
     first = client.get(f"/?token={keys.token}")
     assert "HttpOnly" in first.headers["set-cookie"]
     assert first.headers["cache-control"] == "no-store"
-    assert client.get("/").text == "private"
+    assert client.get(f"/{keys.folder}/").text == "private"
+
+
+def test_another_local_server_gets_no_cookie_and_could_not_use_it(keys):
+    client = visitor(keys)
+    client.get(f"/?token={keys.token}")
+    (cookie,) = client.cookies.jar
+    assert "cookie" not in client.build_request("GET", "http://127.0.0.1:9000/").headers
+    thief, stolen = visitor(keys), {"Cookie": f"{COOKIE}={cookie.value}"}
+    for address in ("/", f"/?token={cookie.value}", f"/{Keys().folder}/"):
+        response = thief.get(address, headers=stolen | {"Accept": "text/html"})
+        assert response.status_code == 403
+        assert keys.folder not in response.text + str(response.headers)
+
+
+def test_the_address_bar_alone_opens_nothing(keys):
+    assert visitor(keys).get(f"/{keys.folder}/").status_code == 403
 
 
 def test_the_launch_key_works_once(keys):
@@ -41,11 +57,11 @@ def test_the_launch_key_works_once(keys):
 
 
 def test_a_write_needs_the_csrf_header_as_well(keys):
-    client = visitor(keys)
-    assert client.post("/", headers={"X-CSRF-Token": keys.csrf}).status_code == 403
-    assert client.post(f"/?token={keys.token}").status_code == 403
-    assert client.post("/", headers={"X-CSRF-Token": Keys().csrf}).status_code == 403
-    assert client.post("/", headers={"X-CSRF-Token": keys.csrf}).text == "private"
+    client, home = visitor(keys), f"/{keys.folder}/"
+    assert client.post(home, headers={"X-CSRF-Token": keys.csrf}).status_code == 403
+    assert client.post(f"{home}?token={keys.token}").status_code == 403
+    assert client.post(home, headers={"X-CSRF-Token": Keys().csrf}).status_code == 403
+    assert client.post(home, headers={"X-CSRF-Token": keys.csrf}).text == "private"
 
 
 @pytest.mark.parametrize("host", ["other.example", "localhost.other.example:8000", "", "[::1"])

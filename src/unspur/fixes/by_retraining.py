@@ -97,11 +97,14 @@ def _fit(given: FixInput, method: str) -> Fix:
         after = before.from_network(training, debugged.model, x)
     weighting = debugged.weighting
     size = weighting.effective_size if weighting else None
+    # A concept that a reviewer may have seen or marked keeps its name, though its guess may change.
+    known = before.used.any(0) | forbidden.any(0)
+    names = np.where(known, before.state.names, after.state.names).tolist()
     return Fix(
         method,
         _reasons(method, before, after, weighting),
         _caveats(method, after, size, shortcuts, unreached),
-        replace(after.state, trained=trained, effective_size=size).to_part(),
+        replace(after.state, names=names, trained=trained, effective_size=size).to_part(),
     )
 
 

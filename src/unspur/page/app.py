@@ -3,49 +3,36 @@
 Every view sits at the top level, so that the same relative links work from all of them.
 """
 
+import mimetypes
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
 
-from fastapi import FastAPI, Query, Request, Response
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi import Body, FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel, Field
+from pydantic import Field
+from starlette.exceptions import HTTPException
 
 from unspur.data.images import UnreadableImage
 from unspur.errors import InputError
 from unspur.page.guard import Guard, Keys
-from unspur.page.job import Job, Status
 from unspur.page.render import STATIC, render
-from unspur.page.session import NoSuchImage, Review
+from unspur.page.session import PICTURES_A_PAGE, NoSuchImage, Review, page_of
 from unspur.page.views import Picture
 from unspur.progress import log
-from unspur.store.marks_file import Mark
+from unspur.verbs.amending import Amendment
 
-_MOST_EXAMPLES = 100
+# On Windows these come from the registry, where scripts are often text/plain, and would not run.
+_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 ClassIndex = Annotated[int | None, Query(alias="class")]
 Page = Annotated[int, Query(ge=0, le=10**9)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
-
-
-class Verdict(BaseModel):
-    concept: str
-    class_name: str | None
-    verdict: Literal["shortcut", "fine"]
-    reason: str = Field("", max_length=2000)
-    examples: list[int] = Field([], max_length=_MOST_EXAMPLES)
-
-    def as_mark(self) -> Mark:
-        return Mark(self.concept, self.class_name, self.verdict == "fine", self.reason)
-
-
-class Change(BaseModel):
-    put: Verdict | None = None
-    drop: Verdict | None = None
-
-
-class Undo(BaseModel):
-    step: int
+Text = Annotated[str, Body(embed=True)]
+Number = Annotated[int, Body(embed=True)]
+State = dict[str, Any]
 
 
 def build_app(review: Review, keys: Keys, *, proxy_url: str | None = None) -> FastAPI:
@@ -53,103 +40,204 @@ def build_app(review: Review, keys: Keys, *, proxy_url: str | None = None) -> Fa
     unwatched: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
     app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=unwatched)
     app.add_middleware(Guard, keys=keys, proxy_url=proxy_url)
+    for suffix, media_type in _MEDIA_TYPES.items():
+        mimetypes.add_type(media_type, suffix)
     app.mount("/static", StaticFiles(directory=STATIC))
-    job = Job(review.fix, then=review.outcome)
+    views = _Views(review, keys)
+    for add_routes in (_add_problems, _add_looking, _add_marking, _add_fixing):
+        add_routes(app, review, views)
+    return app
 
-    def view(template: str, current: int | None = -2, status: int = 200, **values: Any) -> Response:
+
+class _Views:
+    def __init__(self, review: Review, keys: Keys) -> None:
+        self._review, self._csrf = review, keys.csrf
+
+    def part(self, template: str, **values: Any) -> str:
+        outline = self._review.maker.outline()
+        text = render(template, source=_source, live=True, outline=outline, **values)
+        # A class named after a folder can hold bytes that are not text.
+        return text.encode(errors="replace").decode()
+
+    def whole(
+        self, template: str, current: int | None = -2, status: int = 200, **values: Any
+    ) -> Response:
         """``current`` is the class to highlight in the list; None is the entry above them."""
-        values = {"step": "review", "current": -1 if current is None else current} | values
-        frame = {"outline": review.deck.outline(), "state": review.marks(), "csrf": keys.csrf}
-        return _html(render(template, source=_source, live=True, **frame, **values), status)
+        frame = {"step": "review", "state": self._review.state(), "csrf": self._csrf}
+        frame["current"] = -1 if current is None else current
+        return HTMLResponse(self.part(template, **frame | values), status)
+
+
+def _add_problems(app: FastAPI, review: Review, views: _Views) -> None:
+    def problem(request: Request, message: str, status: int) -> Response:
+        # A view's links are relative to the top level, so they would not work from below it.
+        is_view = request.scope["path"].count("/") == 1
+        if "text/html" not in request.headers.get("accept", ""):
+            return JSONResponse({"detail": message}, status)
+        with suppress(InputError):  # the run itself is damaged, so there is no frame to show
+            if is_view:
+                return views.whole("problem.html", status=status, message=message)
+        return Response(message, status, media_type="text/plain")
 
     @app.exception_handler(InputError)
     def refuse(request: Request, error: InputError) -> Response:
-        status, message = 404 if isinstance(error, NoSuchImage) else 400, str(error)
         if isinstance(error, UnreadableImage):
             log.warning("%s", error)  # the file's name may be a patient's, so it stays here
-            status, message = 404, f"That image cannot be read: {error.reason}."
-        if "text/html" not in request.headers.get("accept", ""):
-            return JSONResponse({"detail": message}, status)
-        try:
-            return view("problem.html", status=status, message=message)
-        except InputError:  # the run itself is damaged, so there is no frame to show
-            return Response(message, status, media_type="text/plain")
+            return problem(request, f"That image cannot be read: {error.reason}.", 404)
+        return problem(request, str(error), 404 if isinstance(error, NoSuchImage) else 400)
 
+    @app.exception_handler(RequestValidationError)
+    def malformed(request: Request, error: RequestValidationError) -> Response:
+        return problem(request, f"The “{error.errors()[0]['loc'][-1]}” given is not valid.", 422)
+
+    @app.exception_handler(HTTPException)
+    def missing(request: Request, error: HTTPException) -> Response:
+        return problem(request, "There is no such page.", error.status_code)
+
+
+def _add_looking(app: FastAPI, review: Review, views: _Views) -> None:
     @app.get("/")
-    def cards(class_index: ClassIndex = None, page: Page = 0) -> Response:
+    def home(class_index: ClassIndex = None, page: Page = 0) -> Response:
         shown, more = review.cards(class_index, page)
-        return view("review.html", class_index, cards=shown, more=more, page=page)
+        return views.whole("review.html", class_index, cards=shown, more=more, page=page)
+
+    @app.get("/cards", response_class=HTMLResponse)
+    def cards(class_index: ClassIndex = None, page: Page = 0) -> str:
+        return views.part("cards.html", cards=review.cards(class_index, page)[0])
 
     @app.get("/search")
-    def search(
-        q: str = "", example: Annotated[list[int] | None, Query(max_length=_MOST_EXAMPLES)] = None
-    ) -> Response:
-        return view("search.html", lookup=review.look_up(q, example or []))
+    def search(q: str = "", concept: str = "", low: bool = False) -> Response:
+        lookup = review.look_up(concept, low=low) if concept else review.search(q)
+        return views.whole("search.html", lookup=lookup)
 
-    @app.get("/pick")
-    def pick(class_index: ClassIndex = None, page: Page = 0) -> Response:
-        pictures, more = review.wall(class_index, page)
-        return view("pick.html", class_index, pictures=pictures, more=more, page=page)
+    @app.get("/search/cards", response_class=HTMLResponse)
+    def found(concept: str, low: bool = False) -> str:
+        return views.part("found.html", lookup=review.look_up(concept, low=low))
+
+    @app.post("/warm")
+    def warm() -> None:
+        review.warm()
 
     @app.get("/image/{picture_id}")
     def image(
         picture_id: int,
         large: bool = False,
         box: Annotated[tuple[Fraction, Fraction, Fraction, Fraction] | None, Query()] = None,
+        close: bool = False,
         heat: str | None = None,
+        looks: Literal["before", "after"] | None = None,
     ) -> Response:
-        jpeg = review.image(picture_id, large=large, box=box, heat=heat)
+        jpeg = review.image(picture_id, large=large, box=box, close=close, heat=heat, looks=looks)
         return Response(jpeg, media_type="image/jpeg")
 
-    @app.get("/why/{picture_id}")
-    def why(picture_id: int) -> Response:
-        values = {"why": review.why(picture_id), "pickable": review.is_training(picture_id)}
-        return _html(render("why.html", source=_source, live=True, **values))
+    @app.get("/why/{picture_id}", response_class=HTMLResponse)
+    def why(picture_id: int) -> str:
+        pickable = review.is_training(picture_id)
+        return views.part("why.html", why=review.why(picture_id), pickable=pickable)
 
-    @app.post("/warm")
-    def warm() -> None:
-        review.warm()
+
+def _add_marking(app: FastAPI, review: Review, views: _Views) -> None:
+    @app.get("/state")
+    def state() -> State:
+        return review.state()
 
     @app.get("/marks")
-    def marks() -> dict[str, Any]:
-        return review.marks()
+    def marks() -> Response:
+        return views.whole("marks.html", step="marks", entries=review.entries())
+
+    @app.get("/marks/list", response_class=HTMLResponse)
+    def entries() -> str:
+        return views.part("list.html", entries=review.entries())
 
     @app.post("/marks")
-    def change(change: Change) -> dict[str, Any]:
-        put, drop = (mark.as_mark() if mark else None for mark in (change.put, change.drop))
-        step = review.change(put, drop, change.put.examples if change.put else [])
-        return review.marks() | {"step": step}
+    def amend(amendment: Amendment) -> State:
+        step, said = review.history.amend(amendment)
+        return review.state() | {"step": step, "said": said}
 
     @app.post("/marks/undo")
-    def undo(undo: Undo) -> dict[str, Any]:
-        review.undo(undo.step)
-        return review.marks()
+    def undo(step: Number) -> State:
+        said = review.history.undo(step)
+        return review.state() | {"said": said}
 
+    @app.get("/pick")
+    def pick(class_index: ClassIndex = None, page: Page = 0) -> Response:
+        pictures, more = review.wall(class_index, page)
+        return views.whole("pick.html", class_index, pictures=pictures, more=more, page=page)
+
+
+def _add_fixing(app: FastAPI, review: Review, views: _Views) -> None:
     @app.get("/fix")
-    def result() -> Response:
-        outcome = None if job.status.state == "running" else review.outcome()
-        return view("fix.html", step="fix", outcome=outcome)
+    def fix() -> Response:
+        return views.whole("fix.html", step="fix")
+
+    @app.get("/result", response_class=HTMLResponse)
+    def result() -> str:
+        if (outcome := review.outcome()) is None:
+            return ""
+        return views.part(
+            "result.html",
+            outcome=outcome,
+            stale=review.state()["stale"],
+            downloads=review.downloads.offered(review.held_out),
+            choices=list(review.choices),
+            needs_outputs=review.run.context.has_table,
+        )
+
+    @app.get("/changed")
+    def changed(kind: int = 0, page: Page = 0) -> Response:
+        strip = review.changed(kind)
+        pictures, more = page_of(strip.pictures, page, PICTURES_A_PAGE)
+        values = {"strip": strip, "pictures": pictures, "kind": kind, "page": page, "more": more}
+        return views.whole("changed.html", -2, 200, step="fix", **values)
 
     @app.post("/fix")
-    def start() -> None:
-        job.start()
+    def start() -> State:
+        review.start_fix()
+        return review.state()
 
-    @app.post("/fix/cancel")
-    def cancel() -> None:
-        job.cancel()
+    @app.post("/fix/revert")
+    def revert(fix: Text) -> State:
+        review.start_revert(fix)
+        return review.state()
 
-    @app.get("/fix/progress")
-    def progress() -> Status:
-        return job.status
+    @app.post("/held-out")
+    def measure(
+        choice: Annotated[str | None, Body()] = None, batch: Annotated[int | None, Body()] = None
+    ) -> State:
+        review.start_measuring(choice, batch)
+        return review.state()
 
-    return app
+    @app.post("/uploads")
+    def begin_upload(files: Number, size: Number) -> dict[str, int]:
+        return {"batch": review.uploads.begin(files, size)}
+
+    @app.post("/uploads/{batch}")
+    async def upload(batch: int, name: str, request: Request) -> None:
+        await review.uploads.save(batch, name, request.stream())
+
+    @app.post("/job/cancel")
+    def cancel() -> State:
+        review.job.cancel()
+        return review.state()
+
+    @app.post("/job/dismiss")
+    def dismiss(number: Number) -> None:
+        review.job.dismiss(number)
+
+    @app.post("/download/{name}")
+    def prepare(name: str) -> dict[str, str]:
+        return {"name": review.download(name).name}
+
+    @app.get("/download/{name}")
+    def download(name: str) -> Response:
+        file = review.download(name)
+        return FileResponse(file, filename=file.name, media_type="application/octet-stream")
 
 
 def _source(picture: Picture) -> str:
-    box = urlencode([("box", f"{edge:.4f}") for edge in picture.box or ()])
-    return f"image/{picture.id}" + (box and f"?{box}")
-
-
-def _html(text: str, status: int = 200) -> Response:
-    # A class named after a folder can hold bytes that are not text.
-    return HTMLResponse(text.encode(errors="replace"), status)
+    if picture.drawing:
+        return f"drawing?{urlencode({'name': picture.drawing})}"
+    query = [("box", f"{edge:.4f}") for edge in picture.box or ()] + [
+        ("close", "1")
+    ] * picture.close
+    return f"image/{picture.id}" + (f"?{urlencode(query)}" if query else "")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -19,8 +17,9 @@ from unspur.concepts.directions import project
 from unspur.concepts.prototype import Prototype
 from unspur.errors import InputError
 from unspur.page import views
+from unspur.page.evidence import Evidence
 from unspur.page.render import counted
-from unspur.page.views import Card, Lean, Picture, Strip
+from unspur.page.views import Card, Picture, Strip
 from unspur.store.marks_file import Mark
 from unspur.store.records import Findings
 from unspur.training.training_data import TrainingData
@@ -36,8 +35,6 @@ _ROLES = {
     "weak": "Less likely a shortcut",
     "chance": "Could be chance",
 }
-_LEANINGS = ("Hardly", "A little", "Yes", "Yes, heavily")
-_SHARE_STEPS = (0.01, 0.03, 0.10)  # of a bottleneck's evidence, which many concepts divide
 _LEADING, _SHIFTED_CLASSES = 6, 12
 
 
@@ -55,6 +52,7 @@ class Cards:
         self.findings = training.store.read(Findings).table
         self.has_images = any(self.rows.files)
         self._model, self._trained = listed_bottleneck(training), trained_bottleneck(training)
+        self.evidence = Evidence(training, self._model)
         self._reach = cache(self._find_reach)
         self._index = {name: index for index, name in enumerate(self.classes)}
         flagged = self._in_order(self.findings[self.findings.flagged])
@@ -168,7 +166,7 @@ class Cards:
         for c in np.sort(np.argsort(-moved, kind="stable")[:_SHIFTED_CLASSES]):
             was, now = old.leading(c)[:_LEADING], new.leading(c)[:_LEADING]
             before = self._used(old, was, ["removed" * int(new.removed[c, i]) for i in was], c)
-            after = self._used(new, now, ["new" * (i not in was) for i in now], c)
+            after = self._used(new, now, ["" if old.used[c, i] else "new" for i in now], c)
             shifts.append(views.Shift(self.classes[c], before, after))
         return shifts
 
@@ -211,7 +209,8 @@ class Cards:
             summary=record["summary"] if self._is_own(record["concept"]) else "",
             here=record["share_in_class"],
             elsewhere=record["share_elsewhere"],
-            lean=self._lean(record),
+            uses=self.evidence.uses(record),
+            low=record["sign"] < 0,
             others=self._others(record["class"]),
             also=", ".join(self.catalog.named(name).title() for name in record["also"].split("; ")),
             evidence=strips[0] if strips else None,
@@ -257,19 +256,6 @@ class Cards:
         except InputError:  # a mark from an earlier model must stay visible, so it can be removed
             return []
         return [self._model.ids[i] for i in np.flatnonzero(reached & self._model.used.any(axis=0))]
-
-    def _lean(self, record: Any) -> Lean:
-        if self._model and self._is_own(record["concept"]):
-            c, at = self._index[record["class"]], self._model.index(record["concept"])
-            weights = self._model.weight[:, at]
-            voters = [i for i in np.argsort(-weights)[:3] if self._model.used[i, at]]
-            listed = ", ".join(f"{self.classes[i]} {weights[i]:.2f}" for i in voters)
-            detail = f"Weight: {listed}" if voters else "It has no weight."
-            if not self._model.used[c, at]:
-                return Lean("No", 0, detail)
-            level = bisect(_SHARE_STEPS, self._model.reliance[c, at])
-            return Lean(_LEANINGS[level], level, detail)
-        return Lean(record["uses"].capitalize(), detail=record["evidence"])
 
     def _scored(
         self, records: list[Any], concepts: dict[str, Concept]
@@ -321,13 +307,13 @@ class Cards:
             rows, share = (having, share) if shows else (lacking, 1 - share)
             named = who != name and len(self.classes) > 2
             pictures = self.pictures(rows, count, concept if shows else "", captions=named)
-            title = f"{prefix}{who} {'with' if shows else 'without'} it"
-            return Strip(title, round(share * total), pictures, shows, bool(record["estimated"]))
+            title, estimated = "with it" if shows else "without it", bool(record["estimated"])
+            return Strip(title, round(share * total), pictures, shows, estimated, prefix, who)
 
         return [
             strip(usual, True, _PATCHES if isinstance(record["object"], Prototype) else _SHOWN),
-            strip(usual, False, _EXCEPTIONS, "Exceptions: "),
-            strip(unusual, True, _EXCEPTIONS, "Exceptions: "),
+            strip(usual, False, _EXCEPTIONS, "Exceptions:"),
+            strip(unusual, True, _EXCEPTIONS, "Exceptions:"),
         ]
 
 

@@ -1,21 +1,39 @@
-"""One piece of long work in the background, with progress and cancel."""
+"""Long work in the background, one piece at a time, with progress and cancel."""
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from unspur import progress
 from unspur.errors import InputError
 
 
 @dataclass(frozen=True)
+class Task:
+    """``name`` says what ``work`` is, as in "the fix".
+
+    ``stored`` tells whether the work has changed the run yet. From then on it cannot be cancelled.
+    """
+
+    name: str
+    work: Callable[[], object]
+    stored: Callable[[], bool] = lambda: False
+
+
+@dataclass(frozen=True)
 class Status:
-    """``state`` is idle, running, done, cancelled or failed. ``what`` is for people to read."""
+    """``state`` is idle, running, done, cancelled or failed. ``what`` is for people to read.
+
+    ``number`` counts the tasks, so that a tab can tell this one's end from an earlier one's.
+    """
 
     state: str
     what: str = ""
     done: int = 0
     total: int = 0
+    name: str = ""
+    number: int = 0
+    can_cancel: bool = False
 
 
 class _Cancelled(BaseException):
@@ -23,52 +41,64 @@ class _Cancelled(BaseException):
 
 
 class Job:
-    """``work`` can be cancelled. ``then`` follows it, when it is too late for that."""
-
-    def __init__(self, work: Callable[[], object], then: Callable[[], object]) -> None:
+    def __init__(self) -> None:
         self.status = Status("idle")
-        self._work, self._then = work, then
+        self._task = Task("", lambda: None)
         self._lock = threading.Lock()
-        self._cancel = threading.Event()
+        self._cancelled = False
 
-    def start(self) -> None:
-        """Start the work, unless it is running already."""
-        with self._lock:
-            if self.status.state != "running":
-                self._cancel.clear()
-                self.status = Status("running", "Starting")
-                threading.Thread(target=self._run, daemon=True).start()
-
-    def cancel(self) -> None:
-        """Stop the work when it next reports progress."""
+    def start(self, task: Task) -> None:
+        """Start the task. If it is running already, as after a second click, it goes on."""
         with self._lock:
             if self.status.state == "running":
-                self._cancel.set()
-                self.status = Status("running", "Stopping")
+                if task.name != self._task.name:
+                    raise InputError(f"Wait for {self._task.name} to finish, or cancel it.")
+                return
+            self._task, self._cancelled, number = task, False, self.status.number + 1
+            self.status = Status("running", "Starting", 0, 0, task.name, number, can_cancel=True)
+            threading.Thread(target=self._run, daemon=True).start()
+
+    def cancel(self) -> None:
+        """Stop the work when it next reports progress, unless it has changed the run by then."""
+        with self._lock:
+            if self.status.state == "running":
+                self._cancelled = True
+                self._show("Stopping", 0, 0)
+
+    def dismiss(self, number: int) -> None:
+        """Forget how a task ended, once someone has been told."""
+        with self._lock:
+            if self.status.number == number and self.status.state != "running":
+                self.status = Status("idle", number=number)
 
     def _heard(self, what: str, done: int, total: int) -> None:
         with self._lock:
-            if self._cancel.is_set():
+            if self._cancelled and not self._task.stored():
                 raise _Cancelled
             self._show(what, done, total)
 
     def _show(self, what: str, done: int, total: int) -> None:
-        self.status = Status("running", what, done, total)
+        stored = self._task.stored()
+        if self._cancelled and stored:
+            what = "Too late to cancel. Finishing"
+        can_cancel = not (self._cancelled or stored)
+        self.status = replace(self.status, what=what, done=done, total=total, can_cancel=can_cancel)
 
     def _run(self) -> None:
+        name = self._task.name
         try:
             with progress.listen(self._heard):
-                self._work()
-            self._show("Comparing before and after", 0, 0)
-            with progress.listen(self._show):
-                self._then()
-            ending = Status("done")
+                self._task.work()
+            state, what = "done", ""
         except _Cancelled:
-            ending = Status("cancelled", "Cancelled. The model is as it was.")
+            state, what = "cancelled", f"Cancelled {name}. Nothing has changed."
         except InputError as error:
-            ending = Status("failed", str(error))
+            state, what = "failed", str(error)
         except Exception:
-            progress.log.exception("The fix failed.")
-            ending = Status("failed", "The fix failed. The terminal running the review says why.")
+            progress.log.exception("%s failed.", name.capitalize())
+            state = "failed"
+            what = f"{name.capitalize()} failed. The terminal running the review says why."
         with self._lock:
-            self.status = ending
+            if state == "done" and self._cancelled:
+                what = f"Too late to cancel: {name} had already finished."
+            self.status = Status(state, what, name=name, number=self.status.number)

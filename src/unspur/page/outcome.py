@@ -1,60 +1,94 @@
-"""Before and after a fix, as the review page shows it."""
+"""Before and after a fix, as the review page and the report show it."""
 
-from __future__ import annotations
-
-import shlex
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from unspur.classifiers.kinds import original_classifier
-from unspur.context import Context
 from unspur.evaluate.comparison import compare, overlap_in_words
 from unspur.page.cards import Cards
-from unspur.page.render import counted
-from unspur.page.views import Interval, Outcome, Picture, Score, Strip
+from unspur.page.held_out import HeldOut
+from unspur.page.render import counted, percent
+from unspur.page.views import Earlier, Interval, Measured, Outcome, Picture, Repair, Score, Strip
 from unspur.rows import Rows
 from unspur.store.records import Fix
+from unspur.verbs import reverting
 
-_MOST_TRAINING_ROWS = 20_000
-_PICTURES = 16
+_MOST_TRAINING_ROWS = 2000
 
 
-def outcome(cards: Cards, fix: Fix, held_out: Rows | None) -> Outcome:
-    """Scores on ``held_out``, else those of the last ``evaluate``, else on the training rows.
+def repair(cards: Cards, fix: Fix) -> Repair:
+    return Repair(fix.method, fix.reasons, fix.caveats, [], cards.shifts())
+
+
+def outcome(cards: Cards, fix: Fix, held_out: HeldOut | None) -> Outcome:
+    """Accuracy is from ``held_out``, or else the last ``evaluate``, and never from training rows.
 
     Held-out pictures are numbered on from the training data's.
     """
+    store = cards.training.store
     if held_out is None:
         sample = np.sort(cards.shuffled()[:_MOST_TRAINING_ROWS])
         rows, ids = cards.rows.take(sample), cards.ids[sample]
     else:
-        rows, ids = held_out, sum(cards.counts) + np.arange(len(held_out))
+        rows, ids = held_out.rows, held_out.first_id + np.arange(len(held_out.rows))
+    version = store.version(Fix) or ""
     result = compare(rows, original_classifier(cards.training), fix, cards.catalog)
-    figures, is_training = result.to_dict(), held_out is None
-    recorded = cards.training.store.last_evaluation() if is_training else None
-    overlap = overlap_in_words(recorded or figures) if recorded or not is_training else None
-    if recorded and overlap:
-        overlap, recorded = f"The last evaluation is not shown: {overlap}", None
-    figures = recorded or figures
+    shown = None
+    if held_out:
+        shown = measured(held_out.name, result.to_dict())
+        store.record_evaluation(result.to_dict())
+    elif (recorded := store.last_evaluation()) and not overlap_in_words(recorded):
+        shown = measured("the last evaluation", recorded)
 
     def picture(row: int, caption: str) -> Picture:
         return Picture(int(ids[row]), cards.classes[rows.y[row]], caption=caption)
 
     return Outcome(
-        method=fix.method,
-        reasons=fix.reasons,
-        caveats=[*filter(None, [overlap]), *fix.caveats],
-        held_out=held_out is not None or recorded is not None,
+        fix=version,
+        repair=repair(cards, fix),
+        measured=shown,
+        earlier=_earlier(cards, fix, rows if held_out else None, shown),
+        changed=_changed(rows, result.decisions[0], result.decisions[1], picture),
+        changed_in=counted(len(rows), "held-out image" if held_out else "training image"),
+        changed_in_training=held_out is None,
+    )
+
+
+def measured(name: str, figures: dict[str, Any]) -> Measured:
+    """``figures`` are as `Evaluation.to_dict` gives them."""
+    return Measured(
+        name=name,
+        count=figures["before"]["n"],
         estimated=figures["groups_from"] == "estimate",
         headline=_headline(figures),
         groups=_groups(figures),
-        changed=_changed(rows, result.decisions[0], result.decisions[1], picture),
-        changed_in=counted(len(rows), "training image" if held_out is None else "held-out image"),
-        shifts=cards.shifts(),
-        commands=_commands(rows.context),
+        notes=list(filter(None, [overlap_in_words(figures)])),
     )
+
+
+def _earlier(cards: Cards, fix: Fix, rows: Rows | None, now: Measured | None) -> Earlier | None:
+    """The fix that this one replaced, on the same images and in the same groups."""
+    earlier = cards.training.store.earlier_fix()
+    if earlier is None or earlier.stamp != fix.stamp:
+        return None
+    marked = [cards.catalog.of_mark(mark).title() for mark in earlier.marks if not mark.accepted]
+    listed = ", ".join(f"“{title}”" for title in dict.fromkeys(marked))
+    summary, better = f"The fix that this one replaced was for {listed or 'no marks'}.", False
+    if rows is not None and now is not None:
+        original = original_classifier(cards.training)
+        then = compare(rows, original, replace(earlier, marks=fix.marks), cards.catalog).to_dict()
+        pairs = list(zip(_headline(then)[:2], now.headline, strict=False))
+        old, new = ([pair[side].after.value for pair in pairs] for side in (0, 1))
+        better = old > new
+        summary += "".join(
+            f" {score.name}: {percent(was.after.value)} then, {percent(score.after.value)} now."
+            for was, score in pairs
+        )
+    obstacle = reverting.obstacle(cards.catalog)
+    return Earlier(f"{summary} {obstacle or ''}".strip(), better, can_return=obstacle is None)
 
 
 def _headline(figures: dict[str, Any]) -> list[Score]:
@@ -97,20 +131,7 @@ def _changed(
     strips = []
     for title, mask in changes.items():
         found = np.flatnonzero(mask)
-        shown = [row for row in found[np.argsort(rows.keys[found])] if rows.files[row]][:_PICTURES]
+        shown = [row for row in found[np.argsort(rows.keys[found])] if rows.files[row]]
         pictures = [picture(row, f"was {names[old[row]]}\nnow {names[new[row]]}") for row in shown]
         strips.append(Strip(title, len(found), pictures))
     return strips
-
-
-def _commands(context: Context) -> list[tuple[str, str]]:
-    path = shlex.quote(str(context.store.path))
-    outputs = " --predictions OUTPUTS.csv" if context.has_table else ""
-    return [
-        ("Export the fixed model, to use without unspur", f"unspur export {path} --out repaired"),
-        ("Predict on new images", f"unspur predict {path} IMAGES --out predictions.csv{outputs}"),
-        (
-            "Export a weight for each image, to train your own model with",
-            f"unspur export {path} --weights --out weights.csv",
-        ),
-    ]

@@ -9,6 +9,7 @@ from unspur.data.images import thumbnail
 from unspur.page.views import Box
 
 _OUTSIDE = 0.75  # how much of its brightness the picture keeps outside a box
+_CLOSE_ZOOM, _CLOSE_MARGIN = 4, 1.3
 _HEAT_STOPS = (0.0, 0.35, 0.65, 1.0)
 # Brightness rises with the heat, so the map reads without colour vision.
 _HEAT_RGBA = np.array(
@@ -17,10 +18,23 @@ _HEAT_RGBA = np.array(
 _HEAT_BLUR = 1.0  # in cells; single patches are too noisy to read
 
 
-def drawn(file: str, size: int, box: Box | None = None) -> bytes:
-    """A JPEG of the whole image with no metadata, at most ``size`` pixels a side."""
-    jpeg = thumbnail(file, size)
-    return jpeg if box is None else with_box(jpeg, box)
+def drawn(file: str, size: int, box: Box | None = None, close: bool = False) -> bytes:
+    """A JPEG with no metadata, at most ``size`` pixels a side. ``close`` shows the box alone."""
+    if box is None:
+        return thumbnail(file, size)
+    if close:
+        return close_up(thumbnail(file, _CLOSE_ZOOM * size), box, size)
+    return with_box(thumbnail(file, size), box)
+
+
+def close_up(jpeg: bytes, box: Box, size: int) -> bytes:
+    """A square around the box, enlarged to ``size`` pixels."""
+    image = Image.open(BytesIO(jpeg)).convert("RGB")
+    corners = np.multiply(box, image.size * 2).reshape(2, 2)
+    side = np.clip(_CLOSE_MARGIN * np.ptp(corners, axis=0).max(), 1, min(image.size))
+    left, top = np.clip(corners.mean(axis=0) - side / 2, 0, np.subtract(image.size, side))
+    square = left, top, left + side, top + side
+    return as_jpeg(image.resize((size, size), Image.Resampling.BICUBIC, square))
 
 
 def with_box(jpeg: bytes, box: Box) -> bytes:
@@ -34,7 +48,7 @@ def with_box(jpeg: bytes, box: Box) -> bytes:
         corners = (left - out, top - out, right - 1 + out, bottom - 1 + out)
         ImageDraw.Draw(image).rectangle(corners, fill=colour)
     image.paste(plain.crop((left, top, right, bottom)), (left, top))
-    return _jpeg(image)
+    return as_jpeg(image)
 
 
 def with_heat(jpeg: bytes, scores: np.ndarray) -> bytes:
@@ -43,15 +57,19 @@ def with_heat(jpeg: bytes, scores: np.ndarray) -> bytes:
 
     heat = gaussian_filter(scores.astype(np.float32), _HEAT_BLUR)
     low, high = np.quantile(heat, (0.1, 0.97))
-    heat = (heat - low) / max(high - low, 1e-9)
+    return with_map(jpeg, (heat - low) / max(high - low, 1e-9))
+
+
+def with_map(jpeg: bytes, heat: np.ndarray) -> bytes:
+    """Light the image by a map (rows, columns) that runs from 0 to 1 already."""
     image = Image.open(BytesIO(jpeg)).convert("RGBA")
     smooth = Image.fromarray(heat.astype(np.float32)).resize(image.size, Image.Resampling.BICUBIC)
     channels = [np.interp(np.asarray(smooth), _HEAT_STOPS, stops) for stops in _HEAT_RGBA.T]
     image.alpha_composite(Image.fromarray(np.stack(channels, axis=-1).astype(np.uint8)))
-    return _jpeg(image.convert("RGB"))
+    return as_jpeg(image.convert("RGB"))
 
 
-def _jpeg(image: Image.Image) -> bytes:
+def as_jpeg(image: Image.Image) -> bytes:
     buffer = BytesIO()
     image.save(buffer, "JPEG", quality=88, subsampling=0)
     return buffer.getvalue()

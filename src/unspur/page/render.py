@@ -33,6 +33,13 @@ def percent(share: float) -> str:
     return f"{share:.0%}"
 
 
+def points(change: float) -> str:
+    """A change in percentage points, with its unit, so that it is not read as a count."""
+    size = f"{abs(change):.0f}" if abs(change) >= 0.5 else "<1"
+    sign = "+" if change > 0 else "\N{MINUS SIGN}"
+    return f"{sign}{size} point{'s' * (abs(change) >= 1.5)}" if change else "same"
+
+
 def counted(count: int, noun: str) -> str:
     plural = noun + ("es" if noun.endswith("s") else "s")
     return f"{count:,} {noun if count == 1 else plural}"
@@ -49,6 +56,6 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters.update(
-        percent=percent, counted=counted, width=lambda share: f"{100 * share:.1f}%"
+        percent=percent, points=points, counted=counted, width=lambda share: f"{100 * share:.1f}%"
     )
     return environment

@@ -3,66 +3,111 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from unspur.concepts.catalog import Catalog
 from unspur.data.images import UnreadableImage
-from unspur.files import atomic
-from unspur.page import thumbnails
+from unspur.fixes.methods import what_changed
+from unspur.page import report_marks, thumbnails
 from unspur.page.cards import Cards
+from unspur.page.outcome import measured, repair
 from unspur.page.pictures import drawn
 from unspur.page.render import data_url, render
-from unspur.page.views import Card, Picture
+from unspur.page.report_marks import REPORT
+from unspur.page.views import Card, Picture, Repair
+from unspur.store.records import Fix
 from unspur.training.training_data import TrainingData
 
 _REPORT_CARDS, _CARDS_A_CLASS = 2000, (2, 20)
 _SUSPECTS = 24
+_FOLDER, _SWITCH = "thumbnails", "show.css"
+_SHOW_PICTURES = ":root { --picture: block; --pictures: grid; --no-pictures: none; }\n"
 _NOTEBOOK_ROWS, _NOTEBOOK_PICTURES = 12, 4
 
 
-def write(training: TrainingData, catalog: Catalog, *, embed_images: bool = False) -> Path:
-    """Write ``report.html``. Its pictures go in ``thumbnails/``, or into the file itself."""
-    maker = Cards(training, catalog)
+def write(
+    training: TrainingData, catalog: Catalog, *, embed_images: bool | None, out: Path | None
+) -> Path:
+    """Write the run's ``report.html``, or a copy ``out`` that needs no other file.
+
+    The run's own has its pictures in ``thumbnails/`` or, with ``embed_images``, inside it. None
+    keeps them where they were. A copy has them inside, or has none.
+    """
+    maker, store = Cards(training, catalog), training.store
+    if embed_images is None:
+        embed_images = out is None and _has_pictures_inside(store.path / REPORT)
     table = maker.findings
     table = table[table["rank"] <= np.clip(_REPORT_CARDS // len(maker.classes), *_CARDS_A_CLASS)]
-    cards, shifts = maker.cards(table), maker.shifts()
-    used = [u.picture for shift in shifts for u in shift.before + shift.after if u.picture]
-    rows = {picture: int(maker.ids.searchsorted(picture.id)) for picture in used + _by_need(cards)}
-    names = {p: thumbnails.name_of(maker.rows.keys[row], p.box) for p, row in rows.items()}
-    folder = training.store.path / "thumbnails"
-    kept = thumbnails.keep(
-        folder, ((names[p], maker.rows.files[r], p.box) for p, r in rows.items())
-    )
-    sources = {
-        name: data_url((folder / name).read_bytes()) if embed_images else f"{folder.name}/{name}"
-        for name in kept
-    }
-    marks = maker.marks()
+    cards = maker.cards(table)
     by_class: dict[str, list[Card]] = {}
     for card in cards:
         by_class.setdefault(card.class_name, []).append(card)
-    first = maker.highlights().query("flagged")[:_SUSPECTS]
+    flagged = maker.highlights().query("flagged")
     listed = {(card.class_name, card.rank): card for card in cards}
+    places = zip(flagged["class"], flagged["rank"], strict=True)
+    suspects = [listed[place] for place in places if place in listed][:_SUSPECTS]
+    fix = store.optional(Fix)
+    fixed = repair(maker, fix) if fix and what_changed(fix, catalog) != "inputs" else None
+    pictures = "inside" if embed_images else "none" if out else "beside"
+    wanted = [] if pictures == "none" else _of_repair(fixed) + _by_need(cards)
     html = render(
         "report.html",
-        source=lambda picture: sources.get(names[picture]),
+        source=_sources(maker, wanted, inside=embed_images).get,
+        pictures=pictures,
+        switch=f"{_FOLDER}/{_SWITCH}",
         outline=maker.outline(),
+        facts=_facts(maker),
         cards=by_class,
-        suspects=[
-            listed[place]
-            for place in zip(first["class"], first["rank"], strict=True)
-            if place in listed
-        ],
-        marks=marks,
-        verdicts={(c, m.class_name): m for m in marks for c in m.reaches}
-        | {(m.concept, m.class_name): m for m in marks},
-        shifts=shifts,
+        suspects=suspects,
+        more_suspects=len(flagged) - len(suspects),
+        repair=fixed,
+        evaluations=[measured("the last evaluation", e) for e in [store.last_evaluation()] if e],
     )
-    with atomic(file := training.store.path / "report.html") as draft:
-        draft.write_text(html, encoding="utf-8", errors="replace")
+    file = out or store.path / REPORT
+    report_marks.write(html.encode(errors="replace"), file, catalog)
     return file
+
+
+def _has_pictures_inside(file: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return b'src="data:image/' in file.read_bytes()
+    return False
+
+
+def _facts(cards: Cards) -> list[tuple[str, str]]:
+    return [("Data", cards.outline().about)]
+
+
+def _sources(cards: Cards, pictures: list[Picture], *, inside: bool) -> dict[Picture, str]:
+    """The address of each picture that fits the budget."""
+    if not pictures:
+        return {}
+    wanted = {picture: _thumbnail(cards, picture, thumbnails.SIZE) for picture in pictures}
+    folder = cards.training.store.path / _FOLDER
+    kept = thumbnails.keep(folder, wanted.values())
+    if kept and not (folder / _SWITCH).exists():
+        (folder / _SWITCH).write_text(_SHOW_PICTURES)
+    addresses = {
+        name: data_url((folder / name).read_bytes()) if inside else f"{_FOLDER}/{name}"
+        for name in kept
+    }
+    return {p: addresses[made.name] for p, made in wanted.items() if made.name in kept}
+
+
+def _thumbnail(cards: Cards, picture: Picture, size: int) -> thumbnails.Thumbnail:
+    row = int(cards.ids.searchsorted(picture.id))
+    file, how = cards.rows.files[row], (picture.box, picture.close)
+    return thumbnails.Thumbnail(
+        repr((cards.rows.keys[row], *how)), file, partial(drawn, file, size, *how)
+    )
+
+
+def _of_repair(fixed: Repair | None) -> list[Picture]:
+    shifts = fixed.shifts if fixed else []
+    return [used.picture for s in shifts for used in s.before + s.after if used.picture]
 
 
 def _by_need(cards: list[Card]) -> list[Picture]:
@@ -86,9 +131,8 @@ def notebook_html(training: TrainingData, catalog: Catalog) -> str:
     sources = {}
     for card in cards:
         for picture in card.evidence.pictures[:_NOTEBOOK_PICTURES] if card.evidence else ():
-            file = maker.rows.files[maker.ids.searchsorted(picture.id)]
             with suppress(UnreadableImage):
-                sources[picture] = data_url(drawn(file, 128, picture.box))
+                sources[picture] = data_url(_thumbnail(maker, picture, 128).draw())
     return render(
         "notebook.html",
         source=sources.get,

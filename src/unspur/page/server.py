@@ -29,10 +29,12 @@ class Page:
     url: str
     _server: uvicorn.Server = field(repr=False)
     _thread: threading.Thread = field(repr=False)
+    _review: Review = field(repr=False)
 
     def stop(self) -> None:
         self._server.should_exit = True
         self._thread.join()
+        self._review.close()
 
     def __enter__(self) -> "Page":
         return self
@@ -124,7 +126,7 @@ def start(
         threading.Thread(target=webbrowser.open, args=(opening,), daemon=True).start()
     else:
         keys.launch = None
-    return Page(f"{address}?token={keys.token}", server, thread)
+    return Page(f"{address}?token={keys.token}", server, thread, review)
 
 
 def _listen(port: int | None) -> socket.socket:

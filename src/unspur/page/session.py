@@ -3,31 +3,32 @@
 from __future__ import annotations
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from unspur.api import Run
 from unspur.classifiers.base import Classifier
-from unspur.concepts.catalog import score_concepts
-from unspur.concepts.concept import Concept
 from unspur.data.images import open_image
 from unspur.data.names import check_phrase
 from unspur.errors import InputError
-from unspur.page import views
-from unspur.page.cards import Cards, lowest
+from unspur.page import held_out, lookup, views, why
+from unspur.page.cards import Cards
+from unspur.page.downloads import Downloads
+from unspur.page.held_out import HeldOut
+from unspur.page.history import History
+from unspur.page.job import Job, Task
 from unspur.page.outcome import outcome
-from unspur.page.pictures import drawn, with_heat
+from unspur.page.pictures import drawn, with_heat, with_map
+from unspur.page.report_marks import staleness
+from unspur.page.uploads import Uploads
 from unspur.rows import Rows
-from unspur.store.marks_file import Mark
 from unspur.store.records import Findings, Fix, StoredRows
-from unspur.verbs import explaining, finding
 
 CARDS_A_PAGE, PICTURES_A_PAGE = 8, 60
-_GALLERY, _LINKED_CARDS, _REASONS, _AGAINST, _CHANCES = 18, 3, 6, 2, 3
 _SMALL, _LARGE = 320, 1024
 
 
@@ -36,88 +37,77 @@ class NoSuchImage(InputError):
         super().__init__("This run has no such image. Reload the page.")
 
 
-@dataclass(frozen=True)
-class _Step:
-    """What one change did to the marks."""
-
-    added: list[Mark]
-    removed: list[Mark]
-
-
 class Review:
     """``val`` is labelled data that is only measured on; ``predictions`` are outputs for it."""
 
     def __init__(self, run: Run, *, val: Any = None, predictions: Any = None) -> None:
         if predictions is not None and val is None:
             raise InputError("--predictions are your model's outputs for --val. Give both.")
-        self.run = run
-        self._held_out = None if val is None else run.training.held_out(val, predictions)
+        self.run, self.history, self.job = run, History(run), Job()
+        self.uploads, self.downloads = Uploads(), Downloads(run)
+        self.held_out: HeldOut | None = None
         self._warmed = False
-        self._steps: list[_Step] = []
-        self._picked: dict[str, Concept] = {}
-        self._reading, self._encoding, self._marking, self._measuring = (
-            threading.Lock() for _ in range(4)
-        )
-        self._deck = lru_cache(1)(lambda *versions: Cards(run.training, run.concepts))
-        self._cards = lru_cache(1)(_page_of_cards)
+        self._reading, self._encoding, self._measuring = (threading.Lock() for _ in range(3))
+        self._cards = lru_cache(1)(lambda versions: Cards(run.training, run.concepts))
+        self._page = lru_cache(1)(_page_of_cards)
         self._outcome = lru_cache(1)(self._measure)
         self._patches = lru_cache(128)(self._encode_patches)
         self._drawn = lru_cache(512)(drawn)
+        if val is not None:
+            name = Path(val).name if isinstance(val, str | Path) else "the given images"
+            self._hold_out(name, run.training.held_out(val, predictions))
+
+    def close(self) -> None:
+        self.job.cancel()
+        self.uploads.close()
+        self.downloads.close()
 
     @property
-    def deck(self) -> Cards:
+    def maker(self) -> Cards:
         """Made again when a fix or another command has changed the run."""
         with self._reading:
-            return self._deck(*map(self.run.store.version, (StoredRows, Findings, Fix)))
+            return self._cards(self._versions())
+
+    def state(self) -> dict[str, Any]:
+        """What every open tab watches. ``version`` changes with all that a view's figures show."""
+        job, maker = self.job.status, self.maker  # first, so that "done" never comes with old news
+        marks, stale = maker.marks(), staleness(self.run.concepts)
+        return {
+            "run": self.run.path.name,
+            "job": vars(job),
+            "marks": [vars(mark) for mark in marks],
+            "unanswered": maker.unanswered(marks),
+            "fix": self.run.store.version(Fix) if self._fix() else None,
+            "stale": stale,
+            "version": [*self._versions(), self.held_out and self.held_out.first_id],
+            "evaluated": self.run.store.evaluations_version(),
+        }
 
     # Looking.
 
     def cards(self, class_index: int | None, page: int) -> tuple[list[views.Card], int]:
         """A page of one class's cards or of the highlights, and how many more there are."""
-        return self._cards(
-            self.deck, None if class_index is None else self._class(class_index), page
-        )
+        return self._page(self.maker, self._class(class_index), page)
 
     def wall(self, class_index: int | None, page: int) -> tuple[list[views.Picture], int]:
         """A page of images to pick from, and how many more there are."""
-        if class_index is not None:
-            self._class(class_index)
-        deck = self.deck
-        rows, end = deck.shuffled(class_index), (page + 1) * PICTURES_A_PAGE
-        shown = deck.pictures(rows[end - PICTURES_A_PAGE : end], PICTURES_A_PAGE)
-        return shown, max(0, len(rows) - end)
+        self._class(class_index)
+        maker = self.maker
+        rows, more = page_of(maker.shuffled(class_index), page, PICTURES_A_PAGE)
+        return maker.pictures(rows, PICTURES_A_PAGE), more
 
-    def look_up(self, name: str, example_ids: list[int]) -> views.Lookup:
-        """Any concept, or one that the training images ``example_ids`` define."""
-        deck, catalog = self.deck, self.run.concepts
-        picked = [self._training_row(deck, picture_id) for picture_id in example_ids]
-        files = [deck.rows.files[row] for row in picked]
-        asked = catalog.from_examples(name, files) if files else catalog.typed(name)
+    def search(self, text: str) -> views.Lookup:
+        concept, low = lookup.meant(self.maker, self.history.catalog, text)
+        return self.look_up(concept.name, low=low)
+
+    def look_up(self, name: str, *, low: bool = False) -> views.Lookup:
+        concept = self.history.catalog.named(check_phrase(name))
         with self._encoding:
-            concept, table, scores = self._search(deck, asked)
-            cards = deck.cards(_most_linked(table), concept)
-            doubted = concept.doubt() is not None
-        self._picked.pop(concept.name, None)
-        self._picked |= {concept.name: concept} if files else {}
-        # Each class has a level of its own, but bars side by side need the same one.
-        links = deck.links(scores > table.level.iloc[table.strength.abs().argmax()])
-        scores[picked] = -np.inf
-        rows = deck.shuffled()
-        if concept.is_category:
-            rows = rows[scores[rows] > 0]
-        best = rows[lowest(-scores[rows])]
-        doubt = f"Few of these images seem to show “{concept.name}”, so the matches may be poor."
-        return views.Lookup(
-            concept=concept.name,
-            title=concept.title(high=True),
-            gallery=deck.pictures(best, _GALLERY, concept.name, captions=True),
-            cards=cards,
-            links=links,
-            heat=deck.has_heat(concept),
-            examples=deck.pictures(picked, len(picked), captions=True),
-            note=doubt if doubted else "",
-            reached=deck.showing(concept),
-        )
+            return lookup.look_up(self.maker, concept, low=low)
+
+    def entries(self) -> list[views.Entry]:
+        """Every mark, then the concepts that are taught and not marked."""
+        return [views.Entry(m.concept, m.title, m.class_name, False, 0) for m in self.maker.marks()]
 
     def warm(self) -> None:
         """Load the text tower and the embeddings once, while the first phrase is being typed."""
@@ -125,7 +115,7 @@ class Review:
             self._warmed = True
             with self._encoding:
                 self.run.context.encoder.warm_text()
-            self.look_up("a photo", [])
+            self.look_up("a photo")
 
     def image(
         self,
@@ -133,189 +123,150 @@ class Review:
         *,
         large: bool = False,
         box: views.Box | None = None,
+        close: bool = False,
         heat: str | None = None,
+        looks: str | None = None,
     ) -> bytes:
-        """A new JPEG, with a ``box`` on it or a map of where the phrase ``heat`` is."""
-        rows, row = self._place(picture_id)
-        if not (file := rows.files[row]):
+        """A new JPEG. On it may be a ``box``, a map of where the concept ``heat`` is, or one of
+        where the model ``looks``, ``before`` the fix or ``after``."""
+        row = self._row(picture_id)
+        if not (file := row.files[0]):
             raise NoSuchImage
-        jpeg = drawn(file, _LARGE, box) if large else self._drawn(file, _SMALL, box)
-        if heat is None:
+        jpeg = drawn(file, _LARGE, box, close) if large else self._drawn(file, _SMALL, box, close)
+        if heat is None and looks is None:
             return jpeg
-        concept = self.run.concepts.including(*self._picked.values()).named(check_phrase(heat))
         with self._encoding:
-            if concept.direction is None:
-                return jpeg
-            grid = self._patches(file) @ concept.direction
-        return with_heat(jpeg, grid)
+            if heat is not None:
+                direction = self.history.catalog.named(check_phrase(heat)).direction
+                return (
+                    jpeg if direction is None else with_heat(jpeg, self._patches(file) @ direction)
+                )
+            classifier = self._stages()[-(looks == "after")]
+            chosen = int(classifier.decide(classifier.probabilities(row))[0])
+            return with_map(jpeg, classifier.saliency(open_image(file, at_least=_SMALL), chosen))
 
     def why(self, picture_id: int) -> views.Why:
-        """One image's predictions, and the concepts behind the latest."""
-        rows, index = self._place(picture_id)
-        run, deck, fix, row = self.run, self.deck, self._fix(), rows.take(np.array([index]))
-        stages = {"Before the fix": None, "After the fix": fix} if fix else {"The model says": None}
+        fix = self._fix()
+        marks = fix.marks if fix else self.run.concepts.marks_in_force()
         with self._encoding:
-            answers = [self._answer(title, row, run.classifier(s)) for title, s in stages.items()]
-            is_answered = bool(answers[-1].chances)
-            table = (
-                explaining.explain(run.classifier(fix), row, run.concepts) if is_answered else None
-            )
-        picture = views.Picture(picture_id, deck.classes[row.y[0]])
-        if table is None:
-            return views.Why(picture, answers, "", [], run.context.settings.is_bottleneck)
-        reasons = [self._reason(deck, record) for record in _main_reasons(table)]
-        heading = f"Why it says “{table.attrs['prediction']}”"
-        return views.Why(picture, answers, heading, reasons, run.context.settings.is_bottleneck)
+            return why.explain(self.maker, self._row(picture_id), picture_id, self._stages(), marks)
 
     def is_training(self, picture_id: int) -> bool:
-        return self.deck.row_of(picture_id) is not None
-
-    # Marking.
-
-    def marks(self) -> dict[str, Any]:
-        """The marks as they are in the file now, and whether the fix was made from others."""
-        deck = self.deck
-        marks = deck.marks()
-        return {
-            "marks": [vars(mark) for mark in marks],
-            "unanswered": deck.unanswered(marks),
-            "stale": self.run.outdated() is not None,
-        }
-
-    def change(self, put: Mark | None, drop: Mark | None, example_ids: list[int]) -> int:
-        """Record one mark and remove another. Returns a step to `undo`."""
-        deck, store = self.deck, self.run.store
-        files = [deck.rows.files[self._training_row(deck, i)] for i in example_ids]
-        named = {mark.concept.casefold() for mark in (put, drop) if mark}
-
-        def relevant() -> list[Mark]:
-            return [mark for mark in store.marks() if mark.concept.casefold() in named]
-
-        with self._marking:
-            before = relevant()
-            if put:
-                how: dict[str, Any] = {"accept": put.accepted, "reason": put.reason}
-                self.run.mark(put.concept, class_name=put.class_name, examples=files, **how)
-            if drop:
-                with store.editing_marks() as marks:
-                    marks[:] = [mark for mark in marks if _slot(mark) != _slot(drop)]
-            after = relevant()
-            self._steps.append(_Step(_less(after, before), _less(before, after)))
-            return len(self._steps) - 1
-
-    def undo(self, step: int) -> None:
-        """Take back one change. What others have marked since, even on that concept, stays."""
-        if not 0 <= step < len(self._steps):
-            raise InputError("There is nothing to undo.")
-        with self._marking, self.run.store.editing_marks() as marks:
-            marks[:] = _less(marks, self._steps[step].added)
-            taken = {_slot(mark) for mark in marks}
-            marks += [mark for mark in self._steps[step].removed if _slot(mark) not in taken]
+        return self.maker.row_of(picture_id) is not None
 
     # Fixing.
 
-    def fix(self) -> None:
+    def start_fix(self) -> None:
         last = self.run.last_fix
-        self.run.fix(threshold=last.threshold if last else None)
+        self._start("the fix", lambda: self.run.fix(threshold=last.threshold if last else None))
+
+    def start_revert(self, shown: str) -> None:
+        """``shown`` is the fix that the tab showed, so that a second click does not undo this."""
+        if shown != self.run.store.version(Fix):
+            raise InputError("The fix has changed since this result was shown.")
+        self._start("the way back", self.run.revert)
+
+    def start_measuring(self, choice: str | None, batch: int | None) -> None:
+        """Measure on one of `choices`, or on an upload. A batch may also hold a model's outputs."""
+        training, folder = self.run.training, batch and self.uploads.folder(batch)
+
+        def read() -> None:
+            if choice in self.choices:
+                name, (data, split) = choice, self.choices[choice]
+            elif folder and (folder / "images").is_dir():
+                (name, data), split = held_out.uploaded(training, folder / "images"), "val"
+            else:
+                raise InputError("Choose the held-out images first.")
+            outputs = next((folder / "outputs").glob("*"), None) if folder else None
+            self._hold_out(name, training.held_out(data, outputs, split=split))
+
+        self._start("the measuring", read)
+
+    @cached_property
+    def choices(self) -> dict[str, tuple[Path, str]]:
+        return held_out.choices(self.run.training)
 
     def outcome(self) -> views.Outcome | None:
         """What the stored fix does, even if the marks have moved on. None before any fix."""
-        record = self.run.path / "evaluation.json"
-        evaluated = record.stat().st_mtime_ns if record.exists() else None
+        evaluated = None if self.held_out else self.run.store.evaluations_version()
         with self._measuring:
-            return self._outcome(self.deck, evaluated)
+            return self._outcome(self.maker, self.held_out, evaluated)
 
-    def _search(self, deck: Cards, concept: Concept) -> tuple[Concept, Any, np.ndarray]:
-        """A row for each class, strongest first, and meanwhile the score of every image.
+    def changed(self, kind: int) -> views.Strip:
+        shown = self.outcome()
+        if shown is None or not 0 <= kind < len(shown.changed):
+            raise InputError("The fix has changed no such answers.")
+        return shown.changed[kind]
 
-        Of a column's values, it is for the one that is most tied to a class.
-        """
-        values = concept.expand()
-        _ = concept.direction  # or both threads would encode it
-        with ThreadPoolExecutor(1) as pool:
-            scores = pool.submit(score_concepts, values, deck.rows)
-            table = finding.search(self.run.training, concept)
-        table = table.sort_values("strength", ascending=False, kind="stable").assign(rank=0)
-        best = [value.name for value in values].index(table.concept.iloc[0])
-        listed = deck.as_listed(table[table.concept == values[best].name])
-        return values[best], listed, scores.result()[:, best]
+    def download(self, name: str) -> Path:
+        self.outcome()  # the card and the report hold its figures
+        state = self.state()
+        version = repr([state[key] for key in ("version", "marks", "evaluated")])
+        return self.downloads.file(name, version, self.held_out)
 
-    def _measure(self, deck: Cards, evaluated: int | None) -> views.Outcome | None:
-        fix = self._fix()
-        return outcome(deck, fix, self._held_out) if fix else None
+    def _start(self, name: str, work: Callable[[], object]) -> None:
+        """Do ``work`` in the background, then make the result that its tab will ask for."""
+
+        def and_compare() -> None:
+            work()
+            self.outcome()
+
+        before = self._versions(), self.held_out
+        self.job.start(Task(name, and_compare, lambda: (self._versions(), self.held_out) != before))
+
+    def _versions(self) -> tuple[str | None, ...]:
+        return tuple(map(self.run.store.version, (StoredRows, Findings, Fix)))
+
+    def _hold_out(self, name: str, rows: Rows) -> None:
+        """Each set gets new picture ids, so that an old view cannot show another set's image."""
+        last = self.held_out
+        first_id = last.first_id + len(last.rows) if last else sum(self.maker.counts)
+        self.held_out = HeldOut(name, rows, first_id)
+
+    def _measure(self, maker: Cards, rows: HeldOut | None, evaluated: object) -> Any:
+        if (fix := self._fix()) is None:
+            return None
+        result = outcome(maker, fix, rows)
+        if rows:
+            self.run.report()
+        return result
 
     def _fix(self) -> Fix | None:
         """The stored fix, unless it was made for other data or another model."""
         return self.run.last_fix if self.run.outdated() != "inputs" else None
 
-    def _class(self, index: int) -> str:
-        if not 0 <= index < len(classes := self.run.classes):
+    def _stages(self) -> list[Classifier]:
+        fix = self._fix()
+        return [self.run.classifier(None), *([self.run.classifier(fix)] if fix else [])]
+
+    def _class(self, index: int | None) -> str | None:
+        if index is not None and not 0 <= index < len(self.run.classes):
             raise InputError("This run has no such class.")
-        return classes[index]
+        return None if index is None else self.run.classes[index]
 
-    def _training_row(self, deck: Cards, picture_id: int) -> int:
-        row = deck.row_of(picture_id)
-        if row is None or not deck.rows.files[row]:
+    def _row(self, picture_id: int) -> Rows:
+        maker, other = self.maker, self.held_out
+        if other and 0 <= picture_id - other.first_id < len(other.rows):
+            return other.rows.take(np.array([picture_id - other.first_id]))
+        if (row := maker.row_of(picture_id)) is None:
             raise NoSuchImage
-        return row
-
-    def _place(self, picture_id: int) -> tuple[Rows, int]:
-        deck = self.deck
-        beyond = picture_id - sum(deck.counts)
-        if self._held_out is not None and 0 <= beyond < len(self._held_out):
-            return self._held_out, beyond
-        return deck.rows, self._training_row(deck, picture_id)
+        return maker.rows.take(np.array([row]))
 
     def _encode_patches(self, file: str) -> np.ndarray:
         encoder = self.run.context.encoder
         image = open_image(file, at_least=encoder.preprocessing.side)
         return encoder.patches([image])[0].astype(np.float16)
 
-    def _answer(self, title: str, row: Rows, classifier: Classifier) -> views.Answer:
-        chances = classifier.probabilities(row)
-        chosen = classifier.decide(chances)[0]
-        order = dict.fromkeys([chosen, *np.argsort(-chances[0])[:_CHANCES]]) if chosen >= 0 else {}
-        return views.Answer(title, [(self.run.classes[c], float(chances[0, c])) for c in order])
 
-    def _reason(self, deck: Cards, record: Any) -> views.Reason:
-        concept = self.run.concepts.named(record["concept"])
-        reason = views.Reason(concept.name, concept.title(), record["contribution"])
-        if self.run.kind == "prototypes":
-            return replace(reason, box=record["box"])
-        if not self.run.context.settings.is_bottleneck and record["score"] < 0:
-            return replace(reason, title=f"no {reason.title}")
-        return replace(reason, heat=deck.has_heat(concept))
+def page_of(items: Any, page: int, size: int) -> tuple[Any, int]:
+    """One page of a list, an array or a table, and how many items come after it."""
+    if page and page * size >= len(items):
+        raise InputError("There is no such page: the list ends before it.")
+    return items[page * size : (page + 1) * size], max(0, len(items) - (page + 1) * size)
 
 
-def _page_of_cards(deck: Cards, class_name: str | None, page: int) -> tuple[list[views.Card], int]:
-    table = deck.findings
-    table = deck.highlights() if class_name is None else table[table["class"] == class_name]
-    start, end = page * CARDS_A_PAGE, (page + 1) * CARDS_A_PAGE
-    return deck.cards(table[start:end]), max(0, len(table) - end)
-
-
-def _main_reasons(table: Any) -> list[Any]:
-    """The largest contributions for the prediction, then the largest against it."""
-    sizes = table.contribution.abs()
-    ordered = table[sizes > sizes.max() / 20].sort_values("contribution", key=abs, ascending=False)
-    against = ordered.query("contribution < 0")[:_AGAINST].to_dict("records")
-    return ordered.query("contribution > 0")[: _REASONS - len(against)].to_dict("records") + against
-
-
-def _most_linked(table: Any) -> Any:
-    """Of a concept's rows, strongest first: the classes it goes with, and one that lacks it."""
-    shown = table[:_LINKED_CARDS]
-    keep = [0, *np.flatnonzero(shown.strength > shown.strength.iloc[0] / 2)]
-    if len(table) > 2 and -table.strength.iloc[-1] > table.strength.iloc[0]:
-        keep.insert(0, len(table) - 1)
-    return table.iloc[list(dict.fromkeys(keep))]
-
-
-def _slot(mark: Mark) -> tuple[str, str | None]:
-    return mark.concept.casefold(), mark.class_name
-
-
-def _less(marks: list[Mark], others: list[Mark]) -> list[Mark]:
-    """``marks`` without ``others``. Here a different reason makes a different mark."""
-    entries = [mark.to_json() for mark in others]
-    return [mark for mark in marks if mark.to_json() not in entries]
+def _page_of_cards(maker: Cards, class_name: str | None, page: int) -> tuple[list[views.Card], int]:
+    table = maker.findings
+    table = maker.highlights() if class_name is None else table[table["class"] == class_name]
+    shown, more = page_of(table, page, CARDS_A_PAGE)
+    return maker.cards(shown), more

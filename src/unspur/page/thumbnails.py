@@ -1,14 +1,13 @@
 """The pictures of a static report: a bounded number, made once and kept beside it."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from unspur.data.images import UnreadableImage
-from unspur.page.pictures import drawn
-from unspur.page.views import Box
+from unspur.errors import InputError
 
 SIZE = 256
 MOST_PICTURES = 1000
@@ -16,34 +15,41 @@ MOST_BYTES = 400_000_000
 """Decoding time follows the size of the files, so large photos get fewer thumbnails."""
 
 
-def name_of(key: bytes, box: Box | None) -> str:
-    """A file name that follows the image's content ``key``, and says nothing of its path."""
-    return hashlib.sha256(key + repr((SIZE, box)).encode()).hexdigest()[:20] + ".jpg"
+@dataclass(frozen=True)
+class Thumbnail:
+    """``content`` holds all that decides its pixels. ``file`` is what ``draw`` decodes, if any."""
+
+    content: str
+    file: str
+    draw: Callable[[], bytes]
+
+    @property
+    def name(self) -> str:
+        """It says nothing of the image's path."""
+        return hashlib.sha256(f"{SIZE} {self.content}".encode()).hexdigest()[:20] + ".jpg"
 
 
-def keep(folder: Path, wanted: Iterable[tuple[str, str, Box | None]]) -> set[str]:
-    """Fill ``folder`` with the first of ``wanted`` (name, file, box), and clear out the rest.
+def keep(folder: Path, wanted: Iterable[Thumbnail]) -> set[str]:
+    """Fill ``folder`` with the first of ``wanted``, and clear out the rest.
 
     Returns the names that are there.
     """
-    chosen: dict[str, tuple[str, Box | None]] = {}
+    chosen: dict[str, Thumbnail] = {}
     spent = 0
-    for name, file, box in wanted:
+    for thumbnail in wanted:
         if len(chosen) >= MOST_PICTURES or spent >= MOST_BYTES:
             break
-        if name not in chosen:
-            chosen[name] = file, box
+        if chosen.setdefault(thumbnail.name, thumbnail) is thumbnail and thumbnail.file:
             with suppress(OSError):
-                spent += Path(file).stat().st_size
+                spent += Path(thumbnail.file).stat().st_size
     there = {file.name for file in folder.glob("*.jpg")}
     for name in there - chosen.keys():
         (folder / name).unlink(missing_ok=True)
 
     def make(name: str) -> bool:
-        file, box = chosen[name]
         try:
-            jpeg = drawn(file, SIZE, box)
-        except UnreadableImage:
+            jpeg = chosen[name].draw()
+        except InputError:
             return False
         # Not files.atomic: a thousand fsyncs would take longer than the rest of the report.
         folder.mkdir(exist_ok=True)

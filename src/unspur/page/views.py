@@ -14,6 +14,10 @@ class Picture:
     label: str
     box: Box | None = None
     caption: str = ""
+    close: bool = False
+    """Show only the box, with a little around it."""
+    drawing: str = ""
+    """The name of a picture that is not one of the run's images: an edited one, or a map."""
 
 
 @dataclass(frozen=True)
@@ -25,15 +29,37 @@ class Strip:
     pictures: list[Picture]
     shows: bool = False
     estimated: bool = False
+    prefix: str = ""
+    who: str = ""
+    """A class's name, which goes between ``prefix`` and ``title`` and may be cut short."""
 
 
 @dataclass(frozen=True)
-class Lean:
-    """Whether the model leans on a concept: in words, and as a ``level`` from 0 to 3."""
+class Pair:
+    """A picture and an edited copy, each captioned with the model's answer."""
+
+    original: Picture
+    edited: Picture
+    flipped: bool
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An experiment's answer. ``tone`` is ``bad``, ``partly``, ``good`` or empty."""
 
     words: str
-    level: int | None = None
-    detail: str = ""
+    tone: str
+    evidence: str
+    pairs: list[Pair] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Uses:
+    """Whether the model uses a concept, and after a fix whether it still does."""
+
+    before: Verdict
+    after: Verdict | None = None
+    can_test: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,14 +74,21 @@ class Card:
     flagged: bool
     absent: bool
     summary: str
-    here: float
-    elsewhere: float
-    lean: Lean
+    here: float | None
+    """The share of the class that shows it; None if that was not measured."""
+    elsewhere: float | None
+    uses: Uses
     others: str = "other classes"
     also: str = ""
+    low: bool = False
+    """The card is about the low end of a quantity."""
     evidence: Strip | None = None
     counterexamples: list[Strip] = field(default_factory=list)
+    close_ups: Strip | None = None
+    map: Picture | None = None
     heat: bool = False
+    teachable: bool = False
+    answers: int = 0
 
 
 @dataclass(frozen=True)
@@ -76,6 +109,7 @@ class Outline:
     has_images: bool
     boxed: bool
     """The concepts are prototypes: boxes show them, and their names are guesses."""
+    conclusions: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -89,6 +123,17 @@ class Mark:
     reason: str = ""
     reaches: list[str] = field(default_factory=list)
     """Other concepts that the mark decides: a column's values, or a phrase's prototypes."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A line in the list of marks: one that is marked, or is taught and not marked yet."""
+
+    concept: str
+    title: str
+    class_name: str | None
+    teachable: bool
+    answers: int
 
 
 @dataclass(frozen=True)
@@ -120,9 +165,26 @@ class Lookup:
     cards: list[Card]
     links: list[Link]
     heat: bool
-    examples: list[Picture] = field(default_factory=list)
+    low: bool = False
+    teachable: bool = False
+    answers: int = 0
     note: str = ""
     reached: list[Used] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """A concept as taught so far. ``next`` are the ids of the images to ask about."""
+
+    concept: str
+    title: str
+    class_name: str | None
+    """The class that it goes with most."""
+    yes: int
+    no: int
+    links: list[Link]
+    exceptions: list[Strip]
+    next: list[int]
 
 
 @dataclass(frozen=True)
@@ -152,20 +214,57 @@ class Shift:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What a fix did, and on which images that was measured."""
+class Measured:
+    """Before and after on one set of ``count`` held-out images."""
+
+    name: str
+    count: int
+    estimated: bool
+    headline: list[Score]
+    groups: list[Score]
+    controls: list[tuple[str, list[float]]] = field(default_factory=list)
+    """Other models by name, with their figures in the order of ``headline``."""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The fix that this one replaced. ``better`` says that it scored higher."""
+
+    summary: str
+    better: bool
+    can_return: bool
+
+
+@dataclass(frozen=True)
+class Repair:
+    """What a fix did, apart from its accuracy."""
 
     method: str
     reasons: list[str]
     caveats: list[str]
-    held_out: bool
-    estimated: bool
-    headline: list[Score]
-    groups: list[Score]
+    tested: list[tuple[str, Uses]]
+    shifts: list[Shift]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A fix as the page shows it. ``fix`` is its version in the store."""
+
+    fix: str
+    repair: Repair
+    measured: Measured | None
+    earlier: Earlier | None
     changed: list[Strip]
     changed_in: str
-    shifts: list[Shift]
-    commands: list[tuple[str, str]]
+    changed_in_training: bool
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str
+    title: str
+    about: str
 
 
 @dataclass(frozen=True)
@@ -181,17 +280,21 @@ class Reason:
 
 @dataclass(frozen=True)
 class Answer:
-    """A model's likeliest classes for one image, best first. None are given if it abstains."""
+    """A model's likeliest classes for one image, best first, and why. It may abstain."""
 
     title: str
+    stage: str
+    """``before`` or ``after`` the fix."""
     chances: list[tuple[str, float]]
+    reasons: list[Reason]
+    looks: bool
+    """A map can be drawn of where this model looks."""
 
 
 @dataclass(frozen=True)
 class Why:
     picture: Picture
     answers: list[Answer]
-    heading: str
-    reasons: list[Reason]
+    change: str
     exact: bool
     """The reasons are terms of the model's own sum, and not an estimate."""

@@ -86,10 +86,16 @@ class Folder:
                 return self.part(name)  # another command replaced it while it was being read
         return self._loaded[name][1]
 
-    def commit(self, **parts: Mapping[str, Any] | None) -> None:
-        """Replace these parts, all or none. None deletes a part."""
+    def commit(
+        self, moves: Mapping[str, str] | None = None, /, **parts: Mapping[str, Any] | None
+    ) -> None:
+        """Replace these parts, all or none. None deletes a part.
+
+        ``moves`` first gives each of its keys the part that is now stored under its value.
+        """
         with self.working():
-            versions = dict(self.settings["parts"])
+            old = self.settings["parts"]
+            versions = old | {to: old[name] for to, name in (moves or {}).items() if name in old}
             for name, values in parts.items():
                 versions.pop(name, None)
                 if values is not None:

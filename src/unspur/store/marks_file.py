@@ -63,10 +63,14 @@ def read(run: Path) -> list[Mark]:
         ) from error
 
 
+def lock(run: Path) -> FileLock:
+    return FileLock(run / MARKS_LOCK)
+
+
 @contextmanager
 def editing(run: Path) -> Iterator[list[Mark]]:
     """Yield the marks to change in place. Two writers never lose each other's changes."""
-    with FileLock(run / MARKS_LOCK):
+    with lock(run):
         marks = read(run)
         yield marks
         write_json(run / MARKS, [mark.to_json() for mark in marks])

@@ -18,6 +18,7 @@ from unspur.store.records import Fix, Record, Settings
 
 R = TypeVar("R", bound=Record)
 
+_EARLIER_FIX = "earlier fix"
 _EVALUATION = "evaluation.json"
 
 
@@ -69,6 +70,20 @@ class RunStore:
         """Replace these records, all or none."""
         self._folder.commit(**{record.PART: record.to_part() for record in records})
 
+    def commit_fix(self, fix: Fix, *records: Record) -> None:
+        """`commit`, and keep the fix that is replaced as `earlier_fix`."""
+        parts = {record.PART: record.to_part() for record in (fix, *records)}
+        self._folder.commit({_EARLIER_FIX: Fix.PART}, **parts)
+
+    def earlier_fix(self) -> Fix | None:
+        part = self._folder.part(_EARLIER_FIX)
+        return None if part is None else Fix.from_part(part)
+
+    def swap_fixes(self, *records: Record) -> None:
+        """Make `earlier_fix` the fix and the fix the earlier one, and `commit` with that."""
+        parts = {record.PART: record.to_part() for record in records}
+        self._folder.commit({_EARLIER_FIX: Fix.PART, Fix.PART: _EARLIER_FIX}, **parts)
+
     def starting(self, settings: Settings) -> AbstractContextManager[None]:
         """Make the run afresh. Others see the old run, if any, until the block ends well."""
         return self._folder.starting(settings.to_json())
@@ -97,10 +112,19 @@ class RunStore:
     def editing_answers(self) -> AbstractContextManager[dict[str, Answers]]:
         return answers_file.editing(self.path)
 
+    def holding_marks(self) -> AbstractContextManager[object]:
+        """Keep others from changing the marks."""
+        return marks_file.lock(self.path)
+
     def record_evaluation(self, figures: dict[str, Any]) -> None:
         """Keep an evaluation of the current fix. A read-only run keeps none."""
         with suppress(OSError):
             write_json(self.path / _EVALUATION, figures | {"fix": self.version(Fix)})
+
+    def evaluations_version(self) -> int | None:
+        """Changes whenever an evaluation is recorded."""
+        file = self.path / _EVALUATION
+        return file.stat().st_mtime_ns if file.exists() else None
 
     def last_evaluation(self) -> dict[str, Any] | None:
         """The last evaluation of the current fix, as `Evaluation.to_dict` gave it."""

@@ -86,17 +86,17 @@ class TrainingData:
         self._read_more(None)
         return self.rows
 
-    def held_out(self, data: Any, predictions: Any = None) -> Rows:
+    def held_out(self, data: Any, predictions: Any = None, *, split: str = "val") -> Rows:
         """Labelled rows of other data, less any that are unreadable or are training images."""
         if predictions is None:
             predictions = self.context.settings.predictions
-        rows = Rows.read(self.context, data, predictions=predictions, split="val")
+        rows = Rows.read(self.context, data, predictions=predictions, split=split)
         _ = rows.y, rows.logits, rows.embeddings
         usable = rows.ok & ~self.contains(rows)
         if not usable.any():
-            raise InputError("Every --val image is a training image or unreadable. Give others.")
+            raise InputError("Every held-out image is a training image or unreadable. Give others.")
         if not usable.all():
-            log.warning("Left out %d --val images: in training, or unreadable.", (~usable).sum())
+            log.warning("Left out %d held-out images: in training, or unreadable.", (~usable).sum())
         return rows.take(usable)
 
     def read(self, rows: Rows, numbers: np.ndarray | None = None) -> ReadRows:

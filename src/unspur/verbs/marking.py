@@ -38,21 +38,16 @@ def mark(
     store, settings = training.store, training.context.settings
     if examples and len(names) > 1:
         raise InputError("Examples define one concept. Give it one name, such as 'scanner tag'.")
-    if class_name is not None and class_name not in settings.classes:
-        listed = some(settings.classes, 20)
-        raise InputError(f"There is no class {class_name!r}. Choose from {listed}.")
     files: tuple[str, ...] = ()
     concepts = [catalog.typed(name) for name in names]
     if examples:
         name = catalog.from_examples(names[0], examples).name
         files = _copy_examples(store.path, examples)
         concepts = [catalog.from_examples(name, files)]
-    for concept in concepts:
-        concept.expand()
-        concept.keep()
-        if not accept and isinstance(concept.untaught, Phrase):
-            _check_not_the_class(concept.name, class_name, settings)
     new = [Mark(concept.name, class_name, accept, reason or "") for concept in concepts]
+    for one, concept in zip(new, concepts, strict=True):
+        check_markable(concept, one, settings)
+        concept.keep()
     notes = [
         note
         for one, concept in zip(new, concepts, strict=True)
@@ -76,6 +71,15 @@ def undo(catalog: Catalog, names: Sequence[str], *, class_name: str | None) -> l
     return [f"Removed the mark on {name!r}." for name in names]
 
 
+def check_markable(concept: Concept, new: Mark, settings: Settings) -> None:
+    if new.class_name not in (None, *settings.classes):
+        listed = some(settings.classes, 20)
+        raise InputError(f"There is no class {new.class_name!r}. Choose from {listed}.")
+    concept.expand()
+    if not new.accepted and isinstance(concept.untaught, Phrase):
+        _check_not_the_class(concept.name, new.class_name, settings)
+
+
 def _put(marks: list[Mark], new: Mark, examples: tuple[str, ...], *, keep_reason: bool) -> None:
     """All the marks on a concept share its example images: the new ones, or else the old."""
     related = [old for old in marks if _replaces(new.concept, None, old)]
@@ -97,8 +101,8 @@ def _check_not_the_class(name: str, class_name: str | None, settings: Settings) 
     for own, words in zip(settings.classes, settings.class_words, strict=True):
         if class_name in (None, own) and name.casefold() in (own.casefold(), words):
             raise InputError(
-                f"{name!r} is the class itself, so it has to matter. To mark it as a shortcut "
-                "for another class, name that one with --class."
+                f"{name!r} is the class itself, so it has to matter. It can only be marked as "
+                "a shortcut for another class."
             )
 
 

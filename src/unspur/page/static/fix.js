@@ -1,35 +1,56 @@
-// The Fix button. The fix runs on the server, so a reload or another tab picks it up again.
-import { settled } from "./marks.js";
-import { $, ask, complain } from "./talk.js";
+// The Fix view: held-out images and downloads.
+import { state, watch } from "./state.js";
+import { $, ask, askFor, busy, say } from "./talk.js";
+import * as work from "./work.js";
 
-async function follow(job) {
-  const watched = job.state === "running";
-  while (job.state === "running") {
-    $("#working").hidden = false;
-    $("#start").hidden = $("#ended").hidden = true;
-    $("#doing").textContent = job.what;
-    if (job.total) Object.assign($("#progress"), { max: job.total, value: job.done });
-    else $("#progress").removeAttribute("value");
-    await new Promise((resolve) => setTimeout(resolve, 250));
-    job = await (await ask("fix/progress")).json();
+const AT_ONCE = 4;
+
+/** Send the form's files, or name a set that the server has, and measure on them. */
+export const measure = (form) =>
+  busy($("[data-works]", form), async () => {
+    const images = [...form.elements.images.files];
+    const outputs = form.elements.outputs?.files[0];
+    const choice = form.elements.choice?.value || null;
+    if (!images.length && !choice) throw new Error("Choose the held-out images first.");
+    const named = images.map((file) => [`images/${file.webkitRelativePath || file.name}`, file]);
+    if (outputs) named.push([`outputs/${outputs.name}`, outputs]);
+    const batch = named.length ? await upload(named) : null;
+    await work.start("held-out", { choice: images.length ? null : choice, batch });
+  });
+
+async function upload(named) {
+  const size = named.reduce((sum, [, file]) => sum + file.size, 0);
+  const { batch } = await askFor("uploads", { files: named.length, size });
+  const left = [...named];
+  async function sendAll() {
+    for (let next; (next = left.pop()); ) {
+      await ask(`uploads/${batch}?${new URLSearchParams({ name: next[0] })}`, next[1]);
+      work.show({ what: "Uploading", done: named.length - left.length, total: named.length });
+    }
   }
-  if (watched && job.state === "done") return location.reload();
-  $("#working").hidden = true;
-  $("#start").hidden = false;
-  if (job.state === "failed" || (watched && job.state === "cancelled")) {
-    Object.assign($("#ended"), { textContent: job.what, hidden: false });
-  }
+  await Promise.all(Array.from({ length: AT_ONCE }, sendAll)).finally(() => (left.length = 0));
+  return batch;
 }
 
-export async function start() {
-  await settled();
-  await ask("fix", {});
-  const following = follow({ state: "running", what: "Starting" });
-  $("[data-action=cancel]").focus();
-  await following;
-  $("#start").focus();
+/** Have the file made first, so that a refusal is a message here and not a failed download. */
+export const download = (link) =>
+  busy(link, async () => {
+    say("Preparing the file…");
+    const { name } = await askFor(link.href, {});
+    Object.assign(document.createElement("a"), { href: link.href, download: name }).click();
+    say(`Downloading ${name}.`);
+  });
+
+if ($("#start")) {
+  watch(() => {
+    const shortcuts = state.marks.filter((mark) => mark.verdict === "shortcut");
+    const titles = [...new Set(shortcuts.map((mark) => mark.title))];
+    $("#shortcuts").textContent = titles.map((title) => `“${title}”`).join(", ");
+    $("#marked").hidden = $("#start").disabled = !shortcuts.length;
+    $("#unmarked").hidden = shortcuts.length > 0;
+    $("#stale").textContent = state.stale ?? "";
+    $("#start").textContent = state.fix ? "Fix again" : "Fix";
+    $("#start").classList.toggle("primary", !state.fix || Boolean(state.stale));
+    $("h1").textContent = state.fix ? "Before and after" : "Fix the model";
+  });
 }
-
-export const cancel = () => ask("fix/cancel", {});
-
-if ($("#start")) ask("fix/progress").then((reply) => reply.json()).then(follow).catch(complain);

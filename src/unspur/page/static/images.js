@@ -1,5 +1,7 @@
 // Images: where a concept is, why one got its prediction, and picking examples.
-import { $, $$, ask, element, keep, recall, say } from "./talk.js";
+import { $, $$, askFor, busy, element, fill, forThisServer, remembered, say } from "./talk.js";
+
+const picked = remembered(forThisServer("picks"), []);
 
 /** Show the picture at an address, or with none the plain one. */
 async function swap(image, address) {
@@ -33,54 +35,70 @@ export async function where(card) {
   }
 }
 
-export async function why(button) {
-  const dialog = $("#why");
-  const image = $("img", button);
-  image.classList.add("loading");
-  try {
-    // The server's template has escaped every value.
-    dialog.innerHTML = await (await ask(`why/${button.dataset.id}`)).text();
-  } finally {
-    image.classList.remove("loading");
-  }
-  paintPicks();
-  dialog.showModal();
-}
+/** Open the dialog on what a button's address gives: an image explained, or an experiment. */
+export const open = (button) =>
+  busy(button, async () => {
+    await fill($("#why"), button.dataset.opens);
+    paintPicks();
+    if (!$("#why").open) $("#why").showModal();
+  });
 
 export function locate(button) {
   const on = toggle(button);
-  for (const other of $$("[data-action=locate]")) other.ariaPressed = on && other === button;
-  const image = $(".stage img");
-  swap(image, on ? button.dataset.src : null);
+  const stage = button.closest(".stage");
+  for (const other of $$("[data-action=locate]", stage)) other.ariaPressed = on && other === button;
+  swap($("img", stage), on ? button.dataset.src : null);
 }
 
 export function pick(button) {
-  const picks = new Set(recall("picks"));
+  const picks = new Set(picked.get());
   if (!picks.delete(button.dataset.id)) picks.add(button.dataset.id);
-  keep("picks", [...picks]);
+  picked.set([...picks]);
   button.closest("dialog")?.close();
   paintPicks();
 }
 
 export function unpick() {
-  keep("picks", []);
+  picked.set([]);
   paintPicks();
 }
 
+/** Make a concept of the picks. They are kept until that has worked: its name may be refused. */
+export const define = (form) =>
+  busy($(".primary", form), async () => {
+    const { name } = form.elements;
+    try {
+      const body = { name: name.value, images: picked.get().map(Number) };
+      const { concept } = await askFor("concepts", body);
+      unpick();
+      location.assign(`teach?${new URLSearchParams({ concept })}`);
+    } catch (error) {
+      name.select();
+      throw error;
+    }
+  });
+
 function paintPicks() {
-  const picks = recall("picks");
+  const picks = picked.get();
   for (const button of $$("[data-action=pick]")) {
     button.ariaPressed = picks.includes(button.dataset.id);
   }
   $("#tray").hidden = !picks.length;
-  $("#picked").replaceChildren(
-    ...picks.flatMap((id) => [
-      element("img", { src: `image/${id}`, alt: "A picked image" }),
-      element("input", { type: "hidden", name: "example", value: id }),
-    ]),
-  );
+  const shown = picks.map((id) => element("img", { src: `image/${id}`, alt: "A picked image" }));
+  $("#picked").replaceChildren(...shown);
 }
 
-// The picks are used up once their concept is on screen, and not before: its name may be refused.
-if ($("#examples")?.dataset.ids) keep("picks", []);
+// An image that cannot be read gives way to words, and the page says what to do about it.
+function missing(image) {
+  if (image.dataset.plain && image.getAttribute("src") !== image.dataset.plain) return;
+  if (!image.dataset.optional) $("#missing").hidden = false;
+  image.replaceWith(element("span", { className: "lost" }, "No picture"));
+}
+
+document.addEventListener("error", ({ target }) => target.matches?.("img") && missing(target), true);
+$$("img[src]").filter((image) => image.complete && image.currentSrc && !image.naturalWidth).forEach(missing);
+// The dock floats over the page, so the page needs that much more room below its last control.
+new ResizeObserver(([{ contentRect }]) =>
+  document.documentElement.style.setProperty("--dock", `${contentRect.height}px`),
+).observe($(".dock"));
 paintPicks();

@@ -1,25 +1,17 @@
 // Marks: showing them on the cards, changing them, and undo.
-// Only changes are sent, never the whole list, so two tabs and the CLI keep each other's marks.
-import { $, $$, ask, complain, element, keep, recall, say } from "./talk.js";
+// Only the field that changed is sent, and the server applies it to the marks as they are then.
+import { inTurn, state, stopped, update, watch } from "./state.js";
+import { $, $$, ask, forThisServer, remembered, say } from "./talk.js";
 
-let state = JSON.parse($("#state").textContent);
-let queue = Promise.resolve();
-let waiting = 0;
-let painted = new WeakMap();
+const steps = remembered(forThisServer("undo"), []);
+// Reasons that are typed and not yet saved, each with the reason that it was typed over.
+const drafts = remembered(`${state.run}:reasons`, {});
+const painted = new WeakMap();
 
-// One request at a time, so that each step sees the result of the one before it. Painting waits
-// for the last, or it would overwrite a tick or a reason that a later step has yet to read.
-function inTurn(step) {
-  waiting += 1;
-  queue = queue
-    .then(step)
-    .catch((error) => {
-      painted = new WeakMap();
-      complain(error);
-    })
-    .then(() => --waiting || paint());
-  return queue;
-}
+const cards = () => $$(".card:has(.decision)");
+const keyOf = (card) => JSON.stringify([card.dataset.concept, card.dataset.class]);
+const draftOf = (card) => drafts.get()[keyOf(card)];
+const setDraft = (card, draft) => drafts.set({ ...drafts.get(), [keyOf(card)]: draft });
 
 // A class's own mark comes before one for every class.
 function markFor(card, isAbout) {
@@ -31,68 +23,68 @@ function markFor(card, isAbout) {
 const markOn = (card) =>
   markFor(card, (mark, concept) => mark.concept.toLowerCase() === concept.toLowerCase());
 const markReaching = (card) => markFor(card, (mark, concept) => mark.reaches.includes(concept));
-const scope = (mark) => (mark.class_name === null ? "every class" : `“${mark.class_name}”`);
 
-function drafted(card, verdict) {
-  const everywhere = $("[name=everywhere]", card)?.checked ?? true;
-  return {
-    concept: card.dataset.concept,
-    title: card.dataset.title,
-    class_name: everywhere ? null : card.dataset.class,
-    verdict,
-    reason: $("[name=reason]", card).value.trim(),
-    examples: ($("#examples")?.dataset.ids ?? "").split(",").filter(Boolean).map(Number),
-  };
+const edit = (card, fields) => ({
+  concept: card.dataset.concept,
+  class_name: card.dataset.class ?? null,
+  ...draftOf(card),
+  ...fields,
+});
+
+async function change(card, fields) {
+  const sent = edit(card, fields);
+  painted.delete(card);
+  const { step, said } = await update("marks", sent);
+  const typed = draftOf(card);
+  if (typed && markOn(card)) {
+    const typedOn = typed.reason !== sent.reason;
+    setDraft(card, typedOn ? { ...typed, old_reason: sent.reason ?? typed.old_reason } : undefined);
+  }
+  if (step === null) return;
+  steps.set([...steps.get(), step]);
+  say(said, { undo: true });
 }
 
-async function save(address, body) {
-  state = await (await ask(address, body)).json();
-}
-
-async function change({ put, drop }) {
-  await save("marks", { put, drop });
-  keep("undo", [...recall("undo"), state.step]);
-  const what = { shortcut: "is marked as a shortcut", fine: "is marked as fine" }[put?.verdict];
-  const mark = put ?? drop;
-  const text = `“${mark.title}” ${what ?? "is no longer marked"} for ${scope(mark)}.`;
-  const saved = state.marks.find((m) => m.concept === put?.concept && m.class_name === put.class_name);
-  const others = saved?.reaches.filter((concept) => concept !== saved.concept).length;
-  say(others ? `${text} That covers ${others} more like it.` : text, { undo: true });
-}
-
-/** Give a card a verdict, or take it back if the card has it already. */
+/** Give a card a verdict. Giving it twice changes nothing, so a double click is harmless. */
 export const decide = (card, verdict) =>
   inTurn(() => {
-    const mark = markOn(card);
-    return change(mark?.verdict === verdict ? { drop: mark } : { put: drafted(card, verdict) });
+    const everywhere = !markOn(card) && $("[name=everywhere]", card)?.checked;
+    return change(card, { verdict, ...(everywhere && { everywhere }) });
   });
 
-/** Save a marked card's new reason or scope. */
-export const amend = (card) =>
-  inTurn(() => {
-    const mark = markOn(card);
-    if (!mark) return;
-    const next = drafted(card, mark.verdict);
-    if (next.class_name !== mark.class_name) return change({ put: next, drop: mark });
-    if (next.reason !== mark.reason) return change({ put: next });
-  });
+export const clear = (card) => inTurn(() => change(card, { verdict: "none" }));
+
+/** Save a marked card's scope. On an unmarked one, the tick waits for a verdict. */
+export function rescope(card) {
+  const everywhere = $("[name=everywhere]", card).checked;
+  return inTurn(() => markOn(card) && change(card, { everywhere }));
+}
+
+export function type(card) {
+  const box = $("[name=reason]", card);
+  setDraft(card, { old_reason: box.defaultValue, ...draftOf(card), reason: box.value });
+}
+
+const hasUnsaved = (card) => draftOf(card) && markOn(card);
+export const saveReason = (card) => inTurn(() => hasUnsaved(card) && change(card, {}));
 
 export const undo = () =>
   inTurn(async () => {
-    const steps = recall("undo");
-    if (!steps.length) return say("There is nothing to undo.");
-    await save("marks/undo", { step: steps.pop() });
-    keep("undo", steps);
-    say("Undone.", { undo: steps.length > 0 });
+    const left = steps.get();
+    if (!left.length) return say("There is nothing to undo.");
+    const { said } = await update("marks/undo", { step: left.pop() });
+    steps.set(left);
+    say(said, { undo: left.length > 0 });
   });
-
-/** Resolves once every change so far is saved. */
-export const settled = () => queue;
 
 function paintCard(card) {
   const mark = markOn(card);
   const deciding = mark ?? markReaching(card);
-  // Leave a card alone unless its mark changed: someone may be typing in it.
+  const [box, draft] = [$("[name=reason]", card), draftOf(card)];
+  box.defaultValue = mark?.reason ?? "";
+  const reason = draft?.reason ?? box.defaultValue;
+  if (box.value !== reason) box.value = reason;
+  // Leave the rest alone unless the mark changed: a tick may be waiting for its verdict.
   const signature = JSON.stringify(deciding ?? null);
   if (painted.get(card) === signature) return;
   painted.set(card, signature);
@@ -106,28 +98,13 @@ function paintCard(card) {
   for (const button of $$(".verdicts button", card)) {
     button.ariaPressed = button.dataset.action === mark?.verdict;
   }
-  const [reason, everywhere] = [$("[name=reason]", card), $("[name=everywhere]", card)];
-  if (reason !== document.activeElement) reason.value = mark?.reason ?? "";
+  $("[data-action=clear]", card).hidden = !mark;
+  const everywhere = $("[name=everywhere]", card);
   if (everywhere) everywhere.checked = mark?.class_name === null;
 }
 
-function chip(mark) {
-  const text = `${mark.verdict} for ${mark.class_name ?? "every class"}`;
-  const remove = element("button", {
-    type: "button",
-    ariaLabel: `Remove the mark: ${mark.title}, ${text}`,
-    textContent: "×",
-    onclick: () => inTurn(() => change({ drop: mark })),
-  });
-  const href = `search?${new URLSearchParams({ q: mark.concept })}`;
-  const parts = [element("a", { href }, mark.title), element("span", {}, text), remove];
-  const item = element("li", { title: mark.reason }, ...parts);
-  item.dataset.verdict = mark.verdict;
-  return item;
-}
-
-function paint() {
-  $$(".card").forEach(paintCard);
+export function paint() {
+  cards().forEach(paintCard);
   const shortcuts = state.marks.filter((mark) => mark.verdict === "shortcut").length;
   Object.assign($("#tally"), { textContent: `${shortcuts} marked`, hidden: !shortcuts });
   for (const count of $$(".side .count")) {
@@ -135,26 +112,23 @@ function paint() {
     Object.assign(count, { textContent: left || "✓", title: `${left || "None"} left to review` });
     count.classList.toggle("done", !left);
   }
-  const list = $("#marks");
-  if (!list) return;
-  const signature = JSON.stringify(state.marks);
-  if (painted.get(list) !== signature) list.replaceChildren(...state.marks.map(chip));
-  painted.set(list, signature);
-  $("#start").disabled = !shortcuts;
-  $("#unmarked").hidden = shortcuts > 0;
-  $("#stale").hidden = !state.stale;
+  const left = state.unanswered.reduce((sum, count) => sum + count, 0);
+  for (const part of $$("[data-reviewed]")) {
+    part.hidden = part.dataset.reviewed !== (left ? "some" : "all");
+  }
+  for (const part of $$("[data-left]")) part.textContent = left;
 }
 
-// Pick up what other tabs and the CLI have marked.
-function refresh() {
-  if (document.hidden) return;
-  inTurn(async () => {
-    const response = await ask("marks").catch(() => null);
-    if (response) state = await response.json();
-  });
-}
-
-paint();
-setInterval(refresh, 3000);
-document.addEventListener("visibilitychange", refresh);
-addEventListener("pageshow", (event) => event.persisted && refresh());
+// A reason that a reload or a failed save left behind is sent again, but not in a tight loop.
+let tried = 0;
+watch(() => {
+  paint();
+  if (stopped || Date.now() - tried < 1500) return;
+  tried = Date.now();
+  const isLeft = (card) => hasUnsaved(card) && $("[name=reason]", card) !== document.activeElement;
+  cards().filter(isLeft).forEach(saveReason);
+});
+// Not in turn: the page may be gone before the queue moves. Sending a reason twice is harmless.
+addEventListener("pagehide", () => {
+  for (const card of cards().filter(hasUnsaved)) ask("marks", edit(card, {})).catch(() => {});
+});

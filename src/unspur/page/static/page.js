@@ -1,103 +1,107 @@
-// Clicks and keys, sent on to the modules that act on them.
+// Clicks, keys and forms, sent on to the modules that act on them.
+import * as cards from "./cards.js";
+import "./current.js";
 import * as fix from "./fix.js";
 import * as images from "./images.js";
 import * as marks from "./marks.js";
 import { $, $$, ask, complain, say } from "./talk.js";
+import * as teach from "./teach.js";
+import * as work from "./work.js";
 
-// The cookie has the token now. Keep it out of the history and off shared screens.
+const { cardOf } = cards;
+
+// The token has been traded for a cookie. Keep it out of the history and off shared screens.
 const address = new URL(location);
 if (address.searchParams.has("token")) {
   address.searchParams.delete("token");
   history.replaceState(null, "", address);
 }
-
-const cardOf = (inside) => inside.closest(".card");
+localStorage.setItem("unspur-home", new URL(".", location).pathname); // guard.py says why
 
 const clicks = {
   shortcut: (button) => marks.decide(cardOf(button), "shortcut"),
   fine: (button) => marks.decide(cardOf(button), "fine"),
+  clear: (button) => marks.clear(cardOf(button)),
   undo: marks.undo,
   where: (button) => images.where(cardOf(button)),
-  why: images.why,
+  open: images.open,
   locate: images.locate,
   pick: images.pick,
   unpick: images.unpick,
-  fix: fix.start,
-  cancel: fix.cancel,
+  answer: (button) => teach.answer(button.closest(".question"), button.dataset.answer),
+  choose: (button) => teach.choose(button.closest(".question")),
+  fix: () => work.start("fix"),
+  revert: (button) => work.start("fix/revert", { fix: button.dataset.fix }),
+  probe: (button) => work.start("probe", { concept: cardOf(button).dataset.concept }),
+  cancel: work.cancel,
+  download: fix.download,
+  reload: () => location.reload(),
   help: () => $("#help").showModal(),
-  copy: async (button) => {
-    await navigator.clipboard.writeText(button.previousElementSibling.textContent);
-    say("Copied.");
-  },
 };
-
-function makeCurrent(card) {
-  if (!card) return;
-  $(".card.current")?.classList.remove("current");
-  card.classList.add("current");
-}
-
-const inView = (card) => {
-  const { top, bottom } = card.getBoundingClientRect();
-  return bottom > 120 && top < innerHeight - 60;
-};
-
-// Keys never act on a card that has been scrolled out of sight.
-function currentCard() {
-  const card = $(".card.current");
-  return card && inView(card) ? card : $$(".card").find(inView);
-}
-
-function goTo(card) {
-  card.focus({ preventScroll: true });
-  card.scrollIntoView({ block: "nearest" });
-}
-
-function step(card, by) {
-  const cards = $$(".card");
-  goTo(cards[cards.indexOf(card) + by] ?? card);
-}
-
+const forms = { define: images.define, measure: fix.measure };
 const cardKeys = {
-  j: (card) => step(card, 1),
-  k: (card) => step(card, -1),
+  j: (card) => cards.step(card, 1),
+  k: (card) => cards.step(card, -1),
   s: (card) => marks.decide(card, "shortcut"),
   f: (card) => marks.decide(card, "fine"),
+  c: marks.clear,
   a: (card) => $("[name=everywhere]", card)?.click(),
   r: (card) => $("[name=reason]", card).focus(),
   w: images.where,
+  t: (card) => $("a.teach", card)?.click(),
 };
-const pageKeys = { u: marks.undo, "/": () => $("#phrase").select(), "?": clicks.help };
+const pageKeys = {
+  u: marks.undo,
+  "/": () => $("#phrase").select(),
+  "?": clicks.help,
+  ...teach.keys,
+};
 
-document.addEventListener("click", async ({ target }) => {
-  const button = target.closest("[data-action]");
-  try {
-    if (button) await clicks[button.dataset.action](button);
-  } catch (error) {
-    complain(error);
-  }
-});
+function handle(type, attribute, handlers) {
+  document.addEventListener(type, async (event) => {
+    const control = event.target.closest(`[data-${attribute}]`);
+    if (!control) return;
+    event.preventDefault();
+    // The second half of a double click may land on something that the first half put there.
+    if (event.detail > 1 && !control.dataset.answer) return;
+    if (control.ariaDisabled === "true") return;
+    try {
+      await handlers[control.dataset[attribute]](control);
+    } catch (error) {
+      complain(error);
+    }
+  });
+}
+handle("click", "action", clicks);
+handle("submit", "submit", forms);
 
 document.addEventListener("keydown", (event) => {
   const { target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey || $("dialog[open]")) return;
-  if (target.matches("[type=text], [type=search]")) {
-    if (cardOf(target) && ["Enter", "Escape"].includes(event.key)) cardOf(target).focus();
-    return;
+  if (target.matches("[type=text], [type=search], select")) {
+    const leaves = event.key === "Escape" || (event.key === "Enter" && cardOf(target));
+    if (!leaves || event.isComposing) return;
+    event.preventDefault(); // Escape would empty a search box
+    target.blur();
+    return cardOf(target)?.focus();
   }
   const key = event.key.toLowerCase();
-  const card = cardKeys[key] && currentCard();
+  const card = cardKeys[key] && cards.current();
   if (!card && !pageKeys[key]) return;
   event.preventDefault();
   if (event.repeat && !"jk".includes(key)) return;
   if (!card) return pageKeys[key]();
-  if (!card.contains(document.activeElement)) goTo(card);
+  if (!card.contains(document.activeElement)) card.focus({ preventScroll: true });
   cardKeys[key](card);
 });
 
-document.addEventListener("focusin", ({ target }) => makeCurrent(cardOf(target)));
-document.addEventListener("change", ({ target }) => cardOf(target) && marks.amend(cardOf(target)));
-makeCurrent($(".card"));
+document.addEventListener("input", ({ target }) => {
+  if (target.name === "reason") marks.type(cardOf(target));
+  if (target.name === "everywhere") marks.rescope(cardOf(target));
+});
+document.addEventListener("focusout", ({ target }) => {
+  if (target.name === "reason") marks.saveReason(cardOf(target));
+});
 
 $("#filter")?.addEventListener("input", ({ target }) => {
   for (const item of $$(".side li")) {

@@ -4,21 +4,45 @@ export const $$ = (selector, root = document) => [...root.querySelectorAll(selec
 
 const csrf = $("meta[name=csrf]").content;
 
+/** The server cannot be reached, or is no longer the one that made this page. */
+export class Stopped extends Error {
+  message = "The review has stopped, so that did not go through. Start it again.";
+}
+
+/** Get an address, or with a body (a file, or anything else as JSON) post to it. */
 export async function ask(address, body) {
+  const isFile = body instanceof Blob;
   const options = body && {
     method: "POST",
-    headers: { "Content-Type": "application/json", "X-CSRF-Token": csrf },
-    body: JSON.stringify(body),
-    keepalive: true,
+    headers: { "X-CSRF-Token": csrf, ...(isFile ? {} : { "Content-Type": "application/json" }) },
+    body: isFile ? body : JSON.stringify(body),
+    keepalive: !isFile,
   };
-  const response = await fetch(address, options).catch(() => {
-    throw new Error("The review has stopped, so that did not go through. Start it again.");
-  });
+  const response = await fetch(address, options).catch(() => null);
+  if (!response || [403, 502, 503].includes(response.status)) throw new Stopped();
   if (!response.ok) {
     const problem = await response.json().catch(() => ({}));
-    throw new Error(typeof problem.detail === "string" ? problem.detail : "That did not work.");
+    throw new Error(problem.detail ?? "That did not work. The review's terminal says why.");
   }
   return response;
+}
+
+export const askFor = async (address, body) => (await ask(address, body)).json();
+
+/** Put a part of a view in place. The server's template has escaped every value. */
+export async function fill(place, address) {
+  place.innerHTML = await (await ask(address)).text();
+}
+
+/** Show that a control is waiting for the server, and ignore it until the answer comes. */
+export async function busy(control, work) {
+  if (control.ariaBusy === "true") return;
+  control.ariaBusy = true;
+  try {
+    await work();
+  } finally {
+    control.ariaBusy = false;
+  }
 }
 
 let fading;
@@ -34,9 +58,14 @@ export function say(text, { undo = false, failed = false } = {}) {
 
 export const complain = (error) => say(error.message, { failed: true });
 
-// A list that follows this tab from view to view. Image ids mean nothing to the next server.
-export const recall = (name) => JSON.parse(sessionStorage.getItem(`${csrf}:${name}`) ?? "[]");
-export const keep = (name, list) => sessionStorage.setItem(`${csrf}:${name}`, JSON.stringify(list));
+/** A value that follows this tab from view to view, and through a reload. */
+export const remembered = (key, initial) => ({
+  get: () => JSON.parse(sessionStorage.getItem(key)) ?? structuredClone(initial),
+  set: (value) => sessionStorage.setItem(key, JSON.stringify(value)),
+});
+
+/** Steps to undo and image ids mean nothing to the next server. */
+export const forThisServer = (name) => `${csrf}:${name}`;
 
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

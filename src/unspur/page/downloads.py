@@ -1,0 +1,82 @@
+"""The files that the page hands over. Each is made on request, in a private folder."""
+
+import re
+import shutil
+import tempfile
+import threading
+from collections.abc import Hashable
+from pathlib import Path
+
+from unspur.api import Run
+from unspur.errors import InputError
+from unspur.page.held_out import HeldOut
+from unspur.page.views import Download
+
+_FORMATS = {
+    "transformers": "A transformers folder, as your model was, in a zip file.",
+    "timm": "A timm folder, as your model was, in a zip file.",
+    "module": "Weights for your own module, as safetensors.",
+    "onnx": "ONNX, with the same inputs and outputs as your model.",
+    None: "ONNX. Its model card says what it takes.",
+}
+
+
+class Downloads:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._root = tempfile.TemporaryDirectory(prefix="unspur-downloads-")
+        self._made: dict[str, tuple[Hashable, Path]] = {}
+        self._lock = threading.Lock()
+
+    def offered(self, held_out: HeldOut | None) -> list[Download]:
+        """While a fix is outdated, only the reports."""
+        run, offered = self._run, []
+        if run.last_fix and not run.outdated():
+            images = "held-out" if held_out else "training"
+            model = _FORMATS[run.classifier(run.last_fix).native_format]
+            offered = [
+                Download("model", "Repaired model", model),
+                Download("card", "Model card", "How to load it, the marks, and the results."),
+                Download("predictions", "Predictions", f"For the {images} images, by file name."),
+                Download("weights", "Image weights", "To train your own model with."),
+            ]
+        offered.append(Download("report", "Report", "One file that holds no image."))
+        if any(run.training.rows.files):
+            about = "One file. Share it only with those who may see the images."
+            offered.append(Download("report-with-pictures", "Report with pictures", about))
+        return offered
+
+    def file(self, name: str, version: Hashable, held_out: HeldOut | None) -> Path:
+        """The download ``name``. It is made again once ``version`` differs."""
+        if name not in [download.name for download in self.offered(held_out)]:
+            raise InputError("That is not on offer now. If the marks have changed, fix again.")
+        group = "model" if name == "card" else name
+        with self._lock:
+            if group not in self._made or self._made[group][0] != version:
+                folder = Path(self._root.name, group)
+                self._made.pop(group, None)
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                self._made[group] = version, self._make(group, folder, held_out)
+            made = self._made[group][1]
+        return next(made.parent.glob("**/*.md")) if name == "card" else made
+
+    def close(self) -> None:
+        self._root.cleanup()
+
+    def _make(self, name: str, folder: Path, held_out: HeldOut | None) -> Path:
+        run = self._run
+        stem = re.sub(r"[^\w-]+", "-", run.path.name).strip("-")
+        if name == "model":
+            (out := folder / f"{stem}-repaired").mkdir()
+            made = run.export(out)
+            if made.is_dir():
+                return Path(shutil.make_archive(str(out), "zip", folder, out.name))
+            return made
+        if name == "weights":
+            return run.export(folder / f"{stem}-weights.csv", weights=True)
+        if name == "predictions":
+            out = folder / f"{stem}-predictions.csv"
+            run.predict(held_out.rows if held_out else run.training.rows, out=out)
+            return out
+        return run.report(embed_images=name != "report", out=folder / f"{stem}-{name}.html")

@@ -1,0 +1,86 @@
+"""One concept across the classes: what a search shows."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from unspur.concepts.catalog import Catalog, score_concepts
+from unspur.concepts.concept import Concept
+from unspur.concepts.measurement import Measurement
+from unspur.concepts.phrase import Phrase
+from unspur.data.measure import MEASUREMENTS
+from unspur.page.cards import Cards, lowest
+from unspur.page.views import Lookup
+from unspur.verbs import finding
+
+_GALLERY, _LINKED_CARDS = 18, 3
+
+
+def meant(cards: Cards, catalog: Catalog, text: str) -> tuple[Concept, bool]:
+    """The concept that typed text stands for, and whether it is the low end of a quantity.
+
+    The title of a card or a mark stands for its concept, and not for a phrase with those words.
+    """
+    typed = catalog.typed(text)
+    if not isinstance(typed, Phrase):
+        return typed, False
+    names = [*cards.findings.concept.unique(), *(m.concept for m in cards.training.store.marks())]
+    if cards.rows.measurements is not None:
+        names += [Measurement.PREFIX + name for name in MEASUREMENTS]
+    known = [catalog.named(name) for name in names]
+    # A listed phrase comes first, so that a pattern with the same caption does not take its name.
+    for concept in sorted(known, key=lambda concept: not isinstance(concept, Phrase)):
+        for high in (None, True, False):
+            if concept.title(high=high).casefold() == typed.name.casefold():
+                return concept, high is False
+    return typed, False
+
+
+def look_up(cards: Cards, asked: Concept, *, low: bool = False) -> Lookup:
+    concept, table, scores = search(cards, asked)
+    # Each class has a level of its own, but bars side by side need the same one.
+    shows = scores > table.level.iloc[table.strength.abs().argmax()]
+    if low := low and concept.is_quantity:
+        scores, shows = -scores, ~shows
+    rows = cards.shuffled()
+    if concept.is_category:
+        rows = rows[scores[rows] > 0]
+    doubt = f"Few of these images seem to show “{concept.name}”, so the matches may be poor."
+    return Lookup(
+        concept=concept.name,
+        title=concept.title(high=not low),
+        gallery=cards.pictures(rows[lowest(-scores[rows])], _GALLERY, concept.name, captions=True),
+        cards=cards.cards(_most_linked(table, low=low), concept),
+        links=cards.links(shows),
+        heat=cards.has_heat(concept),
+        low=low,
+        note=doubt if concept.doubt() else "",
+        reached=cards.showing(concept),
+    )
+
+
+def search(cards: Cards, concept: Concept) -> tuple[Concept, Any, np.ndarray]:
+    """A row for each class, strongest first, and meanwhile the score of every image.
+
+    Of a column's values, it is for the one that is most tied to a class.
+    """
+    values = concept.expand()
+    _ = concept.direction  # or both threads would encode it
+    with ThreadPoolExecutor(1) as pool:
+        scores = pool.submit(score_concepts, values, cards.rows)
+        table = finding.search(cards.training, concept)
+    table = table.sort_values("strength", ascending=False, kind="stable").assign(rank=0)
+    best = [value.name for value in values].index(table.concept.iloc[0])
+    listed = cards.as_listed(table[table.concept == values[best].name])
+    return values[best], listed, scores.result()[:, best]
+
+
+def _most_linked(table: Any, *, low: bool) -> Any:
+    """Of a concept's rows, strongest first: the classes it goes with, and one that lacks it."""
+    table = table[::-1] if low else table
+    strength = table.strength.to_numpy() * (-1 if low else 1)
+    keep = [0, *np.flatnonzero(strength[:_LINKED_CARDS] > strength[0] / 2)]
+    if len(table) > 2 and -strength[-1] > strength[0]:
+        keep.insert(0, len(table) - 1)
+    return table.iloc[list(dict.fromkeys(keep))]

@@ -1,0 +1,101 @@
+"""Why one image gets its answer, before a fix and after."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from unspur.classifiers.base import Classifier
+from unspur.concepts.column import Column
+from unspur.concepts.concept import Concept
+from unspur.page.cards import Cards
+from unspur.page.views import Answer, Picture, Reason, Why
+from unspur.rows import Rows
+from unspur.store.marks_file import Mark
+from unspur.verbs import explaining
+
+_CHANCES, _REASONS, _AGAINST = 3, 4, 1
+
+
+def explain(
+    cards: Cards, row: Rows, picture_id: int, stages: list[Classifier], marks: list[Mark]
+) -> Why:
+    """``stages`` are the original classifier, then any fixed one, which followed ``marks``."""
+    titles = ["Before the fix", "After the fix"] if len(stages) > 1 else ["The model says"]
+    answers = [
+        _answer(cards, row, classifier, marks, title, stage)
+        for classifier, title, stage in zip(stages, titles, ("before", "after"), strict=False)
+    ]
+    picture = Picture(picture_id, cards.classes[row.y[0]])
+    change = _change(*answers) if len(answers) > 1 else ""
+    return Why(picture, answers, change, row.context.settings.is_bottleneck)
+
+
+def _answer(
+    cards: Cards, row: Rows, classifier: Classifier, marks: list[Mark], title: str, stage: str
+) -> Answer:
+    chances = classifier.probabilities(row)
+    chosen = classifier.decide(chances)[0]
+    if chosen < 0:
+        return Answer(title, stage, [], [], looks=False)
+    order = list(dict.fromkeys([chosen, *np.argsort(-chances[0])[:_CHANCES]]))
+    rivals = [cards.classes[c] for c in order[:2]]
+    suspects, describing = _candidates(cards, marks, rivals)
+    table = explaining.explain(classifier, row, cards.catalog, among=[*suspects, *describing])
+    is_exact = row.context.settings.is_bottleneck
+    if not is_exact:  # that a thing is missing is a reason only if the model may be keyed to it
+        table = table[(table.score > 0) | table.concept.isin([one.name for one in suspects])]
+    return Answer(
+        title,
+        stage,
+        [(cards.classes[c], float(chances[0, c])) for c in order],
+        [_reason(cards, record, is_exact) for record in _largest(table)],
+        looks=row.context.has_model and classifier.runs_on_pictures and bool(row.files[0]),
+    )
+
+
+def _candidates(
+    cards: Cards, marks: list[Mark], rivals: list[str]
+) -> tuple[list[Concept], list[Concept]]:
+    """The marked and flagged concepts, and those that describe either class.
+
+    Weaker findings would only fit noise. A model does not see the table's columns.
+    """
+    listed = cards.findings[cards.findings["class"].isin(rivals)]
+    flagged = map(cards.catalog.named, listed.concept[listed.flagged])
+    suspects = {one.name: one for one in (*flagged, *cards.catalog.shortcuts(marks))}
+    describing = listed.concept[(listed.role == "class") & ~listed.concept.isin(suspects)].unique()
+    return (
+        [concept for concept in suspects.values() if not isinstance(concept, Column)],
+        [one for one in map(cards.catalog.named, describing) if not isinstance(one, Column)],
+    )
+
+
+def _largest(table: Any) -> list[Any]:
+    """The largest contributions for the answer, then the largest against it."""
+    sizes = table.contribution.abs()
+    ordered = table[sizes > sizes.max() / 10].sort_values("contribution", key=abs, ascending=False)
+    against = ordered[ordered.contribution < 0][:_AGAINST].to_dict("records")
+    return ordered[ordered.contribution > 0][: _REASONS - len(against)].to_dict("records") + against
+
+
+def _reason(cards: Cards, record: Any, is_exact: bool) -> Reason:
+    concept = cards.catalog.named(record["concept"])
+    reason = Reason(concept.name, concept.title(), record["contribution"], record.get("box"))
+    if concept.is_quantity:
+        return replace(reason, title=concept.title(high=bool(record["score"] > 0)))
+    if not is_exact and record["score"] < 0:
+        return replace(reason, title=f"no {reason.title}")
+    return replace(reason, heat=cards.has_heat(concept))
+
+
+def _change(before: Answer, after: Answer) -> str:
+    def said(answer: Answer) -> str:
+        if not answer.chances:
+            return "no answer"
+        leading = [reason.title for reason in answer.reasons if reason.amount > 0]
+        return f"“{answer.chances[0][0]}”" + (f", mostly for “{leading[0]}”" if leading else "")
+
+    if [name for name, _ in before.chances[:1]] == [name for name, _ in after.chances[:1]]:
+        return "The fix did not change this answer."
+    return f"Before the fix: {said(before)}. After it: {said(after)}."

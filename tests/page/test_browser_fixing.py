@@ -1,0 +1,128 @@
+"""The Fix view shows the run's true state, whatever happens to the fix."""
+
+import threading
+
+import pytest
+from browsing import press, visit
+from playwright.sync_api import expect
+
+import unspur
+from unspur import progress
+from unspur.errors import InputError
+from unspur.fixes import methods
+from unspur.store.records import Fix
+
+
+@pytest.fixture
+def fixed(page, run):
+    """The Fix view, on a fix that works."""
+    run.mark("column:site")
+    run.fix()
+    visit(page, "fix")
+    expect(page.locator(".tile").first).to_be_visible()
+    return page
+
+
+@pytest.fixture
+def hold(monkeypatch):
+    """``hold(owner, name, reports)`` makes a step wait for the event that it returns."""
+    go_on = threading.Event()
+
+    def hold(owner, name, *, reports):
+        step = getattr(owner, name)
+
+        def held(*arguments, **options):
+            with progress.bar("Working slowly", 10) as advance:
+                advance(4 if reports else 10)
+                while not go_on.wait(0.02):
+                    if reports:
+                        advance(0)
+            go_on.wait()
+            with progress.listen(lambda *heard: None):
+                return step(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, held)
+        return go_on
+
+    yield hold
+    go_on.set()
+
+
+def test_a_fix_survives_two_enters_and_a_reload_and_cancel_keeps_the_earlier(fixed, run, hold):
+    earlier, figures = run.store.version(Fix), fixed.locator(".tiles").inner_text()
+    hold(methods, "fit", reports=True)
+    fixed.locator("#start").focus()
+    fixed.keyboard.press("Enter")
+    expect(fixed.locator("#doing")).to_have_text("Working slowly")
+    fixed.keyboard.press("Enter")
+    fixed.reload()
+    expect(fixed.locator("progress")).to_have_attribute("value", "4")
+    press(fixed, "Cancel")
+    expect(fixed.locator("#ended")).to_contain_text("Cancelled")
+    expect(fixed.locator(".tiles")).to_have_text(figures, use_inner_text=True)
+    assert run.store.version(Fix) == earlier
+
+
+def test_cancel_when_the_bar_is_full_says_too_late_and_offers_the_way_back(fixed, run, hold):
+    earlier, go_on = run.store.version(Fix), hold(methods, "fit", reports=False)
+    press(fixed, "Fix again")
+    expect(fixed.locator("progress")).to_have_attribute("value", "10")
+    press(fixed, "Cancel")
+    expect(fixed.locator("#doing")).to_have_text("Stopping")
+    go_on.set()
+    expect(fixed.locator("#ended")).to_contain_text("Too late to cancel")
+    expect(fixed.get_by_role("button", name="Go back")).to_be_visible()
+    assert run.store.version(Fix) != earlier
+
+
+def test_a_fix_that_is_stored_can_no_longer_be_cancelled(fixed, hold):
+    go_on = hold(unspur.Run, "report", reports=True)
+    press(fixed, "Fix again")
+    expect(fixed.locator("#doing")).to_have_text("Working slowly")
+    expect(fixed.get_by_role("button", name="Cancel")).to_be_disabled()
+    go_on.set()
+    expect(fixed.locator("#working")).to_be_hidden()
+
+
+def test_a_worse_fix_made_elsewhere_is_shown_with_a_way_back(fixed, run):
+    figures, elsewhere = fixed.locator(".tiles").inner_text(), unspur.Run(run.path)
+    elsewhere.mark("sand")
+    elsewhere.fix(threshold=1.0)
+    expect(fixed.locator(".earlier")).to_contain_text("The other fix did better")
+    assert fixed.locator(".tiles").inner_text() != figures
+    press(fixed, "Go back to that fix and its marks")
+    expect(fixed.locator(".tiles")).to_have_text(figures, use_inner_text=True)
+    assert list(run.marks.concept) == ["column:site"] and not run.outdated()
+
+
+def test_a_server_that_stops_during_a_fix_is_not_shown_as_working(fixed, served, hold):
+    hold(methods, "fit", reports=True)
+    press(fixed, "Fix again")
+    expect(fixed.locator("#doing")).to_have_text("Working slowly")
+    served.stop()
+    expect(fixed.locator("#stopped")).to_be_visible()
+    expect(fixed.locator("#working")).to_be_hidden()
+
+
+def test_a_failure_is_told_once(fixed, monkeypatch):
+    def refuse(self):
+        raise InputError("The training data has changed.")
+
+    monkeypatch.setattr("unspur.training.training_data.TrainingData.check_unchanged", refuse)
+    with fixed.expect_response("**/job/dismiss"):
+        press(fixed, "Fix again")
+    expect(fixed.locator("#ended")).to_have_text("The training data has changed.")
+    fixed.reload()
+    expect(fixed.locator(".tile").first).to_be_visible()
+    expect(fixed.locator("#ended")).to_be_hidden()
+
+
+@pytest.mark.parametrize("served", [False], indirect=True)
+def test_held_out_images_beside_the_data_can_be_chosen(page, run):
+    run.mark("column:site")
+    run.fix()
+    visit(page, "fix")
+    page.locator("select").select_option("val.csv")
+    press(page, "Measure on these")
+    expect(page.locator("#outcome")).to_contain_text("20 held-out images (val.csv)")
+    assert "20 held-out images" in (run.path / "report.html").read_text()
