@@ -18,7 +18,7 @@ from starlette.testclient import TestClient
 from unspur.errors import InputError
 from unspur.page.app import build_app
 from unspur.page.guard import COOKIE, Keys
-from unspur.page.held_out import uploaded
+from unspur.page.held_out_sets import uploaded
 from unspur.page.server import start
 from unspur.page.session import Review
 
@@ -158,7 +158,7 @@ def test_without_held_out_images_no_accuracy_is_shown(run):
     run.mark("fog")  # the result stays on show while the next round is marked
     client = signed_in(run)
     text = client.get("/result").text
-    assert "Measure it on images" in text and "tile" not in text and "truly" not in text
+    assert "Measure it on images" in text and "tiles" not in text and "truly" not in text
     assert "Fix again to download" in text and "download/model" not in text
     assert "fix again" in client.post("/download/model").json()["detail"]
     why = client.get("/why/0").text

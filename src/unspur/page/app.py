@@ -44,7 +44,7 @@ def build_app(review: Review, keys: Keys, *, proxy_url: str | None = None) -> Fa
         mimetypes.add_type(media_type, suffix)
     app.mount("/static", StaticFiles(directory=STATIC))
     views = _Views(review, keys)
-    for add_routes in (_add_problems, _add_looking, _add_marking, _add_fixing):
+    for add_routes in (_add_problems, _add_looking, _add_marking, _add_teaching, _add_fixing):
         add_routes(app, review, views)
     return app
 
@@ -130,6 +130,10 @@ def _add_looking(app: FastAPI, review: Review, views: _Views) -> None:
         jpeg = review.image(picture_id, large=large, box=box, close=close, heat=heat, looks=looks)
         return Response(jpeg, media_type="image/jpeg")
 
+    @app.get("/drawing")
+    def drawing(name: str) -> Response:
+        return Response(review.maker.drawing(name), media_type="image/jpeg")
+
     @app.get("/why/{picture_id}", response_class=HTMLResponse)
     def why(picture_id: int) -> str:
         pickable = review.is_training(picture_id)
@@ -158,6 +162,25 @@ def _add_marking(app: FastAPI, review: Review, views: _Views) -> None:
     def undo(step: Number) -> State:
         said = review.history.undo(step)
         return review.state() | {"said": said}
+
+
+def _add_teaching(app: FastAPI, review: Review, views: _Views) -> None:
+    @app.post("/concepts")
+    def define(name: Text, images: Annotated[list[int], Body()]) -> dict[str, str]:
+        return {"concept": review.define(name, images)}
+
+    @app.get("/teach")
+    def questions(concept: str) -> Response:
+        return views.whole("teach.html", teaching=review.teach(concept, {}))
+
+    @app.post("/teach")
+    def answer(
+        concept: Text,
+        answers: Annotated[dict[int, bool | None], Body()],
+        skip: Annotated[list[int], Body()],
+    ) -> dict[str, Any]:
+        teaching = review.teach(concept, answers, set(skip))
+        return {"next": teaching.next, "html": views.part("taught.html", teaching=teaching)}
 
     @app.get("/pick")
     def pick(class_index: ClassIndex = None, page: Page = 0) -> Response:
@@ -193,6 +216,11 @@ def _add_fixing(app: FastAPI, review: Review, views: _Views) -> None:
     @app.post("/fix")
     def start() -> State:
         review.start_fix()
+        return review.state()
+
+    @app.post("/probe")
+    def probe(concept: Text) -> State:
+        review.start_probe(concept)
         return review.state()
 
     @app.post("/fix/revert")

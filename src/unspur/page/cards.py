@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -11,17 +14,22 @@ import numpy as np
 from unspur.classifiers.interpretable import BottleneckClassifier
 from unspur.classifiers.kinds import listed_bottleneck, trained_bottleneck
 from unspur.classifiers.prototype_bottleneck import PrototypeBottleneck
-from unspur.concepts.catalog import Catalog, score_concepts
+from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept, EncoderConcept, FieldConcept
 from unspur.concepts.directions import project
+from unspur.concepts.image_features import learning_sample
+from unspur.concepts.pattern import Pattern
 from unspur.concepts.prototype import Prototype
+from unspur.concepts.taught import Taught
 from unspur.errors import InputError
+from unspur.fixes.methods import what_changed
 from unspur.page import views
 from unspur.page.evidence import Evidence
+from unspur.page.pictures import blank, with_map
 from unspur.page.render import counted
 from unspur.page.views import Card, Picture, Strip
 from unspur.store.marks_file import Mark
-from unspur.store.records import Findings
+from unspur.store.records import Findings, Fix
 from unspur.training.training_data import TrainingData
 
 if TYPE_CHECKING:
@@ -34,8 +42,10 @@ _ROLES = {
     "class": "Describes the class",
     "weak": "Less likely a shortcut",
     "chance": "Could be chance",
+    "unseen": "Not seen in these images",
 }
 _LEADING, _SHIFTED_CLASSES = 6, 12
+_MAP, _MAP_SIDE = "map of ", 256
 
 
 class Cards:
@@ -52,7 +62,10 @@ class Cards:
         self.findings = training.store.read(Findings).table
         self.has_images = any(self.rows.files)
         self._model, self._trained = listed_bottleneck(training), trained_bottleneck(training)
-        self.evidence = Evidence(training, self._model)
+        fix = training.store.optional(Fix)
+        self.fix = fix if fix and what_changed(fix, catalog) != "inputs" else None
+        """The stored fix, unless it was made for other data or another model."""
+        self.evidence = Evidence(training, self._model, self.fix)
         self._reach = cache(self._find_reach)
         self._index = {name: index for index, name in enumerate(self.classes)}
         flagged = self._in_order(self.findings[self.findings.flagged])
@@ -69,7 +82,8 @@ class Cards:
         ]
         about = f"{counted(sum(self.counts), 'image')}, {counted(len(entries), 'class')}"
         boxed, name = isinstance(self._model, PrototypeBottleneck), self.training.store.path.name
-        return views.Outline(name, about, entries, self.has_images, boxed)
+        conclusions = self.training.store.read(Findings).conclusions
+        return views.Outline(name, about, entries, self.has_images, boxed, conclusions)
 
     def unanswered(self, marks: Sequence[views.Mark]) -> list[int]:
         """For each class, how many of its flagged findings no mark has decided yet."""
@@ -99,22 +113,60 @@ class Cards:
         captions: bool = False,
         model: BottleneckClassifier | None = None,
     ) -> list[Picture]:
-        """The first ``count`` different images of ``rows``, boxed where a prototype fired."""
+        """The first ``count`` different images of ``rows``, boxed where the concept lies."""
         chosen: dict[bytes, int] = {}
         for row in rows if self.has_images else ():
             if len(chosen) == count:
                 break
             if self.rows.files[row]:
                 chosen.setdefault(self.rows.keys[row], row)
-        model = model or self._model
-        index = model.index(concept) if model and concept in model.ids else None
+        model, found = model or self._model, list(chosen.values())
+        boxes: Sequence[views.Box | None] = [None] * len(found)
+        if model and concept in model.ids:
+            boxes = [model.box(model.index(concept), row) for row in found]
+        elif concept and found:
+            with suppress(InputError):  # images that have moved are reported where they are shown
+                boxes = self.catalog.named(concept).boxes(self.rows.take(np.array(found)))
+        labels = [self.classes[self.rows.y[row]] for row in found]
+        return [
+            Picture(int(self.ids[row]), label, box, label if captions else "")
+            for row, label, box in zip(found, labels, boxes, strict=True)
+        ]
 
-        def picture(row: int) -> Picture:
-            label = self.classes[self.rows.y[row]]
-            box = None if model is None or index is None else model.box(index, row)
-            return Picture(int(self.ids[row]), label, box, label if captions else "")
+    def drawing(self, name: str) -> bytes:
+        """The JPEG of a `Picture.drawing`."""
+        if name in self.evidence.jpegs:
+            return self.evidence.jpegs[name]
+        place = self.catalog.named(name.removeprefix(_MAP)).usual_place()
+        if place is None:
+            raise InputError("This run has no such picture. Reload the page.")
+        return with_map(blank(_MAP_SIDE), place)
 
-        return [picture(row) for row in chosen.values()]
+    def scores(self, concept: Concept) -> np.ndarray:
+        """(n,) with NaN where a value is missing.
+
+        A concept that needs the pixels is scored only on the sample that it was learned from,
+        whose features are at hand.
+        """
+        scores = np.full(len(self.rows), np.nan, np.float32)
+        if isinstance(concept, Taught):
+            learner = concept.estimate.learner
+            chances = concept.estimate.probabilities(learner.rows).clip(1e-6, 1 - 1e-6)
+            scores[learner.numbers] = np.log(chances / (1 - chances))
+        elif isinstance(concept, Pattern):
+            sample = learning_sample(self.rows)
+            with suppress(InputError):  # its images have moved, and the cache has been emptied
+                scores[sample] = concept.scores(self.rows.take(sample))
+        else:
+            scores[:] = np.where(concept.missing(self.rows), np.nan, concept.scores(self.rows))
+        return scores
+
+    def answers(self, name: str) -> Mapping[str, bool]:
+        found = self.training.store.answers().get(name.casefold())
+        return found.shows if found else {}
+
+    def is_teachable(self, concept: Concept) -> bool:
+        return self.has_images and concept.can_be_taught
 
     def has_heat(self, concept: Concept) -> bool:
         return self.has_images and isinstance(concept, EncoderConcept)
@@ -127,7 +179,7 @@ class Cards:
         """A card with pictures for each row of a findings table, which may name ``unsaved``."""
         catalog = self.catalog.including(*unsaved)
         concepts = {name: catalog.named(name) for name in table.concept.unique()}
-        records = [_upright(row, concepts[row["concept"]]) for row in table.to_dict("records")]
+        records = [self._current(row, concepts[row["concept"]]) for row in table.to_dict("records")]
         if not self.has_images:
             return [self._card(record) for record in records]
         cards: dict[int, Card] = {}
@@ -135,9 +187,11 @@ class Cards:
             cards[at] = self._card(records[at], self._strips(records[at], inside, outside))
         return [cards[at] for at in range(len(records))]
 
-    def links(self, shows: np.ndarray) -> list[views.Link]:
-        """Each class's share of the rows that show a concept (n,), highest first."""
-        shares = np.bincount(self.rows.y, shows) / np.bincount(self.rows.y)
+    def links(self, scores: np.ndarray, level: float) -> list[views.Link]:
+        """Each class's share of the scored rows that are above ``level``, highest first."""
+        if math.isnan(level):
+            return []
+        shares = self._shares(scores, level)
         return [
             views.Link(self.classes[c], shares[c], shares[c] > shares.mean())
             for c in np.argsort(-shares, kind="stable")
@@ -174,7 +228,7 @@ class Cards:
         """The concepts in a bottleneck's use that a mark on this phrase would reach."""
         if self._model is None or concept.text_vector is None:
             return []
-        model, reached = self._model, set(self._reach(Mark(concept.name)))
+        model, reached = self._model, set(self._covered(Mark(concept.name)))
         order = np.argsort(-model.reliance.max(axis=0), kind="stable")
         found = [i for i in order if model.ids[i] in reached][: 2 * _LEADING]
         return self._used(model, found, [""] * len(found))
@@ -197,25 +251,53 @@ class Cards:
             table = table[(table.strength >= 0) | ~table.concept.isin(has)]
         return table.iloc[np.lexsort((-table.strength.abs(), table.strength < 0, table["rank"]))]
 
+    def _shares(self, scores: np.ndarray, level: float) -> np.ndarray:
+        y, k = self.rows.y, len(self.classes)
+        return np.bincount(y, scores > level, k) / np.bincount(y, ~np.isnan(scores), k).clip(1)
+
+    def _current(self, record: Any, concept: Concept) -> Any:
+        """A finding as its card has it. A taught concept is counted again, from its answers."""
+        if isinstance(concept, Taught):
+            scores = self.scores(concept)
+            shares, c = self._shares(scores, concept.level), self._index[record["class"]]
+            here = shares[c]
+            elsewhere = np.average(np.delete(shares, c), weights=np.delete(self.counts, c))
+            record = record | {
+                "level": concept.level,
+                "share_in_class": here,
+                "share_elsewhere": elsewhere,
+                "strength": here - elsewhere,
+                "estimated": np.isfinite(scores).sum() < sum(self.counts),
+            }
+        return _upright(record, concept)
+
     def _card(self, record: Any, strips: Sequence[Strip] = ()) -> Card:
+        concept, is_counted = record["object"], not math.isnan(record["level"])
+        boxed = [] if self._is_own(concept.name) or not strips else strips[0].pictures
+        close = [replace(picture, close=True, caption="") for picture in boxed if picture.box]
+        has_map = bool(close) and concept.usual_place() is not None
         return Card(
             concept=record["concept"],
-            title=record["object"].title(high=record["sign"] > 0),
+            title=concept.title(high=record["sign"] > 0),
             class_name=record["class"],
             rank=int(record["rank"]),
             role=_ROLES.get(record["role"], ""),
             flagged=bool(record["flagged"]),
             absent=record["strength"] < 0,
             summary=record["summary"] if self._is_own(record["concept"]) else "",
-            here=record["share_in_class"],
-            elsewhere=record["share_elsewhere"],
+            here=record["share_in_class"] if is_counted else None,
+            elsewhere=record["share_elsewhere"] if is_counted else None,
             uses=self.evidence.uses(record),
             low=record["sign"] < 0,
-            others=self._others(record["class"]),
+            others=self.others(record["class"]),
             also=", ".join(self.catalog.named(name).title() for name in record["also"].split("; ")),
             evidence=strips[0] if strips else None,
             counterexamples=list(strips[1:]),
-            heat=self.has_heat(record["object"]),
+            close_ups=Strip("Close-ups", None, close) if close else None,
+            map=Picture(-1, "A map", drawing=_MAP + concept.name) if has_map else None,
+            heat=self.has_heat(concept),
+            teachable=self.is_teachable(concept),
+            answers=len(self.answers(concept.name)),
         )
 
     def _used(
@@ -241,10 +323,16 @@ class Cards:
         """Whether it is one of a bottleneck's concepts."""
         return self._model is not None and concept in self._model.ids
 
-    def _others(self, name: str) -> str:
+    def others(self, name: str) -> str:
         return self.classes[1 - self._index[name]] if len(self.classes) == 2 else "other classes"
 
     def _find_reach(self, mark: Mark) -> list[str]:
+        """The cards that a mark decides: those that hold its concept, and those that it covers."""
+        name, table = mark.concept.casefold(), self.findings
+        holds = [name in also.casefold().split("; ") for also in table.also]
+        return [*table.concept[np.array(holds, bool)].unique(), *self._covered(mark)]
+
+    def _covered(self, mark: Mark) -> list[str]:
         concept = self.catalog.of_mark(mark)
         if isinstance(concept, FieldConcept):
             listed = map(self.catalog.named, self.findings.concept.unique())
@@ -265,8 +353,7 @@ class Cards:
         A concept is scored on its own class and on a sample, never on every row of a large run.
         """
         vectors = {n: c.direction for n, c in concepts.items() if isinstance(c, EncoderConcept)}
-        rest = {name: concept for name, concept in concepts.items() if name not in vectors}
-        known = dict(zip(rest, score_concepts(list(rest.values()), self.rows).T, strict=True))
+        known = {n: self.scores(c) for n, c in concepts.items() if n not in vectors}
 
         def score(names: list[str], rows: np.ndarray) -> dict[str, np.ndarray]:
             found = {name: known[name][rows] for name in names if name in known}
@@ -298,7 +385,7 @@ class Cards:
         own = self.counts[self._index[name]]
         sides = [
             (name, own, record["share_in_class"], inside),
-            (self._others(name), sum(self.counts) - own, record["share_elsewhere"], outside),
+            (self.others(name), sum(self.counts) - own, record["share_elsewhere"], outside),
         ]
         usual, unusual = sides if record["strength"] >= 0 else sides[::-1]
 
@@ -331,8 +418,8 @@ def _upright(record: Any, concept: Concept) -> Any:
 
 
 def _split(rows: np.ndarray, scores: np.ndarray, level: float, sign: int) -> _Ranked:
-    above = scores > level
-    high, low = rows[above][lowest(-scores[above])], rows[~above][lowest(scores[~above])]
+    above, below = scores > level, scores <= level  # a row with no score is in neither
+    high, low = rows[above][lowest(-scores[above])], rows[below][lowest(scores[below])]
     return (high, low) if sign > 0 else (low, high)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from unspur.api import Run
 from unspur.errors import InputError
-from unspur.page.held_out import HeldOut
+from unspur.page.held_out_sets import HeldOut
 from unspur.page.views import Download
 
 _FORMATS = {

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from unspur.concepts.catalog import Catalog, score_concepts
+from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.concepts.measurement import Measurement
 from unspur.concepts.phrase import Phrase
@@ -40,10 +40,12 @@ def meant(cards: Cards, catalog: Catalog, text: str) -> tuple[Concept, bool]:
 def look_up(cards: Cards, asked: Concept, *, low: bool = False) -> Lookup:
     concept, table, scores = search(cards, asked)
     # Each class has a level of its own, but bars side by side need the same one.
-    shows = scores > table.level.iloc[table.strength.abs().argmax()]
+    level = table.level.iloc[table.strength.abs().fillna(0).argmax()]
+    level = level if concept.level is None else concept.level
     if low := low and concept.is_quantity:
-        scores, shows = -scores, ~shows
+        scores, level = -scores, -level
     rows = cards.shuffled()
+    rows = rows[~np.isnan(scores[rows])]
     if concept.is_category:
         rows = rows[scores[rows] > 0]
     doubt = f"Few of these images seem to show “{concept.name}”, so the matches may be poor."
@@ -52,9 +54,11 @@ def look_up(cards: Cards, asked: Concept, *, low: bool = False) -> Lookup:
         title=concept.title(high=not low),
         gallery=cards.pictures(rows[lowest(-scores[rows])], _GALLERY, concept.name, captions=True),
         cards=cards.cards(_most_linked(table, low=low), concept),
-        links=cards.links(shows),
+        links=cards.links(scores, level),
         heat=cards.has_heat(concept),
         low=low,
+        teachable=cards.is_teachable(concept),
+        answers=len(cards.answers(concept.name)),
         note=doubt if concept.doubt() else "",
         reached=cards.showing(concept),
     )
@@ -66,14 +70,14 @@ def search(cards: Cards, concept: Concept) -> tuple[Concept, Any, np.ndarray]:
     Of a column's values, it is for the one that is most tied to a class.
     """
     values = concept.expand()
-    _ = concept.direction  # or both threads would encode it
     with ThreadPoolExecutor(1) as pool:
-        scores = pool.submit(score_concepts, values, cards.rows)
+        # Asking for the direction encodes a phrase, which both threads would otherwise do.
+        early = pool.submit(cards.scores, concept) if concept.direction is not None else None
         table = finding.search(cards.training, concept)
     table = table.sort_values("strength", ascending=False, kind="stable").assign(rank=0)
     best = [value.name for value in values].index(table.concept.iloc[0])
     listed = cards.as_listed(table[table.concept == values[best].name])
-    return values[best], listed, scores.result()[:, best]
+    return values[best], listed, early.result() if early else cards.scores(values[best])
 
 
 def _most_linked(table: Any, *, low: bool) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from unspur.classifiers.kinds import original_classifier
 from unspur.evaluate.comparison import compare, overlap_in_words
 from unspur.page.cards import Cards
-from unspur.page.held_out import HeldOut
+from unspur.page.held_out_sets import HeldOut
 from unspur.page.render import counted, percent
 from unspur.page.views import Earlier, Interval, Measured, Outcome, Picture, Repair, Score, Strip
 from unspur.rows import Rows
@@ -20,7 +20,10 @@ _MOST_TRAINING_ROWS = 2000
 
 
 def repair(cards: Cards, fix: Fix) -> Repair:
-    return Repair(fix.method, fix.reasons, fix.caveats, [], cards.shifts())
+    tested = [
+        (cards.catalog.named(c.concept).title(), cards.evidence.checked(c)) for c in fix.checks
+    ]
+    return Repair(fix.method, fix.reasons, fix.caveats, tested, cards.shifts())
 
 
 def outcome(cards: Cards, fix: Fix, held_out: HeldOut | None) -> Outcome:

@@ -6,10 +6,12 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance
 
 from unspur.data.images import thumbnail
+from unspur.data.scale import PixelScale
 from unspur.page.views import Box
 
 _OUTSIDE = 0.75  # how much of its brightness the picture keeps outside a box
-_CLOSE_ZOOM, _CLOSE_MARGIN = 4, 1.3
+_CLOSE_ZOOM = 4
+_GROUND = (235, 225, 200)
 _HEAT_STOPS = (0.0, 0.35, 0.65, 1.0)
 # Brightness rises with the heat, so the map reads without colour vision.
 _HEAT_RGBA = np.array(
@@ -18,20 +20,20 @@ _HEAT_RGBA = np.array(
 _HEAT_BLUR = 1.0  # in cells; single patches are too noisy to read
 
 
-def drawn(file: str, size: int, box: Box | None = None, close: bool = False) -> bytes:
+def drawn(file: str, size: int, box: Box | None, close: bool, scale: PixelScale | None) -> bytes:
     """A JPEG with no metadata, at most ``size`` pixels a side. ``close`` shows the box alone."""
     if box is None:
-        return thumbnail(file, size)
+        return thumbnail(file, size, scale=scale)
     if close:
-        return close_up(thumbnail(file, _CLOSE_ZOOM * size), box, size)
-    return with_box(thumbnail(file, size), box)
+        return close_up(thumbnail(file, _CLOSE_ZOOM * size, scale=scale), box, size)
+    return with_box(thumbnail(file, size, scale=scale), box)
 
 
 def close_up(jpeg: bytes, box: Box, size: int) -> bytes:
     """A square around the box, enlarged to ``size`` pixels."""
     image = Image.open(BytesIO(jpeg)).convert("RGB")
     corners = np.multiply(box, image.size * 2).reshape(2, 2)
-    side = np.clip(_CLOSE_MARGIN * np.ptp(corners, axis=0).max(), 1, min(image.size))
+    side = np.clip(np.ptp(corners, axis=0).max(), 1, min(image.size))
     left, top = np.clip(corners.mean(axis=0) - side / 2, 0, np.subtract(image.size, side))
     square = left, top, left + side, top + side
     return as_jpeg(image.resize((size, size), Image.Resampling.BICUBIC, square))
@@ -67,6 +69,11 @@ def with_map(jpeg: bytes, heat: np.ndarray) -> bytes:
     channels = [np.interp(np.asarray(smooth), _HEAT_STOPS, stops) for stops in _HEAT_RGBA.T]
     image.alpha_composite(Image.fromarray(np.stack(channels, axis=-1).astype(np.uint8)))
     return as_jpeg(image.convert("RGB"))
+
+
+def blank(size: int) -> bytes:
+    """A plain ground for a map that belongs to no one image."""
+    return as_jpeg(Image.new("RGB", (size, size), _GROUND))
 
 
 def as_jpeg(image: Image.Image) -> bytes:

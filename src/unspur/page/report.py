@@ -8,21 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
+from unspur.cache import digest
 from unspur.concepts.catalog import Catalog
 from unspur.data.images import UnreadableImage
-from unspur.fixes.methods import what_changed
 from unspur.page import report_marks, thumbnails
 from unspur.page.cards import Cards
 from unspur.page.outcome import measured, repair
 from unspur.page.pictures import drawn
 from unspur.page.render import data_url, render
 from unspur.page.report_marks import REPORT
-from unspur.page.views import Card, Picture, Repair
-from unspur.store.records import Fix
+from unspur.page.views import Card, Picture, Repair, Uses
 from unspur.training.training_data import TrainingData
 
 _REPORT_CARDS, _CARDS_A_CLASS = 2000, (2, 20)
-_SUSPECTS = 24
+_SUSPECTS, _PAIRS = 24, 3
 _FOLDER, _SWITCH = "thumbnails", "show.css"
 _SHOW_PICTURES = ":root { --picture: block; --pictures: grid; --no-pictures: none; }\n"
 _NOTEBOOK_ROWS, _NOTEBOOK_PICTURES = 12, 4
@@ -49,8 +48,7 @@ def write(
     listed = {(card.class_name, card.rank): card for card in cards}
     places = zip(flagged["class"], flagged["rank"], strict=True)
     suspects = [listed[place] for place in places if place in listed][:_SUSPECTS]
-    fix = store.optional(Fix)
-    fixed = repair(maker, fix) if fix and what_changed(fix, catalog) != "inputs" else None
+    fixed = maker.fix and repair(maker, maker.fix)
     pictures = "inside" if embed_images else "none" if out else "beside"
     wanted = [] if pictures == "none" else _of_repair(fixed) + _by_need(cards)
     html = render(
@@ -98,28 +96,38 @@ def _sources(cards: Cards, pictures: list[Picture], *, inside: bool) -> dict[Pic
 
 
 def _thumbnail(cards: Cards, picture: Picture, size: int) -> thumbnails.Thumbnail:
-    row = int(cards.ids.searchsorted(picture.id))
-    file, how = cards.rows.files[row], (picture.box, picture.close)
-    return thumbnails.Thumbnail(
-        repr((cards.rows.keys[row], *how)), file, partial(drawn, file, size, *how)
-    )
+    if picture.drawing:
+        jpeg = cards.drawing(picture.drawing)
+        return thumbnails.Thumbnail(digest(jpeg), "", lambda: jpeg)
+    row = cards.rows.take(cards.ids.searchsorted([picture.id]))
+    how = picture.box, picture.close
+    draw = partial(drawn, row.files[0], size, *how, row.context.scale)
+    return thumbnails.Thumbnail(repr((row.cache_keys[0], *how)), row.files[0], draw)
 
 
 def _of_repair(fixed: Repair | None) -> list[Picture]:
-    shifts = fixed.shifts if fixed else []
-    return [used.picture for s in shifts for used in s.before + s.after if used.picture]
+    if fixed is None:
+        return []
+    used = [used.picture for s in fixed.shifts for used in s.before + s.after if used.picture]
+    return used + [picture for _, uses in fixed.tested for picture in _of_experiments(uses)]
+
+
+def _of_experiments(uses: Uses) -> list[Picture]:
+    pairs = [pair for one in (uses.before, uses.after) if one for pair in one.pairs[:_PAIRS]]
+    return [picture for pair in pairs for picture in (pair.original, pair.edited)]
 
 
 def _by_need(cards: list[Card]) -> list[Picture]:
     """Every picture, those first that a reader would miss most: few may fit the budget."""
-    placed = [
-        (card.rank * (1 if card.flagged else 4) * (2 + place) * (1 + 2 * bool(at)), picture)
-        for card in cards
-        if card.evidence
-        for at, strip in enumerate([card.evidence, *card.counterexamples])
-        for place, picture in enumerate(strip.pictures)
-    ]
-    return [picture for _, picture in sorted(placed, key=lambda pair: pair[0])]
+    placed: list[tuple[int, Picture]] = []
+    for card in cards:
+        strips = [card.evidence, card.close_ups, *card.counterexamples]
+        for at, strip in enumerate(strips):
+            weight = card.rank * (1 if card.flagged else 4) * (1 if at < 2 else 3)
+            pictures = strip.pictures if strip else []
+            placed += [(weight * (2 + place), picture) for place, picture in enumerate(pictures)]
+    drawings = [p for card in cards for p in (card.map, *_of_experiments(card.uses)) if p]
+    return drawings + [picture for _, picture in sorted(placed, key=lambda pair: pair[0])]
 
 
 def notebook_html(training: TrainingData, catalog: Catalog) -> str:

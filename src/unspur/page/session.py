@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Collection
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from unspur.api import Run
+from unspur.cache import digest
 from unspur.classifiers.base import Classifier
-from unspur.data.images import open_image
 from unspur.data.names import check_phrase
 from unspur.errors import InputError
-from unspur.page import held_out, lookup, views, why
+from unspur.page import held_out_sets, lookup, questions, report_marks, views, why
 from unspur.page.cards import Cards
 from unspur.page.downloads import Downloads
-from unspur.page.held_out import HeldOut
+from unspur.page.held_out_sets import HeldOut
 from unspur.page.history import History
 from unspur.page.job import Job, Task
 from unspur.page.outcome import outcome
 from unspur.page.pictures import drawn, with_heat, with_map
-from unspur.page.report_marks import staleness
 from unspur.page.uploads import Uploads
 from unspur.rows import Rows
-from unspur.store.records import Findings, Fix, StoredRows
+from unspur.store.records import Experiments, Findings, Fix, StoredRows
 
 CARDS_A_PAGE, PICTURES_A_PAGE = 8, 60
 _SMALL, _LARGE = 320, 1024
@@ -71,15 +70,16 @@ class Review:
     def state(self) -> dict[str, Any]:
         """What every open tab watches. ``version`` changes with all that a view's figures show."""
         job, maker = self.job.status, self.maker  # first, so that "done" never comes with old news
-        marks, stale = maker.marks(), staleness(self.run.concepts)
+        marks, stale = maker.marks(), report_marks.staleness(self.run.concepts)
         return {
             "run": self.run.path.name,
             "job": vars(job),
             "marks": [vars(mark) for mark in marks],
             "unanswered": maker.unanswered(marks),
-            "fix": self.run.store.version(Fix) if self._fix() else None,
+            "fix": self.run.store.version(Fix) if self.maker.fix else None,
             "stale": stale,
             "version": [*self._versions(), self.held_out and self.held_out.first_id],
+            "answers": self._answers_version(),
             "evaluated": self.run.store.evaluations_version(),
         }
 
@@ -87,7 +87,7 @@ class Review:
 
     def cards(self, class_index: int | None, page: int) -> tuple[list[views.Card], int]:
         """A page of one class's cards or of the highlights, and how many more there are."""
-        return self._page(self.maker, self._class(class_index), page)
+        return self._page(self.maker, self._class(class_index), page, self._answers_version())
 
     def wall(self, class_index: int | None, page: int) -> tuple[list[views.Picture], int]:
         """A page of images to pick from, and how many more there are."""
@@ -107,7 +107,16 @@ class Review:
 
     def entries(self) -> list[views.Entry]:
         """Every mark, then the concepts that are taught and not marked."""
-        return [views.Entry(m.concept, m.title, m.class_name, False, 0) for m in self.maker.marks()]
+        maker, catalog = self.maker, self.history.catalog
+        listed = [(mark.concept, mark.class_name) for mark in self.run.store.marks()]
+        marked = {name.casefold() for name, _ in listed}
+        taught = self.run.store.answers()
+        listed += [(one.concept, None) for name, one in taught.items() if name not in marked]
+        concepts = [(catalog.named(name), class_name) for name, class_name in listed]
+        return [
+            views.Entry(c.name, c.title(), of, maker.is_teachable(c), len(maker.answers(c.name)))
+            for c, of in concepts
+        ]
 
     def warm(self) -> None:
         """Load the text tower and the embeddings once, while the first phrase is being typed."""
@@ -132,7 +141,9 @@ class Review:
         row = self._row(picture_id)
         if not (file := row.files[0]):
             raise NoSuchImage
-        jpeg = drawn(file, _LARGE, box, close) if large else self._drawn(file, _SMALL, box, close)
+        context = self.run.context
+        draw, size = (drawn, _LARGE) if large else (self._drawn, _SMALL)
+        jpeg = draw(file, size, box, close, context.scale)
         if heat is None and looks is None:
             return jpeg
         with self._encoding:
@@ -143,10 +154,11 @@ class Review:
                 )
             classifier = self._stages()[-(looks == "after")]
             chosen = int(classifier.decide(classifier.probabilities(row))[0])
-            return with_map(jpeg, classifier.saliency(open_image(file, at_least=_SMALL), chosen))
+            heat_map = classifier.saliency(context.open_image(file, at_least=_SMALL), chosen)
+            return jpeg if heat_map is None else with_map(jpeg, heat_map)
 
     def why(self, picture_id: int) -> views.Why:
-        fix = self._fix()
+        fix = self.maker.fix
         marks = fix.marks if fix else self.run.concepts.marks_in_force()
         with self._encoding:
             return why.explain(self.maker, self._row(picture_id), picture_id, self._stages(), marks)
@@ -154,7 +166,32 @@ class Review:
     def is_training(self, picture_id: int) -> bool:
         return self.maker.row_of(picture_id) is not None
 
+    # Teaching.
+
+    def define(self, name: str, picture_ids: list[int]) -> str:
+        """Make a concept that these images show. Returns its name."""
+        rows = [self._training_row(picture_id) for picture_id in picture_ids]
+        return questions.define(self.maker, self.history.catalog, name, rows).name
+
+    def teach(
+        self, name: str, answers: dict[int, bool | None], skipped: Collection[int] = ()
+    ) -> views.Teaching:
+        """Record ``answers`` by picture id, where None withdraws one."""
+        maker, shows = self.maker, {self._training_row(i): said for i, said in answers.items()}
+        if not maker.has_images:
+            raise InputError("This run was made from embeddings, so it has no images to judge.")
+        with self._encoding:
+            concept = questions.record(maker, self.history.catalog, name, shows)
+            if shows and maker.fix:
+                report_marks.refresh(self.run.concepts)
+            return questions.so_far(maker, concept, skipped)
+
     # Fixing.
+
+    def start_probe(self, concept: str) -> None:
+        before = self._versions()
+        work = partial(self.run.probe, concept)
+        self.job.start(Task("the experiment", work, lambda: self._versions() != before))
 
     def start_fix(self) -> None:
         last = self.run.last_fix
@@ -174,7 +211,7 @@ class Review:
             if choice in self.choices:
                 name, (data, split) = choice, self.choices[choice]
             elif folder and (folder / "images").is_dir():
-                (name, data), split = held_out.uploaded(training, folder / "images"), "val"
+                (name, data), split = held_out_sets.uploaded(training, folder / "images"), "val"
             else:
                 raise InputError("Choose the held-out images first.")
             outputs = next((folder / "outputs").glob("*"), None) if folder else None
@@ -184,7 +221,7 @@ class Review:
 
     @cached_property
     def choices(self) -> dict[str, tuple[Path, str]]:
-        return held_out.choices(self.run.training)
+        return held_out_sets.choices(self.run.training)
 
     def outcome(self) -> views.Outcome | None:
         """What the stored fix does, even if the marks have moved on. None before any fix."""
@@ -201,7 +238,7 @@ class Review:
     def download(self, name: str) -> Path:
         self.outcome()  # the card and the report hold its figures
         state = self.state()
-        version = repr([state[key] for key in ("version", "marks", "evaluated")])
+        version = repr([state[key] for key in ("version", "marks", "answers", "evaluated")])
         return self.downloads.file(name, version, self.held_out)
 
     def _start(self, name: str, work: Callable[[], object]) -> None:
@@ -215,7 +252,7 @@ class Review:
         self.job.start(Task(name, and_compare, lambda: (self._versions(), self.held_out) != before))
 
     def _versions(self) -> tuple[str | None, ...]:
-        return tuple(map(self.run.store.version, (StoredRows, Findings, Fix)))
+        return tuple(map(self.run.store.version, (StoredRows, Findings, Experiments, Fix)))
 
     def _hold_out(self, name: str, rows: Rows) -> None:
         """Each set gets new picture ids, so that an old view cannot show another set's image."""
@@ -224,19 +261,18 @@ class Review:
         self.held_out = HeldOut(name, rows, first_id)
 
     def _measure(self, maker: Cards, rows: HeldOut | None, evaluated: object) -> Any:
-        if (fix := self._fix()) is None:
+        if (fix := self.maker.fix) is None:
             return None
         result = outcome(maker, fix, rows)
         if rows:
             self.run.report()
         return result
 
-    def _fix(self) -> Fix | None:
-        """The stored fix, unless it was made for other data or another model."""
-        return self.run.last_fix if self.run.outdated() != "inputs" else None
+    def _answers_version(self) -> str:
+        return digest(repr(self.run.store.answers()))
 
     def _stages(self) -> list[Classifier]:
-        fix = self._fix()
+        fix = self.maker.fix
         return [self.run.classifier(None), *([self.run.classifier(fix)] if fix else [])]
 
     def _class(self, index: int | None) -> str | None:
@@ -248,13 +284,16 @@ class Review:
         maker, other = self.maker, self.held_out
         if other and 0 <= picture_id - other.first_id < len(other.rows):
             return other.rows.take(np.array([picture_id - other.first_id]))
-        if (row := maker.row_of(picture_id)) is None:
+        return maker.rows.take(np.array([self._training_row(picture_id)]))
+
+    def _training_row(self, picture_id: int) -> int:
+        if (row := self.maker.row_of(picture_id)) is None:
             raise NoSuchImage
-        return maker.rows.take(np.array([row]))
+        return row
 
     def _encode_patches(self, file: str) -> np.ndarray:
         encoder = self.run.context.encoder
-        image = open_image(file, at_least=encoder.preprocessing.side)
+        image = self.run.context.open_image(file, at_least=encoder.preprocessing.side)
         return encoder.patches([image])[0].astype(np.float16)
 
 
@@ -265,7 +304,9 @@ def page_of(items: Any, page: int, size: int) -> tuple[Any, int]:
     return items[page * size : (page + 1) * size], max(0, len(items) - (page + 1) * size)
 
 
-def _page_of_cards(maker: Cards, class_name: str | None, page: int) -> tuple[list[views.Card], int]:
+def _page_of_cards(
+    maker: Cards, class_name: str | None, page: int, answers: str
+) -> tuple[list[views.Card], int]:
     table = maker.findings
     table = maker.highlights() if class_name is None else table[table["class"] == class_name]
     shown, more = page_of(table, page, CARDS_A_PAGE)

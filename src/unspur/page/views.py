@@ -60,6 +60,8 @@ class Uses:
     before: Verdict
     after: Verdict | None = None
     can_test: bool = False
+    of_original: bool = False
+    """There is a fix, which ``before`` says nothing of."""
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def _answer(
         title,
         stage,
         [(cards.classes[c], float(chances[0, c])) for c in order],
-        [_reason(cards, record, is_exact) for record in _largest(table)],
+        [_reason(cards, row, record, is_exact) for record in _largest(table)],
         looks=row.context.has_model and classifier.runs_on_pictures and bool(row.files[0]),
     )
 
@@ -79,14 +79,14 @@ def _largest(table: Any) -> list[Any]:
     return ordered[ordered.contribution > 0][: _REASONS - len(against)].to_dict("records") + against
 
 
-def _reason(cards: Cards, record: Any, is_exact: bool) -> Reason:
+def _reason(cards: Cards, row: Rows, record: Any, is_exact: bool) -> Reason:
     concept = cards.catalog.named(record["concept"])
     reason = Reason(concept.name, concept.title(), record["contribution"], record.get("box"))
     if concept.is_quantity:
         return replace(reason, title=concept.title(high=bool(record["score"] > 0)))
     if not is_exact and record["score"] < 0:
         return replace(reason, title=f"no {reason.title}")
-    return replace(reason, heat=cards.has_heat(concept))
+    return replace(reason, box=reason.box or concept.boxes(row)[0], heat=cards.has_heat(concept))
 
 
 def _change(before: Answer, after: Answer) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from unspur.concepts import vocabulary
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.concepts.pattern import Pattern
@@ -44,7 +45,10 @@ def teachable(catalog: Catalog, name: str, *, new: bool = False) -> Concept:
             "pattern, or a concept made from examples."
         )
     is_marked = any(map(concept.is_covered_by, catalog.sources.context.store.marks()))
-    if new and (is_marked or not isinstance(concept, Phrase)):
+    # A word of the vocabulary is taken too: this `find` or the next may list it, as a phrase.
+    words = catalog.sources.context.settings.vocabulary or vocabulary.phrases()
+    is_word = new and concept.name.casefold() in map(str.casefold, words)
+    if new and (is_marked or is_word or not isinstance(concept, Phrase)):
         raise InputError(f"There is already a concept {concept.name!r}. Choose another name.")
     return concept.expand()[0]
 

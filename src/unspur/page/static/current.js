@@ -8,7 +8,9 @@ import { isRunning } from "./work.js";
 const part = $("[data-source]");
 // Cards paint their own marks. The list of marks and the result are made from them.
 const madeFrom = {
-  list: () => state.marks.map((mark) => [mark.concept, mark.class_name]),
+  cards: () => state.answers,
+  found: () => state.answers,
+  list: () => [state.answers, state.marks.map((mark) => [mark.concept, mark.class_name])],
   result: () => [state.stale, state.evaluated],
 };
 const wanted = () => JSON.stringify([state.version, madeFrom[part?.id]?.()]);

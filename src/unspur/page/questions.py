@@ -1,0 +1,70 @@
+"""Teaching by yes and no: what to ask next, and what the answers so far have come to."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from unspur.concepts.catalog import Catalog
+from unspur.concepts.concept import Concept
+from unspur.concepts.phrase import Phrase
+from unspur.concepts.presence_estimate import level_of
+from unspur.errors import InputError
+from unspur.page import lookup
+from unspur.page.cards import Cards, lowest
+from unspur.page.views import Strip, Teaching
+from unspur.verbs import teaching
+
+_QUESTIONS, _EXCEPTIONS, _CLASSES = 10, 4, 6
+
+
+def define(cards: Cards, catalog: Catalog, name: str, rows: list[int]) -> Concept:
+    """A new concept, which these training rows show. The title of another is no name for it."""
+    if not rows:
+        raise InputError("Pick at least one image that shows it.")
+    if not isinstance(lookup.meant(cards, catalog, name)[0], Phrase):
+        raise InputError(f"There is already a concept “{name.strip()}”. Choose another name.")
+    return record(cards, catalog, name, dict.fromkeys(rows, True), new=True)
+
+
+def record(
+    cards: Cards, catalog: Catalog, name: str, shows: dict[int, bool | None], *, new: bool = False
+) -> Concept:
+    by_content = {cards.rows.keys[row].decode(): said for row, said in shows.items()}
+    return teaching.record(catalog, name, by_content, new=new)
+
+
+def so_far(cards: Cards, concept: Concept, skipped: Collection[int]) -> Teaching:
+    """``skipped`` are the ids of images that the person could not judge."""
+    asked = cards.ids[teaching.next_rows(concept, _QUESTIONS + len(skipped))].tolist()
+    scores, level = cards.scores(concept), level_of(concept)
+    links = cards.links(scores, level)
+    name = links[0].class_name
+    inside = cards.rows.y == cards.classes.index(name)
+
+    def exceptions(is_inside: bool) -> Strip:
+        rows = np.flatnonzero((inside == is_inside) & ~np.isnan(scores))
+        odd = rows[(scores[rows] > level) != is_inside]
+        clearest = odd[lowest(scores[odd] if is_inside else -scores[odd])]
+        total = sum(
+            n for c, n in enumerate(cards.counts) if (cards.classes[c] == name) == is_inside
+        )
+        return Strip(
+            "without it" if is_inside else "with it",
+            round(len(odd) / max(len(rows), 1) * total),
+            cards.pictures(clearest, _EXCEPTIONS),
+            estimated=len(rows) < total,
+            prefix="Exceptions:",
+            who=name if is_inside else cards.others(name),
+        )
+
+    said = list(cards.answers(concept.name).values())
+    return Teaching(
+        concept=concept.name,
+        title=concept.title(),
+        class_name=name,
+        yes=sum(said),
+        no=len(said) - sum(said),
+        links=links[:_CLASSES],
+        exceptions=[exceptions(True), exceptions(False)],
+        next=[picture_id for picture_id in asked if picture_id not in skipped][:_QUESTIONS],
+    )
