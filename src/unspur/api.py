@@ -45,6 +45,7 @@ def find(
     predictions: Any = None,
     model: Any = None,
     model_classes: Any = None,
+    architecture: str | None = None,
     transform: Any = None,
     loader: Any = None,
     columns: Sequence[str] | None = None,
@@ -68,6 +69,7 @@ def find(
 
     Args:
         predictions: a table of your model's outputs. Or give the ``model`` itself, or neither.
+        architecture: timm's or torchvision's name for a ``model`` that is a file of weights.
         columns: metadata columns to audit, such as a site.
         unit: a column whose rows belong together, such as a patient's.
         phrases: added to the ``vocabulary``, which is a list or a file of phrases.

@@ -123,13 +123,17 @@ def find(
     predictions: Predictions = None,
     model: Annotated[
         str | None,
-        _option("Your model: a transformers or timm folder or hub id, or an .onnx file."),
+        _option("Your model: a transformers or timm folder or hub id, an .onnx file, or weights."),
     ] = None,
     model_classes: Annotated[
         str | None, _option("The class of each model output: 'a,b,c' or a file.", metavar="NAMES")
     ] = None,
+    architecture: Annotated[
+        str | None,
+        _option("For a file of weights: its timm or torchvision architecture.", metavar="NAME"),
+    ] = None,
     preprocess: Annotated[
-        str | None, _option("An ONNX model's preprocessing: JSON, or a file.", metavar="JSON")
+        str | None, _option("The model's preprocessing: JSON, or a file.", metavar="JSON")
     ] = None,
     columns: Annotated[
         list[str] | None,

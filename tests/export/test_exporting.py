@@ -120,6 +120,20 @@ def test_a_module_comes_back_as_a_module_and_as_weights(world, tmp_path):
         unspur.Run(run.path).predict(table)
 
 
+def test_a_state_dict_comes_back_as_one(world, tmp_path):
+    import timm
+
+    module, file = timm.create_model("test_resnet", num_classes=2).eval(), tmp_path / "weights.pth"
+    torch.save(module.state_dict(), file)
+    how = {"architecture": "test_resnet", "transform": tiny.PLAIN, "model_classes": OUTPUTS}
+    start(world, tmp_path, data="mixed", model=file, **how).fix("last-layer")
+    run, (table, files) = unspur.Run(tmp_path / "run"), held_out(world)
+    (tmp_path / "out").mkdir()
+    module.load_state_dict(torch.load(run.export(tmp_path / "out")))
+    exported = module(batch(files)).softmax(1).detach()
+    np.testing.assert_allclose(exported, run.predict(table)[OUTPUTS], atol=1e-4)
+
+
 def test_a_timm_model_can_be_asked_for_as_onnx(world, tmp_path):
     run = start(world, tmp_path, model=tiny.save("timm", tmp_path, OUTPUTS))
     run.fix()

@@ -56,7 +56,9 @@ class NewLastLayer(RepairedModel):
 
     def logits(self, rows: Rows) -> np.ndarray:
         is_cached = rows.training_index is not None  # `find` ran the fast pass on training rows
-        return self.layer(self.context.model.features(rows.files, fast=is_cached))
+        return self.layer(
+            self.context.model.features(rows.files, fast=is_cached, ray=self.context.ray)
+        )
 
     def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         return self.layer(self.context.model.picture_features([*map(self.as_input, pictures)]))

@@ -67,7 +67,7 @@ def fit(given: FixInput, *, only_if_needed: bool = False) -> Fix:
 
 
 def _features(rows: Rows) -> np.ndarray:
-    features = rows.context.model.features(rows.files, fast=True)
+    features = rows.context.model.features(rows.files, fast=True, ray=rows.context.ray)
     if (gone := np.isnan(features).any(axis=1)).any():
         raise InputError(
             f"The model cannot read {gone.sum()} images ({some(np.array(rows.files)[gone], 2)}). "

@@ -107,7 +107,9 @@ class TrainingData:
         ok = read.ok
         _ = read.embeddings, read.measurements, read.tiles
         if self.context.has_model:
-            read.logits = self.context.model.logits(read.files, fast=True).astype(np.float32)
+            read.logits = self.context.model.logits(
+                read.files, fast=True, ray=self.context.ray
+            ).astype(np.float32)
             ok = ok & ~np.isnan(read.logits).any(axis=1)
         failures = {
             numbers[row]: read.failures.get(read.files[row], "the model cannot read it")
