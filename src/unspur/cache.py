@@ -15,6 +15,7 @@ import stat
 import time
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -37,6 +38,7 @@ _INSERT = "INSERT OR REPLACE INTO arrays VALUES (?, ?, ?, ?)"
 _NOT_DAMAGE = re.compile("SQLITE_(FULL|IOERR|BUSY|LOCKED|CANTOPEN|PERM|NOLFS|INTERRUPT)")
 _ERRORS = (sqlite3.DatabaseError, UnicodeDecodeError)
 _CHUNK = 4096
+_HASHERS = 4
 _PATIENCE_SECONDS = 600
 # File times tick coarsely (2 s on FAT), so a file this fresh could change again unnoticed.
 _FRESH_NS = 3_000_000_000
@@ -303,17 +305,30 @@ def content_keys(files: Sequence[StrPath]) -> list[str]:
         fresh_since = time.time_ns() - _FRESH_NS
         stamps = [_stamp(file) for file in chunk]
         found = known.get(stamp for stamp, _ in stamps if stamp)
-        new = {}
-        for file, (stamp, changed) in zip(chunk, stamps, strict=True):
-            if stamp in found:
-                keys.append(found[stamp].tobytes().hex())
-                continue
-            keys.append(content_key(file) if stamp else "")
-            if keys[-1] and changed < fresh_since and _HAS_CHANGE_TIME:
-                new[stamp] = np.frombuffer(bytes.fromhex(keys[-1]), np.uint8)
+        unknown = {
+            stamp: file
+            for file, (stamp, _) in zip(chunk, stamps, strict=True)
+            if stamp and stamp not in found
+        }
+        hashed = dict(zip(unknown, _hash_all(list(unknown.values())), strict=True))
+        keys += [found[s].tobytes().hex() if s in found else hashed.get(s, "") for s, _ in stamps]
+        new = {
+            stamp: np.frombuffer(bytes.fromhex(hashed[stamp]), np.uint8)
+            for stamp, changed in stamps
+            if hashed.get(stamp) and changed < fresh_since and _HAS_CHANGE_TIME
+        }
         with suppress(InputError):  # only a shortcut: a full disk must not stop a warm run
             known.put(new.keys(), new.values())
     return keys
+
+
+def _hash_all(files: list[StrPath]) -> list[str]:
+    """Reading and hashing release the interpreter, so a few threads keep a disk or a share busy."""
+    parts = [files[start : start + 64] for start in range(0, len(files), 64)]
+    with ThreadPoolExecutor(_HASHERS) as pool:
+        return [
+            key for part in pool.map(lambda part: [*map(content_key, part)], parts) for key in part
+        ]
 
 
 def _stamp(file: StrPath) -> tuple[str, int]:

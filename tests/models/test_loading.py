@@ -173,6 +173,22 @@ def test_onnx_preprocessing_is_asked_for_and_never_guessed(tmp_path, files):
     np.testing.assert_allclose(load_model(path, classes=CLASSES).logits(files), expected, atol=1e-2)
 
 
+def test_a_forward_that_views_its_input_runs(files):
+    class Viewing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.head = nn.Conv2d(3, 2, 8, 8), nn.Linear(32, 3)
+
+        def forward(self, x):
+            return self.head(self.body(x).view(len(x), -1))
+
+    expected = run_module(module := Viewing(), files)[:, IN_DATA_ORDER]
+    for transform in (tiny.pixels, tiny.PLAIN):
+        np.testing.assert_allclose(
+            from_module(module, transform=transform).logits(files), expected, atol=1e-5
+        )
+
+
 def test_a_random_transform_is_refused():
     with pytest.raises(InputError, match="random"):
         from_module(tiny.module(), transform=lambda image: tiny.pixels(image) + torch.rand(1))

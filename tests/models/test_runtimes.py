@@ -11,6 +11,7 @@ from tiny_models import CLASSES
 from unspur.encode import hardware
 from unspur.models import converted, quantise
 from unspur.models.loading import load_model
+from unspur.models.resizing import Resizing
 
 pytestmark = [
     pytest.mark.skipif(not hardware.is_x86(), reason="conversions are for x86"),
@@ -75,6 +76,16 @@ def test_a_large_job_converts_once_and_a_small_one_does_not(tmp_path, files, mon
     assert_allclose(
         again.picture_logits([Image.open(file) for file in files[:3]]), fast[:3], atol=1e-6
     )
+
+
+def test_a_large_jpeg_is_decoded_small_for_fitting_and_whole_for_predictions(files, monkeypatch):
+    Image.open(files[0]).resize((1600, 1200)).save(photo := files[0] + ".jpg")
+    model, sizes, resize = load_model(resnet(), **OPTIONS), [], Resizing.__call__
+    model.logits([photo]), model.logits([photo], fast=True)
+    monkeypatch.setattr(Resizing, "__call__", lambda s, p: sizes.append(p.size) or resize(s, p))
+    Image.open(files[1]).resize((1600, 1200)).save(photo)
+    assert_allclose(model.logits([photo], fast=True), model.logits([photo]), rtol=0.05)
+    assert sizes == [(200, 150), (1600, 1200)]
 
 
 def test_equalising_channels_alone_changes_nothing(files):

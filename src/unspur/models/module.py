@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -64,16 +64,16 @@ class ModuleNetwork:
         self._find_final_layer(prepared)
         if (pixels := as_array(prepared)) is None or pixels.ndim != 3:
             return
-        run = lambda: self._forward([prepared], torch.float32)  # noqa: E731
-        self.anatomy = find_layers(self.module, run, pixels.shape[2] / pixels.shape[1])
-        self.has_maps = self.anatomy.feature_map is not None
-        self.operations = self.anatomy.operations
-        # Faster, but a hand-written forward may `view` what it is given.
-        self._channels_last = True
-        try:
-            self._forward([prepared] * 2, torch.float32)
+        aspect = pixels.shape[2] / pixels.shape[1]
+        run = partial(self._forward, [prepared], torch.float32)
+        try:  # channels last is faster, but a hand-written forward may `view` what it is given
+            self._channels_last = True
+            self.anatomy = find_layers(self.module, run, aspect)
         except RuntimeError:
             self._channels_last = False
+            self.anatomy = find_layers(self.module, run, aspect)
+        self.has_maps = self.anatomy.feature_map is not None
+        self.operations = self.anatomy.operations
 
     def _find_final_layer(self, prepared: Any) -> None:
         """The final layer is the one whose output is the model's, up to a softmax or sigmoid."""

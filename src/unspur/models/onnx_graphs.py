@@ -83,7 +83,10 @@ def find_map(model: onnx.ModelProto) -> tuple[str | None, float]:
         ):
             dim.dim_value = dim.dim_value or (_USUAL_SIDE if axis else 1)
     del sized.graph.value_info[:]
-    inferred = onnx.shape_inference.infer_shapes(sized, data_prop=True).graph.value_info
+    try:
+        inferred = onnx.shape_inference.infer_shapes(sized, data_prop=True).graph.value_info
+    except onnx.shape_inference.InferenceError:  # the runtime may run it all the same
+        return None, 0.0
     shapes = {v.name: [dim.dim_value for dim in v.type.tensor_type.shape.dim] for v in inferred}
     operations, stages = 0.0, {}
     for node in sized.graph.node:

@@ -1,6 +1,5 @@
 """Running an OpenVINO graph with a picture on each core."""
 
-import os
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +7,6 @@ from typing import Any
 import numpy as np
 
 from unspur.encode import hardware
-
-os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # read when openvino is imported
 
 
 def cpu_settings(precision: str = "f32") -> dict[str, Any]:
@@ -27,7 +24,7 @@ class Queue:
     """A compiled graph for one picture, whose outputs have one row. Any thread may call it."""
 
     def __init__(self, compiled: Any) -> None:
-        import openvino as ov
+        from unspur.encode.int8.graph import ov
 
         self._queue, self._lock = ov.AsyncInferQueue(compiled), threading.Lock()
         self._forms = [(list(o.shape)[1:], o.element_type.to_dtype()) for o in compiled.outputs]
