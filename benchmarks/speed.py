@@ -52,7 +52,7 @@ STEPS: dict[str, Callable[[], object]] = {
     "export run --out w.csv --weights": lambda: unspur.Run("run").export("w.csv", weights=True),
     "export run --out model.onnx": lambda: unspur.Run("run").export("model.onnx"),
     "find data.csv --out own --model resnet": lambda: unspur.find(
-        "data.csv", "own", model="resnet"
+        "data.csv", "own", model="resnet", trust_outputs=True
     ),
     "mark own ruler": lambda: unspur.Run("own").mark("ruler"),
     "fix own": lambda: unspur.Run("own").fix(),

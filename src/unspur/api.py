@@ -27,12 +27,13 @@ from unspur.store.run_store import RunStore
 from unspur.training.training_data import TrainingData
 from unspur.verbs import amending, explaining, marking, predicting, reverting
 from unspur.verbs.amending import Amendment, Change
+from unspur.verbs.output_files import OutputFile
 
 if TYPE_CHECKING:
     import pandas as pd
     from torch import nn
 
-    from unspur.evaluate.comparison import Evaluation
+    from unspur.evaluate.evaluation import Evaluation
     from unspur.verbs.probing import Probe
 
 _CHANGES = {"inputs": "The data, the model, the encoder or the vocabulary", "marks": "The marks"}
@@ -48,6 +49,7 @@ def find(
     architecture: str | None = None,
     transform: Any = None,
     loader: Any = None,
+    trust_outputs: bool = False,
     columns: Sequence[str] | None = None,
     unit: str | None = None,
     phrases: Sequence[str] | None = None,
@@ -70,6 +72,7 @@ def find(
     Args:
         predictions: a table of your model's outputs. Or give the ``model`` itself, or neither.
         architecture: timm's or torchvision's name for a ``model`` that is a file of weights.
+        trust_outputs: go on even if they are no better than chance on ``data``.
         columns: metadata columns to audit, such as a site.
         unit: a column whose rows belong together, such as a patient's.
         phrases: added to the ``vocabulary``, which is a list or a file of phrases.
@@ -345,6 +348,9 @@ class Run:
             threshold: for two classes, the probability at which the second is predicted.
             options: the method's own, such as ``ensemble`` (Holmex's lambda) or ``good``.
         """
+
+        from unspur.evaluate import controls
+
         if val is None and predictions is not None:
             raise InputError("Here --predictions are the outputs for --val. Give both, or neither.")
         with self.store.working():
@@ -358,6 +364,7 @@ class Run:
                 {name: value for name, value in options.items() if value is not None},
             )
             fix = methods.fit(method, given, threshold=threshold)
+            fix = controls.repeatable(fix, given)
             self.store.commit_fix(fix, *self._findings_of(fix))
             self.report()
         return fix
@@ -380,29 +387,45 @@ class Run:
         An unreadable image or an abstention has an empty prediction. ``out`` is a CSV to write the
         table to. ``reading`` may give ``embeddings``, ``path_column`` and ``images``.
         """
-        from unspur.data.tables import write_csv
-
-        if out is not None:
-            out = Path(out).expanduser()
-            predicting.check_output(out, data, predictions)
+        file = out and OutputFile(out, "predict", self.context.settings, data, predictions)
         classifier = self.classifier(self.current_fix())
         rows = self.rows(data, predictions=predictions, labelled=False, **reading)
         table = predicting.predict(classifier, rows)
-        if out is not None:
-            write_csv(table, out)
+        if file:
+            file.write(table)
         return table
 
-    def evaluate(self, data: Any, *, predictions: Any = None, **reading: Any) -> Evaluation:
-        """Score labelled data before and after the fix. A ``group`` column is ground truth."""
-        from unspur.evaluate import comparison
+    def scores(self, data: Any, *, out: StrPath | None = None, **reading: Any) -> pd.DataFrame:
+        """``path``, and a column for each concept that is listed in `findings` or marked.
+
+        Higher means more of it, and NaN that ``data`` cannot give it. ``out`` and ``reading`` are
+        as for `predict`.
+        """
+        file = out and OutputFile(out, "scores", self.context.settings, data)
+        table = predicting.concept_scores(self.concepts, self.rows(data, labelled=False, **reading))
+        if file:
+            file.write(table)
+        return table
+
+    def evaluate(
+        self, data: Any, *, predictions: Any = None, name: str | None = None, **reading: Any
+    ) -> Evaluation:
+        """Score labelled data before and after the fix, beside the fix's controls.
+
+        A ``group`` column is ground truth. The report and the model card list the result under
+        ``name``; by default, that of the table or folder.
+        """
+        from unspur.evaluate import comparison, wording
 
         rows = self.rows(data, predictions=predictions, **reading)
-        result = comparison.compare(rows, self.classifier(None), self.current_fix(), self.concepts)
-        for warning in comparison.leaks(result, rows):
+        version, fix = self.store.version(Fix), self.current_fix()
+        result = comparison.compare(rows, self.classifier(None), fix, self.concepts, controls=True)
+        result = comparison.named(result, rows, name)
+        for warning in wording.data_warnings(figures := result.to_dict()):
             log.warning("%s", warning)
-        if result.after is not None:
-            self.store.record_evaluation(result.to_dict())
+        if fix:
             with suppress(OSError):  # a read-only run can still be evaluated
+                self.store.record_evaluation(figures, version)
                 self.report()
         return result
 

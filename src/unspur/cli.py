@@ -24,6 +24,10 @@ app = typer.Typer(
 )
 
 
+class _ShortcutFoundError(Exception):
+    """The only cause of exit status 1."""
+
+
 def _option(text: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=text, **more)
 
@@ -135,6 +139,9 @@ def find(
     preprocess: Annotated[
         str | None, _option("The model's preprocessing: JSON, or a file.", metavar="JSON")
     ] = None,
+    trust_outputs: Annotated[
+        bool, _option("Go on even if the model is no better than chance.", "--trust-outputs")
+    ] = False,
     columns: Annotated[
         list[str] | None,
         _option("A metadata column to audit. Repeatable.", "--column", metavar="NAME"),
@@ -177,11 +184,13 @@ def find(
     options["read_all"] |= options.pop("fail_on_shortcut")
     run = unspur.find(**options)
     _show_findings(run)
+    if fail_on_shortcut:
+        run.training.check_readable()
     if fail_on_shortcut and len(suspects := run.suspects):
         print(f"\n{len(suspects)} flagged concepts have not been accepted:")
         for class_name, concept in suspects[["class", "concept"]].to_numpy():
             print(f"  {class_name}: {concept}")
-        raise typer.Exit(1)
+        raise _ShortcutFoundError
 
 
 @app.command()
@@ -354,11 +363,30 @@ def predict(
 
 
 @app.command()
+def scores(
+    run: Run,
+    data: Annotated[str, typer.Argument(help="A folder of images, a table of paths, or an image.")],
+    out: Annotated[Path, _option("The CSV to write.", metavar="FILE")],
+    embeddings: Embeddings = None,
+    path_column: PathColumn = None,
+    images: Images = None,
+    ray: Ray = None,
+) -> None:
+    """Write each listed or marked concept's score for each image."""
+    reading = {"embeddings": embeddings, "path_column": path_column, "images": images}
+    table = unspur.Run(run, ray=ray).scores(data, out=out, **reading)
+    print(f"Wrote {table.shape[1] - 1:,} scores for each of {len(table):,} images to {out}.")
+
+
+@app.command()
 def evaluate(
     run: Run,
     data: Data,
     predictions: Predictions = None,
     as_json: Annotated[bool, _option("Print JSON.", "--json")] = False,
+    name: Annotated[
+        str | None, _option("What the report and the model card call this data.")
+    ] = None,
     embeddings: Embeddings = None,
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
@@ -370,7 +398,7 @@ def evaluate(
     split_column: SplitColumn = None,
     ray: Ray = None,
 ) -> None:
-    """Score before and after the fix, by class and by group."""
+    """Score before and after the fix, beside its controls, by class and by group."""
     options = {k: v for k, v in locals().items() if k not in ("run", "ray", "as_json")}
     result = unspur.Run(run, ray=ray).evaluate(**options)
     print(json.dumps(result.to_dict(), indent=1) if as_json else result)
@@ -460,6 +488,10 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
+    except _ShortcutFoundError:
+        sys.exit(1)
+    except SystemExit as ended:  # Typer's own status for a closed pipe or an abort is 1
+        sys.exit(2 if ended.code == 1 else ended.code)
     except InputError as error:
         _fail(str(error))
     except OSError as error:

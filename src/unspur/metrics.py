@@ -33,8 +33,10 @@ class Scores:
     """How well a model did. All figures are fractions; an abstention is an error.
 
     ``classes`` has the columns ``class, n, accuracy, low, high``, and ``groups`` has ``class,
-    group, n, accuracy, low, high``, a row for each cell that occurs. With no groups its cells are
-    the classes, and ``group`` is empty.
+    group, n, accuracy, low, high, judged``, a row for each cell that occurs. With no groups its
+    cells are the classes, and ``group`` is empty. The mean and the worst group are over the cells
+    that are ``judged``. ``confusion`` has ``class, predicted, n``, a row for each pair that occurs;
+    ``predicted`` is empty for no answer. ``mean_auroc`` is over each class against the rest.
 
     The last four fields are for two classes, of which the second is the positive one.
     ``diagnostics`` has ``group, n, sensitivity, specificity, auroc``, NaN where a group lacks a
@@ -52,6 +54,8 @@ class Scores:
     calibration_error: float
     classes: pd.DataFrame
     groups: pd.DataFrame
+    confusion: pd.DataFrame
+    mean_auroc: float
     sensitivity: float | None = None
     specificity: float | None = None
     auroc: float | None = None
@@ -60,6 +64,46 @@ class Scores:
     def to_dict(self) -> dict[str, Any]:
         """The same as strict JSON: tables become lists of rows, and NaN becomes ``None``."""
         return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The c (class, group) cells of some rows. A row is in one cell of each split: m pairs."""
+
+    rows: np.ndarray
+    """(m,)"""
+    cell: np.ndarray
+    """(m,)"""
+    labels: np.ndarray
+    """(c,) class indices."""
+    groups: np.ndarray
+    """(c,) names."""
+    judged: np.ndarray
+    """(c,) bool: whether a cell is large enough to count in the mean and the worst group."""
+
+    def row_weights(self, n: int) -> np.ndarray:
+        """(n,) whose product with the rows' correctness is the mean group accuracy."""
+        share = self.judged / np.bincount(self.cell) / self.judged.sum()
+        return np.bincount(self.rows, share[self.cell], n)
+
+
+def split_into_cells(y: np.ndarray, groups: ArrayLike | None, smallest: int = 1) -> Cells:
+    """``groups`` is (n,), or (n, s) for several splits whose groups have different names.
+
+    A cell of fewer than ``smallest`` rows is not judged. A class with no larger cell is judged
+    whole, as a cell whose group is empty.
+    """
+    splits = np.asarray([""] * len(y) if groups is None else groups, object).reshape(len(y), -1)
+    rows = np.tile(np.arange(len(y)), splits.shape[1])
+    group, names = _codes(splits.T.ravel())
+    keys = y[rows].astype(np.int64) * (len(names) + 1) + group
+    found, sizes = np.unique(keys, return_counts=True)
+    whole = np.flatnonzero(~np.isin(y, found[sizes >= smallest] // (len(names) + 1)))
+    keys = np.r_[keys, y[whole].astype(np.int64) * (len(names) + 1) + len(names)]
+    found, cell, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    labels, group = np.divmod(found, len(names) + 1)
+    judged = (sizes >= smallest) | (group == len(names))
+    return Cells(np.r_[rows, whole], cell, labels, np.append(names, "")[group], judged)
 
 
 def decide(probabilities: np.ndarray, threshold: float | None = None) -> np.ndarray:
@@ -87,12 +131,13 @@ def score(
     groups: ArrayLike | None = None,
     units: ArrayLike | None = None,
     threshold: float | None = None,
+    smallest_cell: int = 1,
 ) -> Scores:
     """Score (n, k) ``probabilities`` against (n,) indices ``y`` into ``classes``.
 
-    A row of NaN is an abstention or an unreadable image. ``groups`` (n,) splits each class into
-    cells. Rows with the same ``units`` (n,) value are not taken as independent; a row whose unit
-    is empty stands alone.
+    A row of NaN is an abstention or an unreadable image. ``groups`` and ``smallest_cell`` are as
+    in `split_into_cells`. Rows with the same ``units`` (n,) value are not taken as independent; a
+    row whose unit is empty stands alone.
     """
     import pandas as pd
 
@@ -105,41 +150,79 @@ def score(
     chosen = decide(probabilities, threshold)
     right = chosen == y
     unit = None if units is None else _unit_codes(units)
-    group, names = (np.zeros_like(y), np.array([""])) if groups is None else _codes(groups)
-    cell, cells = pd.factorize(y.astype(np.int64) * len(names) + group, sort=True)
+    cells = split_into_cells(y, groups, smallest_cell)
     label, labels = pd.factorize(y, sort=True)
-    overall, by_class, by_cell = (
-        _tally(right, part, unit) for part in (np.zeros_like(y), label, cell)
-    )
+    overall, by_class = (_tally(right, part, unit) for part in (np.zeros_like(y), label))
+    by_cell = _tally(right[cells.rows], cells.cell, None if unit is None else unit[cells.rows])
+    judged = by_cell.take(cells.judged)
 
-    class_names = np.array(classes, dtype=object)
-    cell_names = {"class": class_names[cells // len(names)], "group": names[cells % len(names)]}
+    names = np.array([*classes, ""], dtype=object)
+    cell_names = {"class": names[cells.labels], "group": cells.groups}
+    confusion = pd.DataFrame({"class": y, "predicted": chosen}).value_counts().sort_index()
+    actual, predicted = (names[confusion.index.get_level_values(level)] for level in (0, 1))
+    aurocs = [auroc(y == c, probabilities[:, c]) for c in labels[len(classes) == 2 :]]
     binary: dict[str, Any] = {}
     if len(classes) == 2:
         binary = _diagnose(y, probabilities[:, 1], right)
-        rows = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+        group, group_names = _codes(cells.groups)
+        order = np.argsort(group[cells.cell], kind="stable")
+        members = np.split(cells.rows[order], np.cumsum(np.bincount(group[cells.cell]))[:-1])
         binary["diagnostics"] = pd.DataFrame(
             {"group": name, "n": len(r), **_diagnose(y[r], probabilities[r, 1], right[r])}
-            for name, r in zip(names, rows, strict=True)
+            for name, r in zip(group_names, members, strict=True)
         )
     return Scores(
         n=len(y),
         unanswered=int((chosen < 0).sum()),
         accuracy=float(overall.share[0]),
         accuracy_interval=(float(overall.low()[0]), float(overall.high()[0])),
-        mean_group=float(by_cell.share.mean()),
-        mean_group_interval=_mean_interval(by_cell, right, cell, unit),
-        worst_group=float(by_cell.share.min()),
+        mean_group=float(judged.share.mean()),
+        mean_group_interval=_mean_interval(by_cell, right, cells, unit),
+        worst_group=float(judged.share.min()),
         # Any cell could be the lowest by luck, so the upper ends must hold for all cells at once.
         worst_group_interval=(
-            float(by_cell.low().min()),
-            float(by_cell.high(_TAIL / len(cells)).min()),
+            float(judged.low().min()),
+            float(judged.high(_TAIL / len(judged.n)).min()),
         ),
         calibration_error=calibration_error(y, probabilities),
-        classes=pd.DataFrame({"class": class_names[labels], **by_class.columns()}),
-        groups=pd.DataFrame({**cell_names, **by_cell.columns()}),
+        classes=pd.DataFrame({"class": names[labels], **by_class.columns()}),
+        groups=pd.DataFrame({**cell_names, **by_cell.columns(), "judged": cells.judged}),
+        confusion=pd.DataFrame({"class": actual, "predicted": predicted, "n": confusion.values}),
+        mean_auroc=float(np.mean(aurocs)) if aurocs else math.nan,
         **binary,
     )
+
+
+def placements(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """(n,) the share of the other side's rows that each row is ranked rightly against.
+
+    Their mean on either side is the AUROC (DeLong et al. 1988). A tie counts half, and a row with
+    no score is ranked on the wrong side of every other.
+    """
+    ranked = _ranked(positive, scores)
+    found = np.empty(len(ranked))
+    for side, sign in ((positive, 1), (~positive, -1)):
+        own, others = sign * ranked[side], np.sort(sign * ranked[~side])
+        below = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
+        found[side] = below / (2 * len(others)) if len(others) else math.nan
+    return found
+
+
+def auroc(positive: np.ndarray, scores: np.ndarray) -> float:
+    """For (n,) bool labels and (n,) scores; NaN unless both sides have rows."""
+    return _ratio(placements(positive, scores)[positive].sum(), int(positive.sum()))
+
+
+def sensitivity_at(positive: np.ndarray, scores: np.ndarray, specificity: float) -> float:
+    """The height of the ROC curve at a specificity, between the two nearest thresholds."""
+    from sklearn.metrics import roc_curve
+
+    false, true, _ = roc_curve(positive, _ranked(positive, scores))
+    return float(np.interp(1 - specificity + 1e-12, false, true))  # the top of a vertical step
+
+
+def _ranked(positive: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(probability), np.where(positive, -1.0, 2.0), probability)
 
 
 def calibration_error(y: np.ndarray, probabilities: np.ndarray) -> float:
@@ -164,6 +247,9 @@ class _Tally:
     n: np.ndarray
     share: np.ndarray
     effective_n: np.ndarray
+
+    def take(self, parts: np.ndarray) -> _Tally:
+        return _Tally(self.n[parts], self.share[parts], self.effective_n[parts])
 
     def low(self) -> np.ndarray:
         return np.clip(self._wilson(NormalDist().inv_cdf(_TAIL)), 0, self.share)
@@ -201,14 +287,15 @@ def _tally(right: np.ndarray, part: np.ndarray, unit: np.ndarray | None) -> _Tal
 
 
 def _mean_interval(
-    cells: _Tally, right: np.ndarray, cell: np.ndarray, unit: np.ndarray | None
+    tally: _Tally, right: np.ndarray, split: Cells, unit: np.ndarray | None
 ) -> Interval:
-    scale = 1 / len(cells.n)
-    if unit is not None:  # a unit that spans cells moves them together
-        residual = (right - cells.share[cell]) / cells.n[cell]
-        apart = np.linalg.norm(np.bincount(_pairs(cell, unit)[0], residual))
-        together = np.linalg.norm(np.bincount(unit, residual))
-        scale *= max(1.0, float(together / apart)) if apart > 1e-10 else 1.0
+    rows, cell, cells = split.rows, split.cell, tally.take(split.judged)
+    # A row or a unit that is in several cells moves them together.
+    owner = rows if unit is None else unit[rows]
+    residual = (right[rows] - tally.share[cell]) / tally.n[cell] * split.judged[cell]
+    apart = np.linalg.norm(np.bincount(_pairs(cell, owner)[0], residual))
+    together = np.linalg.norm(np.bincount(owner, residual))
+    scale = (max(1.0, float(together / apart)) if apart > 1e-10 else 1.0) / len(cells.n)
     mean = float(cells.share.mean())
     below = scale * float(np.linalg.norm(cells.share - cells.low()))
     above = scale * float(np.linalg.norm(cells.high() - cells.share))
@@ -224,14 +311,10 @@ def _pairs(part: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _diagnose(y: np.ndarray, probability: np.ndarray, right: np.ndarray) -> dict[str, float]:
     positive = y == 1
-    # A row with no answer is ranked on the wrong side of every other.
-    ranked = np.where(np.isnan(probability), np.where(positive, -1.0, 2.0), probability)
-    negatives, positives = np.sort(ranked[~positive]), np.sort(ranked[positive])
-    wins = sum(np.searchsorted(negatives, positives, side).sum() for side in ("left", "right")) / 2
     return {
-        "sensitivity": _ratio(right[positive].sum(), len(positives)),
-        "specificity": _ratio(right[~positive].sum(), len(negatives)),
-        "auroc": _ratio(wins, len(positives) * len(negatives)),
+        "sensitivity": _ratio(right[positive].sum(), int(positive.sum())),
+        "specificity": _ratio(right[~positive].sum(), int((~positive).sum())),
+        "auroc": auroc(positive, probability),
     }
 
 

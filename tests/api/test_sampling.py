@@ -52,3 +52,34 @@ def test_supplied_embeddings_past_the_free_limit_can_be_fixed(find, monkeypatch)
         run.fix()
         predictions.append(run.predict(z))
     pd.testing.assert_frame_equal(*predictions)
+
+
+def test_a_fit_reads_the_least_sure_rows_and_keeps_the_mix_of_the_rest():
+    rng = np.random.default_rng(0)
+    y, odd = (np.arange(6000) >= 5000).astype(int), rng.random(6000) < 0.03
+    margins = rng.normal(size=6000) + np.where(odd, 2, 5)
+    logits, keys = np.eye(2)[y] * margins[:, None], rng.permutation(6000)
+    counts = sampling.for_fit(logits, y, keys, y, np.zeros(6000, bool))
+    assert (counts > 0).mean() < 0.5
+    assert (counts[odd] > 0).mean() > 0.98
+    assert np.bincount(y, counts).tolist() == [5000, 1000]
+    assert counts @ odd == pytest.approx(odd.sum(), rel=0.05)
+    assert counts @ margins / 6000 == pytest.approx(margins.mean(), abs=0.05)
+    hard_answers = np.eye(2)[y]
+    assert sampling.for_fit(hard_answers, y, keys, y, np.zeros(6000, bool)) is None
+
+
+def test_with_a_table_fix_encodes_only_some_images_and_every_rare_site(find, monkeypatch):
+    monkeypatch.setattr(sampling, "_LEAST_RANDOM", 4)
+    monkeypatch.setattr(sampling, "_HARD_SHARE", 0.2)
+    monkeypatch.setattr(sampling, "_WORTH_SAMPLING", 0.8)
+    run = find(predictions="data/outputs.csv")
+    run.mark("column:site")
+    run.fix("blend")
+    rows = run.training.for_fit()
+    assert (len(rows), len(run.training.rows)) == (48, 14)
+    assert len(set(rows.keys)) < 36
+    rare = (rows.data.columns.site == "b") != rows.y
+    assert len(set(rows.keys[rare])) == rare.sum() == 8
+    result = run.evaluate("data/test.csv", predictions="data/outputs.csv")
+    assert result.after.worst_group > 0.6 > result.before.worst_group

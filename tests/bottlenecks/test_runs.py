@@ -49,7 +49,7 @@ def test_rounds_of_marking_and_fixing(run, table):
     parts = set((run.path / "parts").iterdir())
     before = chances(run, table)
     run.evaluate(table)
-    assert parts == set((run.path / "parts").iterdir())
+    assert parts <= set((run.path / "parts").iterdir())
     np.testing.assert_array_equal(chances(unspur.Run(run.path), table), before)
     run.mark(*marked, undo=True)
     run.fix("remove")

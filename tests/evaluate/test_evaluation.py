@@ -38,7 +38,8 @@ def test_without_a_column_groups_are_classes_or_are_called_estimates(found):
     estimated = evaluate(found, ungrouped)
     assert estimated.to_dict()["groups_estimated"]
     assert "not ground truth" in str(estimated)
-    assert sorted(estimated.before.groups.accuracy) == [0, 0, 1, 1]
+    assert sorted(estimated.before.groups.query("not judged").accuracy) == [0, 0, 1, 1]
+    assert estimated.before.worst_group == 0.5  # six images a group are too few, so classes count
 
 
 def test_a_marked_column_that_the_data_lacks_leaves_the_classes(found, caplog):
@@ -97,7 +98,7 @@ def test_rows_that_the_fix_was_fitted_on_are_reported_everywhere(found, caplog):
     assert (result.shared_with_training, result.shared_with_val) == (16, 16)
     assert said in caplog.text
     assert said in str(result)
-    for review in (Review(found), Review(found, val="data/val.csv")):
-        assert said in review.outcome().caveats[0]
+    assert Review(found).outcome().measured is None
+    assert said in Review(found, val="data/val.csv").outcome().measured.notes[0]
     found.export("out.onnx")
     assert said in next(Path().glob("out*.card.md")).read_text()

@@ -55,6 +55,7 @@ def world(tmp_path_factory):
 
 def start(world, out, *, data="train", marks=("pixels:brightness",), **options):
     table, encoder = world / data / "rows.csv", world / "encoder"
+    options["trust_outputs"] = True  # the tiny models are untrained
     run = unspur.find(table, out / "run", encoder=encoder, vocabulary=WORDS, exact=True, **options)
     for mark in marks:
         run.mark(mark)
@@ -322,3 +323,26 @@ def test_an_export_reads_the_models_outputs_as_predict_does(world, tmp_path, own
     module = run.module()
     found = module(batch(files, module.preprocess), batch(files)).softmax(1).detach()
     np.testing.assert_allclose(found, run.predict(table)[CLASSES], atol=1e-4)
+
+
+def test_weights_do_not_take_away_a_class_that_comes_from_one_site(world, tmp_path):
+    rows = pd.read_csv(world / "mixed" / "rows.csv").assign(
+        path=lambda t: f"{world}/mixed/" + t.path
+    )
+    rare = rows[rows.label == "bee"][:12].assign(site="C")
+    rows = pd.concat([rows[rows.label == "ant"], rare])
+    run = unspur.find(
+        rows, tmp_path / "run", encoder=world / "encoder", vocabulary=WORDS, exact=True
+    )
+    run.mark("column:site")
+    weights = pd.read_csv(run.export(tmp_path / "weights.csv", weights=True)).merge(rows)
+    assert weights.groupby("label").weight.mean().tolist() == pytest.approx([1, 1])
+
+
+def test_two_formats_of_one_name_each_get_a_card(world, tmp_path):
+    run = start(world, tmp_path, **python_model(tiny.module(2)))
+    run.fix("last-layer")
+    for name in ("mod.safetensors", "mod.onnx"):
+        run.export(tmp_path / name)
+    assert "load_model" in (tmp_path / "mod.card.md").read_text()
+    assert "ONNX Runtime" in (tmp_path / "mod.onnx.card.md").read_text()

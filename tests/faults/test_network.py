@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("strace"), reason="needs strace
 
 LOOP = """
 import sys, unspur
-run = unspur.find("train.csv", "run", model="model.onnx")
+run = unspur.find("train.csv", "run", model="model.onnx", trust_outputs=True)
 run.mark(sys.argv[1], "column:site")
 for method in ("blend", "auto"):
     run.fix(method)

@@ -58,7 +58,9 @@ def make(data, tmp_path_factory):
         if kind == "table":
             return unspur.find(table, out, predictions=data / "outputs.csv", **options)
         if kind == "model":
-            return unspur.find(table, out, model=save_timm(root / "timm", CLASSES), **options)
+            return unspur.find(
+                table, out, model=save_timm(root / "timm", CLASSES), trust_outputs=True, **options
+            )
         if kind == "concepts":
             return unspur.train(table, out, kind=kind, **options)
         if kind == "prototypes":

@@ -39,7 +39,7 @@ def test_the_whole_loop_needs_no_terminal(page, run, data, tmp_path):
     zipfile.ZipFile(download.value.path()).extractall(tmp_path)
     encoder = run.context.settings.encoder["name"]
     how = {"model": tmp_path / "run-repaired", "encoder": encoder, "vocabulary": ["sand", "fog"]}
-    downloaded = unspur.find(data / "train.csv", tmp_path / "again", **how)
+    downloaded = unspur.find(data / "train.csv", tmp_path / "again", trust_outputs=True, **how)
     expected = run.predict(data / "val.csv").plain
     assert list(downloaded.predict(data / "val.csv").plain) == pytest.approx(expected, abs=0.02)
 

@@ -32,6 +32,7 @@ class Classifier(ABC):
     threshold: float | None = None
     """For two classes, the probability from which the second is predicted."""
     can_abstain = False
+    uses_encoder = False
 
     def __init__(self, training: TrainingData) -> None:
         self.training, self.context = training, training.context

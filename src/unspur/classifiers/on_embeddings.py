@@ -21,6 +21,8 @@ from unspur.training.training_data import TrainingData
 class EncoderClassifier(Classifier):
     """``repair`` added to the logits of ``original``, as far as it keeps them."""
 
+    uses_encoder = True
+
     def __init__(self, original: Classifier, repair: LinearRepair) -> None:
         super().__init__(original.training)
         self.original, self.repair = original, repair
@@ -127,6 +129,8 @@ class EncoderClassifier(Classifier):
 
 class LinearProbe(Classifier):
     """The model to repair, for a user who brings none. It is fitted on first use, and stored."""
+
+    uses_encoder = True
 
     @cached_property
     def weights(self) -> LinearRepair:

@@ -30,6 +30,7 @@ _SYNONYM = 0.6  # the cosine of two phrases that mean the same
 
 class TextBottleneck(BottleneckClassifier):
     NOUN = "concepts"
+    uses_encoder = True
 
     @classmethod
     def train(cls, training: TrainingData) -> Self:

@@ -34,7 +34,9 @@ def is_visible(name: str) -> bool:
 
 
 def is_own_output(folder: StrPath) -> bool:
-    """Whether this is a run folder, whose thumbnails are not data."""
+    """Whether this is a run folder, whose thumbnails and example images are not data."""
+    if Path(folder, "marks.json").is_file() and Path(folder, "examples").is_dir():
+        return True  # the part of a run that teams commit
     try:
         with Path(folder, "run.json").open("rb") as manifest:
             about = json.load(manifest)

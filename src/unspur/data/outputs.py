@@ -30,6 +30,14 @@ class OutputLayout:
     given: bool = False  # whether the user gave that order
     target: str | None = None  # the label that is taken against the rest
     exclusive: list[str] | None = None  # labels, the target among them, of which an image has one
+    probabilities: bool | None = None  # whether the training table held those, or else logits
+
+    def unit_of(self, values: np.ndarray, looks_like: int | None) -> int | None:
+        """As `probability_unit`, for (n, k) values. A few are read as the training table was."""
+        is_telling = values.size >= _ENOUGH_CELLS or (values.shape[1] > 1 and len(values) > 2)
+        if self.probabilities:
+            return looks_like or (1 if 0 <= values.min() <= values.max() <= 1 else None)
+        return looks_like if self.probabilities is None or is_telling else None
 
     def is_softmax(self, names: Sequence[str]) -> bool:
         """Whether outputs of these names compete, or else have a sigmoid each."""
@@ -63,7 +71,7 @@ class OutputLayout:
         rest = target_classes(self.target)[0]
         known = values[~np.isnan(values)]
         unit = 1 if ((known >= 0) & (known <= 1 + 1e-6)).all() else probability_unit(values)
-        if unit:
+        if unit := self.unit_of(values, unit):
             shares = values / unit
             logits = to_logits(np.stack([1 - shares[:, at], shares[:, at]], axis=1).clip(0, 1))
         else:
@@ -83,14 +91,14 @@ def float_type(cells: int) -> type[np.floating]:
     return np.float64 if cells <= _FLOAT64_CELLS else np.float32
 
 
-def as_logits(array: Any) -> np.ndarray:
+def as_logits(array: Any, layout: OutputLayout | None = None) -> np.ndarray:
     """(n, k) logits from logits, log-probabilities, probabilities or percentages.
 
     Probabilities become log-probabilities. An exact zero counts as half the smallest other value,
     which is the most that can have been rounded away. A row that holds NaN stays so.
     """
     values = as_numbers(array, "predictions")
-    return to_logits(narrowed(values, float_type(values.size)))
+    return to_logits(narrowed(values, float_type(values.size)), layout)
 
 
 def narrowed(values: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
@@ -102,17 +110,24 @@ def narrowed(values: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
     return copy
 
 
-def to_logits(values: np.ndarray) -> np.ndarray:
+def to_logits(values: np.ndarray, layout: OutputLayout | None = None) -> np.ndarray:
     """`as_logits`, overwriting ``values``."""
     if not values.size:
         return values
-    if unit := probability_unit(values):
+    unit = probability_unit(values)
+    if unit := layout.unit_of(values, unit) if layout else unit:
         values /= unit
         smallest = _least(values, above=0, at_most=2 * _LARGEST_ZERO)
         np.maximum(values, max(smallest / 2, np.finfo(values.dtype).tiny), out=values)
         values /= values.sum(axis=-1, keepdims=True)
         return np.log(values, out=values)
     return clamp_extremes(values)
+
+
+def are_log_probabilities(logits: np.ndarray) -> bool:
+    """Whether (n, k) ``logits`` add up as those do that `to_logits` makes from probabilities."""
+    some_rows = np.asarray(logits[:: 1 + len(logits) // 1000], np.float64).clip(max=1)
+    return bool(np.median(np.abs(np.exp(some_rows).sum(axis=1) - 1)) < 1e-3)
 
 
 def clamp_extremes(logits: np.ndarray) -> np.ndarray:

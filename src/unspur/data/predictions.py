@@ -60,7 +60,7 @@ def read_predictions(
     elif isinstance(opened, Table):
         logits = _from_table(opened, data, classes, layout)
     else:
-        logits = _from_array(opened, len(data), classes, layout.order or classes)
+        logits = _from_array(opened, len(data), classes, layout)
     if not isinstance(opened, Table) and _needed(broken := _broken(logits), data):
         raise InputError(
             f"The predictions are NaN or infinite for {_images(broken, data)}. Run the model "
@@ -109,7 +109,8 @@ def choose_layout(
     # Some tools sort the names as text. That is believed only if the labels bear it out.
     y = np.array([*map({name: i for i, name in enumerate(classes)}.get, data.labels or ())])
     own, text = (
-        _from_array(opened, len(data), classes, o).argmax(1) == y for o in (order, classes)
+        _from_array(opened, len(data), classes, OutputLayout(o)).argmax(1) == y
+        for o in (order, list(classes))
     )
     gained, lost = (text & ~own).sum(), (own & ~text).sum()
     if gained - lost > 3 * np.sqrt(gained + lost):  # a sign test
@@ -154,18 +155,19 @@ def _images(rows: np.ndarray, data: Data) -> str:
 
 
 def _from_array(
-    values: np.ndarray, count: int, classes: Sequence[str], order: Sequence[str]
+    values: np.ndarray, count: int, classes: Sequence[str], layout: OutputLayout
 ) -> np.ndarray:
-    """``order`` names the array's columns. A single column is for the second of two."""
+    """The layout names the array's columns. A single column is for the second of two."""
+    order = layout.order or classes
     if len(classes) == 2 and values.shape in ((count,), (count, 1)):
         second = values.ravel().astype(np.float64)
         both = from_one_column(second)
-        if both is None:
+        if both is None or not layout.unit_of(second[:, None], 1):
             logits = np.stack([np.zeros(count), clamp_extremes(second[:, None])[:, 0]], axis=1)
         else:
             logits = to_logits(both)
     elif values.shape == (count, len(classes)):
-        logits = as_logits(values)
+        logits = as_logits(values, layout)
     else:
         raise _wrong_shape(values, count, order)
     place = {name: at for at, name in enumerate(order)}
@@ -240,7 +242,8 @@ def _from_table(
 
     rows = _rows(table, data, paths, values)
     # The whole table decides between logits and probabilities, so a subset reads the same.
-    return _checked(_gathered(to_logits(values), rows), rows, table, data, list(columns.values()))
+    logits = to_logits(values, None if one_of_two else layout)
+    return _checked(_gathered(logits, rows), rows, table, data, list(columns.values()))
 
 
 def _read_values(

@@ -1,70 +1,42 @@
-"""The short model card that goes with an export."""
+"""The model card that goes with an export: how to use the model, then the run's audit record."""
 
 import re
 
-from unspur.classifiers.base import Classifier
 from unspur.concepts.catalog import Catalog
-from unspur.evaluate.comparison import compare, overlap_in_words
+from unspur.evaluate.audit_record import Block, Bullets, Heading, Paragraph, Section, assemble
 from unspur.store.records import Fix
-
-_FIGURES = {"accuracy": "accuracy", "mean_group": "mean group", "worst_group": "worst group"}
-_GROUPS = {
-    "column": "Groups are from its `group` column.",
-    "estimate": "Groups are estimated from the marked concepts.",
-    "classes": "Groups are the classes.",
-}
+from unspur.training.training_data import TrainingData
 
 
 def render(
-    fix: Fix, original: Classifier, catalog: Catalog, notes: list[str], outputs: list[str]
+    fix: Fix, training: TrainingData, catalog: Catalog, notes: list[str], outputs: list[str]
 ) -> str:
-    """Markdown. It names no training file and shows no image."""
+    """Markdown. It names no training file and shows no image. ``notes`` are Markdown too."""
     use = [*notes, f"The outputs are, in order: {', '.join(map(_text, outputs))}."]
     if fix.threshold is not None:
         use.append(
             f"The threshold is built in: the larger output is the prediction, and it is "
-            f"{_text(original.context.classes[1])} where `unspur predict` gives that class a "
+            f"{_text(training.context.classes[1])} where `unspur predict` gives that class a "
             f"probability of {fix.threshold:g} or more. The softmax of these outputs is shifted "
             "to match."
         )
-    marks = [
-        f"{_text(mark.concept)} {'may' if mark.accepted else 'must not'} matter to "
-        + (_text(mark.class_name) if mark.class_name else "any class")
-        + (f": {_text(mark.reason)}" if mark.reason else "")
-        for mark in fix.marks
-    ]
-    sections = {
-        "Use": _listed(use),
-        "Marks": _listed(marks) or "None.",
-        f"Method: {fix.method}": _listed([_text(line) for line in fix.reasons]),
-        "Measured effect": _effect(fix, original, catalog),
-        "Limits": _listed([*map(_text, fix.caveats), "Shortcuts that nobody marked remain."]),
-    }
-    body = "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items())
-    return f"# A classifier repaired with unspur\n{body}"
+    parts = ["# A classifier repaired with unspur", "## Use", _listed(use)]
+    return "\n\n".join([*parts, *map(_section, assemble(training, catalog))]) + "\n"
 
 
-def _effect(fix: Fix, original: Classifier, catalog: Catalog) -> str:
-    found = original.training.store.last_evaluation()
-    if found:
-        where = f"On the {found['before']['n']:,} images last given to `unspur evaluate`."
-        where = " ".join(filter(None, [where, overlap_in_words(found)]))
-    else:
-        found = compare(original.training.rows, original, fix, catalog).to_dict()
-        where = (
-            f"On the {found['before']['n']:,} training images, which flatter the model. For "
-            "figures to rely on, run `unspur evaluate` on other images and export again."
-        )
-    lines = ["| percent (95% interval) | before | after |", "|---|---|---|"]
-    for key, name in _FIGURES.items():
-        cells = [
-            "{:.1f} ({:.1f} to {:.1f})".format(
-                *(100 * value for value in (found[stage][key], *found[stage][f"{key}_interval"]))
-            )
-            for stage in ("before", "after")
-        ]
-        lines.append(f"| {name} | {' | '.join(cells)} |")
-    return f"{where} {_GROUPS[found['groups_from']]}\n\n" + "\n".join(lines)
+def _section(section: Section) -> str:
+    return "\n\n".join([f"## {_text(section.title)}", *map(_block, section.blocks)])
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Paragraph):
+        return _text(block.text)
+    if isinstance(block, Heading):
+        return f"### {_text(block.text)}"
+    if isinstance(block, Bullets):
+        return _listed([_text(item) for item in block.items])
+    rows = [block.columns, ["---"] * len(block.columns), *block.rows]
+    return "\n".join(f"| {' | '.join(map(_text, row))} |" for row in rows)
 
 
 def _listed(lines: list[str]) -> str:

@@ -37,7 +37,7 @@ def write(fix: Fix, original: Classifier, catalog: Catalog, out: Path) -> Path:
         out /= f"model{suffix}"
     elif not is_empty:
         vacant(out)
-    card = None if is_folder else vacant(out.with_name(f"{out.stem}.card.md"))
+    card = None if is_folder else _card_beside(out)
 
     with atomic(out.absolute()) as draft:
         if native:
@@ -48,7 +48,7 @@ def write(fix: Fix, original: Classifier, catalog: Catalog, out: Path) -> Path:
         else:
             notes, outputs = _write_graph(repaired.portable(for_onnx=True), draft)
         with atomic(card or draft / "README.md") as text:
-            markdown = model_card.render(fix, original, catalog, notes, outputs)
+            markdown = model_card.render(fix, original.training, catalog, notes, outputs)
             text.write_text(markdown, encoding="utf-8")
     return out
 
@@ -57,6 +57,12 @@ def vacant(path: Path) -> Path:
     if os.path.lexists(path):
         raise InputError(f"{path} exists, and export overwrites nothing. Choose a new name.")
     return path
+
+
+def _card_beside(model: Path) -> Path:
+    """``mod.card.md``, or ``mod.onnx.card.md`` where ``mod.safetensors`` has that already."""
+    short = model.with_name(f"{model.stem}.card.md")
+    return vacant(model.with_name(f"{model.name}.card.md") if os.path.lexists(short) else short)
 
 
 def _write_graph(portable: Portable, file: Path) -> tuple[list[str], list[str]]:

@@ -12,12 +12,16 @@ from unspur.data.tables import write_csv
 from unspur.errors import InputError
 from unspur.export.model_files import vacant
 from unspur.progress import log
-from unspur.repair.weights import permutation_weights
+from unspur.repair.weights import Weighting, permutation_weights
 from unspur.training.training_data import TrainingData
 
 
 def write(training: TrainingData, catalog: Catalog, out: Path) -> Path:
-    """``p(y) / p(y | marked concepts)`` for each readable training image, with mean 1."""
+    """``p(y) / p(y | marked concepts)`` for each readable training image, with mean 1 by class.
+
+    Where a class lacks counterexamples, the ratio alone would all but remove the class: one that
+    comes from a single site gets ``p(y)`` throughout.
+    """
     vacant(out)
     training.check_unchanged()
     marks = catalog.marks_in_force()
@@ -27,15 +31,17 @@ def write(training: TrainingData, catalog: Catalog, out: Path) -> Path:
     rows = training.everything()
     marked, order = catalog.marked(marks, rows), np.argsort(rows.keys, kind="stable")
     weighting = permutation_weights(marked.scores[order], rows.y[order], folds=min(5, len(rows)))
+    weights = weighting.weights[np.argsort(order)]
+    weights /= (np.bincount(rows.y, weights) / np.bincount(rows.y))[rows.y]
     table = {
         "path": rows.data.paths,
-        "weight": weighting.weights[np.argsort(order)],
+        "weight": weights,
         "estimated_group": fit_grouping(marked)(marked.scores),
     }
     write_csv(pd.DataFrame(table), out)
     log.info(
         "With these weights the %d images count as %.0f. Weights cannot stand in for "
         "counterexamples that the data lacks.",
-        *(len(rows), weighting.effective_size),
+        *(len(rows), Weighting(weights).effective_size),
     )
     return out

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from unspur.classifiers.kinds import original_classifier
-from unspur.evaluate.comparison import compare, overlap_in_words
+from unspur.evaluate.comparison import compare, named
+from unspur.evaluate.wording import overlap_in_words
 from unspur.page.cards import Cards
 from unspur.page.held_out_sets import HeldOut
 from unspur.page.render import counted, percent
@@ -42,7 +43,11 @@ def outcome(cards: Cards, fix: Fix, held_out: HeldOut | None) -> Outcome:
     shown = None
     if held_out:
         shown = measured(held_out.name, result.to_dict())
-        store.record_evaluation(result.to_dict())
+        figures = named(result, rows, held_out.name).to_dict()
+        if not any(
+            one["name"] == held_out.name and one.get("control") for one in store.evaluations()
+        ):
+            store.record_evaluation(figures, version)
     elif (recorded := store.last_evaluation()) and not overlap_in_words(recorded):
         shown = measured("the last evaluation", recorded)
 

@@ -68,6 +68,8 @@ class Settings:
     """A `PixelScale`. With None, the range of each deep image is guessed from that image."""
     backbone: dict[str, Any] | None = None
     """For prototypes: its ``name`` and ``revision``, and whether it is ``trained``."""
+    made_at: str | None = None
+    """Where the run folder was made, by which the files that move with it are found again."""
 
     @property
     def is_bottleneck(self) -> bool:
@@ -264,6 +266,7 @@ class Fix(Record):
 
     PART = "fix"
     _VAL_KEYS = "fix/val_keys"
+    _VAL = "fix/val/"
 
     method: str
     reasons: list[str]
@@ -285,6 +288,12 @@ class Fix(Record):
     """`Concept.definition` of the marked concepts that have one."""
     val_keys: np.ndarray = field(default_factory=lambda: np.zeros(0, "S32"))
     """Content hashes of the ``--val`` rows that it was fitted on."""
+    # What fitting it again with no marks takes: see `unspur.evaluate.controls`.
+    seed: int = 0
+    options: dict[str, Any] | None = None
+    """The method's own options; None if they were not recorded."""
+    val: Part = field(default_factory=dict)
+    """The ``files`` of the ``--val`` rows, and some of their `Rows` attributes."""
 
     def __repr__(self) -> str:
         caveats = [f"Note: {caveat}" for caveat in self.caveats]
@@ -297,6 +306,7 @@ class Fix(Record):
         about["marks"] = [mark.to_json() for mark in self.marks]
         about["checks"] = [check.to_json() for check in self.checks]
         state, val_keys = about.pop("state"), about.pop("val_keys")
+        state = state | {self._VAL + name: value for name, value in about.pop("val").items()}
         return {**state, "fix": about, self._VAL_KEYS: val_keys.view(np.uint8)}
 
     @classmethod
@@ -307,4 +317,13 @@ class Fix(Record):
         about["checks"] = [Check.from_json(entry) for entry in about.get("checks", ())]
         if cls._VAL_KEYS in state:
             about["val_keys"] = state.pop(cls._VAL_KEYS).view("S32")
+        val = [name for name in state if name.startswith(cls._VAL)]
+        about["val"] = {name.removeprefix(cls._VAL): state.pop(name) for name in val}
         return cls(**about, state=state)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Control(Fix):
+    """A repair fitted with no marks. Its ``stamp`` is a hash of all that it was fitted from."""
+
+    PART = "control"

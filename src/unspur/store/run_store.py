@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
+
+from filelock import FileLock
 
 from unspur.errors import InputError
 from unspur.files import StrPath
@@ -14,12 +18,12 @@ from unspur.store import answers_file, marks_file
 from unspur.store.answers_file import Answers
 from unspur.store.folder import Folder, write_json
 from unspur.store.marks_file import Mark
-from unspur.store.records import Fix, Record, Settings
+from unspur.store.records import Fix, Record, Settings, Summary
 
 R = TypeVar("R", bound=Record)
 
 _EARLIER_FIX = "earlier fix"
-_EVALUATION = "evaluation.json"
+_EVALUATION, _EVALUATION_LOCK = "evaluation.json", ".evaluation.lock"
 
 
 class RunStore:
@@ -42,7 +46,7 @@ class RunStore:
     def settings(self) -> Settings:
         values = self._folder.settings
         if self._parsed is None or self._parsed[0] is not values:
-            self._parsed = values, Settings.from_json(values)
+            self._parsed = values, self._followed(Settings.from_json(values))
         return self._parsed[1]
 
     @property
@@ -116,10 +120,26 @@ class RunStore:
         """Keep others from changing the marks."""
         return marks_file.lock(self.path)
 
-    def record_evaluation(self, figures: dict[str, Any]) -> None:
-        """Keep an evaluation of the current fix. A read-only run keeps none."""
-        with suppress(OSError):
-            write_json(self.path / _EVALUATION, figures | {"fix": self.version(Fix)})
+    def record_evaluation(self, figures: dict[str, Any], fix_version: str | None) -> None:
+        """Keep an evaluation of that fix, in place of any of the same ``name``."""
+        with FileLock(self.path / _EVALUATION_LOCK):
+            if fix_version == self.version(Fix):
+                earlier = [one for one in self.evaluations() if one["name"] != figures["name"]]
+                about = {"fix": fix_version, "rows": self.read(Summary).stamp, "earlier": earlier}
+                write_json(self.path / _EVALUATION, figures | about)
+
+    def evaluations(self) -> list[dict[str, Any]]:
+        """Those of the current fix, oldest first, as `Evaluation.to_dict` gave them."""
+        try:
+            last = json.loads((self.path / _EVALUATION).read_bytes())
+        except FileNotFoundError:
+            return []
+        except ValueError as error:
+            raise InputError(f"{self.path / _EVALUATION} is damaged. Delete it.") from error
+        stamp = self.read(Summary).stamp
+        if (last.pop("fix"), last.pop("rows", stamp)) != (self.version(Fix), stamp):
+            return []
+        return [*last.pop("earlier", []), {"name": "unnamed data"} | last]
 
     def evaluations_version(self) -> int | None:
         """Changes whenever an evaluation is recorded."""
@@ -127,7 +147,28 @@ class RunStore:
         return file.stat().st_mtime_ns if file.exists() else None
 
     def last_evaluation(self) -> dict[str, Any] | None:
-        """The last evaluation of the current fix, as `Evaluation.to_dict` gave it."""
-        file = self.path / _EVALUATION
-        found = json.loads(file.read_bytes()) if file.exists() else None
-        return found if found and found["fix"] == self.version(Fix) else None
+        return next(reversed(self.evaluations()), None)
+
+    def _followed(self, settings: Settings) -> Settings:
+        """With the outputs, the model and the networks that were moved or copied with the run."""
+        location = settings.data
+        then, now = settings.made_at, str(self.path)
+        if then is None:  # only the way from the run to the data is known
+            then, now = location.root, str(self.path / location.root_from_run)
+
+        def follow(path: Any) -> Any:
+            if not path or not Path(path).is_absolute() or Path(path).anchor != Path(then).anchor:
+                return path
+            moved = os.path.normpath(Path(now, os.path.relpath(path, then)))
+            return moved if Path(moved).exists() else path
+
+        def within(about: Any, key: str) -> Any:
+            return about and about | {key: follow(about[key])}
+
+        return replace(
+            settings,
+            predictions=follow(settings.predictions),
+            model=within(settings.model, "source"),
+            encoder=within(settings.encoder, "name"),
+            backbone=within(settings.backbone, "name"),
+        )

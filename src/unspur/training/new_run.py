@@ -17,6 +17,7 @@ from unspur.data.class_names import named_classes, read_class_names
 from unspur.data.dataset import read_data, training_classes
 from unspur.data.images import choose_scale
 from unspur.data.names import check_phrase
+from unspur.data.outputs import are_log_probabilities
 from unspur.data.predictions import choose_layout
 from unspur.data.reading import ReadingOptions
 from unspur.encode.encoder import Encoder
@@ -87,6 +88,7 @@ def start(
         ),
         unit=unit,
         tiles=tiles,
+        made_at=str(store.path),
         vocabulary=words,
         predictions=str(Path(predictions).absolute()) if is_file else None,
         model=model and model.record,
@@ -100,6 +102,10 @@ def start(
         context.encoder = chosen
         rows = Rows(context, data, predictions=predictions)
         if context.has_table:  # read now: a fault in the table should not wait for the encoder
+            layout = replace(
+                context.layout, probabilities=are_log_probabilities(np.asarray(rows.logits))
+            )
+            store.amend(output_layout=asdict(layout))
             rows.logits = _compact(np.asarray(rows.logits))
         store.commit(_text_vectors(chosen, settings), *filter(None, [earlier_fix]))
         yield TrainingData(context), rows

@@ -12,6 +12,8 @@ _FIRST, _GROWTH = 200, 1.6  # images of each class in the first round, and the f
 _ROUNDS = 5
 _WORTH_SAMPLING = 0.6  # a round that would read more than this share of the images reads all
 _FREE_ROWS = 100_000  # supplied embeddings cost nothing to read, so up to this many are all used
+_HARD_SHARE = 0.35  # for a fit: the share with the lowest margins, which is all read
+_RANDOM_SHARE, _LEAST_RANDOM = 0.1, 320  # and how many are drawn from the whole class besides
 
 
 def reading_order(rows: Rows) -> np.ndarray:
@@ -32,3 +34,30 @@ def rounds(rows: Rows, *, everything: bool) -> Iterator[np.ndarray]:
         yield read
         if step + 1 == _ROUNDS:
             return
+
+
+def for_fit(
+    logits: np.ndarray, y: np.ndarray, keys: np.ndarray, strata: np.ndarray, drawn: np.ndarray
+) -> np.ndarray | None:
+    """(n,) how often to count each row in a fit; 0 for one that need not be read. None: read all.
+
+    A repair learns from the exceptions to a shortcut, and a model that takes the shortcut is least
+    sure of those, even where it gets them right. So in each of the ``strata`` (n,), the rows with
+    the lowest margins in ``logits`` (n, k) are all read. A random sample of the others, which
+    includes those already ``drawn`` (n,), is repeated to stand for them all. The fit then sees the
+    same mix as in all the rows, whether or not the margins told anything.
+    """
+    others = logits.astype(np.float32)
+    own = others[np.arange(len(y)), y]
+    others[np.arange(len(y)), y] = -np.inf
+    margins, counts = own - others.max(axis=1), np.ones(len(y), np.int64)
+    order = np.lexsort((keys, strata))
+    for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        is_drawn = drawn[rows] | (
+            np.arange(len(rows)) < max(_LEAST_RANDOM, _RANDOM_SHARE * len(rows))
+        )
+        easy = margins[rows] > np.quantile(margins[rows], _HARD_SHARE)  # with tied outputs, none
+        if len(standing := rows[easy & is_drawn]):
+            counts[rows[easy]] = 0
+            counts[standing] = np.bincount(np.arange(easy.sum()) % len(standing))
+    return counts if np.count_nonzero(counts) <= _WORTH_SAMPLING * len(y) else None

@@ -10,22 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unspur.cache import content_keys
+from unspur.concepts.column import Column
 from unspur.concepts.moments import even_sample
 from unspur.context import Context
 from unspur.data.dataset import Data, read_data
-from unspur.data.paths import resolve
 from unspur.data.tables import write_csv
 from unspur.errors import InputError, some
 from unspur.progress import log, quiet
 from unspur.rows import Rows
 from unspur.store.records import StoredRows, Summary
-from unspur.training import sampling, stamps
+from unspur.training import relocation, sampling, stamps
 
 MOST_CELLS = 30_000_000
 """Rows times classes, in a fit."""
 
 _MOST_ROWS = 100_000  # in a fit
 _QUICK_CHECK_ROWS = 50_000
+_MOST_UNREADABLE = 0.1  # of a class; `find` looks for concepts that are this rare
 
 
 class ReadRows(NamedTuple):
@@ -43,6 +44,7 @@ class TrainingData:
     def __init__(self, context: Context) -> None:
         self.context, self.store = context, context.store
         self._loaded: tuple[str | None, Rows] | None = None
+        self._informative: tuple[object, Rows | None] | None = None
 
     @property
     def rows(self) -> Rows:
@@ -77,7 +79,13 @@ class TrainingData:
         return rows.take(even_sample(rows.y, rows.keys, self._enough(most)))
 
     def for_fit(self, most: int | None = None) -> Rows:
-        """`sample`, after reading the images for it that ``find`` did not need."""
+        """`sample`, after reading the images for it that ``find`` did not need.
+
+        With a table of outputs, only the images that can change a fit are read, and some rows are
+        repeated to stand for the rest: see `sampling.for_fit`. They are not added to `rows`.
+        """
+        if self.context.has_table and (rows := self._informative_rows()) is not None:
+            return rows.take(even_sample(rows.y, rows.keys, self._enough(most or _MOST_ROWS)))
         self._read_more(self._enough(_MOST_ROWS))
         return self.sample(most or _MOST_ROWS)
 
@@ -148,8 +156,8 @@ class TrainingData:
             return False
         stored = self.listed_rows()
         source = Path(location.source) if location.source else None
-        if source and source.is_relative_to(location.root):
-            source = stored.data.root / source.relative_to(location.root)
+        if source and stored.data.root != Path(location.root):
+            source = Path(relocation.rebased(str(source), location.root, stored.data.root))
         if quick and len(stored) > _QUICK_CHECK_ROWS:
             stored, source = stored.take(np.argsort(stored.keys)[:_QUICK_CHECK_ROWS]), None
         if not source or not source.exists():
@@ -167,30 +175,87 @@ class TrainingData:
         if self.has_changed():
             raise InputError(f"The training data has changed. {self.store.how_to_remake}")
 
+    def check_readable(self) -> None:
+        """Refuse where so much of a class was unreadable that finding nothing proves nothing.
+
+        It is for a run that has read every image.
+        """
+        counts, classes = self.counts, self.context.classes
+        lost = counts - np.bincount(self.rows.y, minlength=len(classes))
+        worst = int((lost / counts).argmax())
+        if lost[worst] > _MOST_UNREADABLE * counts[worst]:
+            raise InputError(
+                f"{lost[worst]:,} of the {counts[worst]:,} images of {classes[worst]!r} could not "
+                f"be read, so the audit cannot pass. Mend or remove those listed in "
+                f"{self.store.path / 'skipped.csv'}."
+            )
+
     def _enough(self, most: int) -> int:
         k = len(self.context.classes)
         return max(min(most, MOST_CELLS // k), 4 * k)
 
+    def _first(self, rows: Rows, most: int | None) -> np.ndarray:
+        """The numbers of the first ``most`` rows (None: all) in reading order."""
+        turns = sampling.reading_order(rows)
+        if most is None or (turns >= 0).sum() <= most:
+            return np.arange(len(rows))
+        return np.flatnonzero(turns < np.sort(turns[turns >= 0])[most])
+
     def _read_more(self, most: int | None) -> None:
-        """Read the first ``most`` rows (None: all) in reading order, unless they have been."""
+        """Add the `_first` rows to `rows`, unless they have been read."""
         if (summary := self.store.read(Summary)).read == summary.total:
             return
         with self.store.working():
             summary, rows = self.store.read(Summary), self.listed_rows()
-            numbers, turns = np.arange(len(rows)), sampling.reading_order(rows)
-            if most is not None and (turns >= 0).sum() > most:
-                numbers = np.flatnonzero(turns < np.sort(turns[turns >= 0])[most])
-            if len(numbers) <= summary.read:  # both are the first rows of each class
-                return
-            files, keys = np.array(rows.files, object)[numbers], rows.keys[numbers]
-            gone = (keys != b"") & (np.array(content_keys(files.tolist()), "S32") != keys)
-            if gone.any():
-                raise InputError(
-                    f"{gone.sum()} training images have moved or changed "
-                    f"({some(files[gone], 2)}). {self.store.how_to_remake}"
-                )
-            read = self.read(rows, numbers)
-            self.store.commit(self._record(rows, read), replace(summary, read=read.attempted))
+            if len(numbers := self._first(rows, most)) > summary.read:
+                read = self._read_again(rows, numbers)
+                self.store.commit(self._record(rows, read), replace(summary, read=read.attempted))
+
+    def _informative_rows(self) -> Rows | None:
+        """None where the images that have been read will do, or nearly all are needed."""
+        if (summary := self.store.read(Summary)).read == summary.total:
+            return None
+        # A marked column costs nothing to read, so each of its values is sampled by itself.
+        marked = {mark.concept.partition("=")[0] for mark in self.store.marks()}
+        names = self.store.read(StoredRows).columns
+        columns = [name for name in names if Column.PREFIX + name.partition("=")[0] in marked]
+        key = self.store.version(StoredRows), columns
+        if self._informative is None or self._informative[0] != key:
+            self._informative = key, self._read_informative(columns)
+        return self._informative[1]
+
+    def _read_informative(self, columns: list[str]) -> Rows | None:
+        rows = self.listed_rows()
+        pool = self._first(rows, self._enough(_MOST_ROWS))
+        pool = pool[rows.keys[pool] != b""]
+        y, cells = rows.y[pool], rows.data.columns[columns].iloc[pool]
+        strata = cells.assign(**{"\0": y}).groupby([*columns, "\0"]).ngroup().to_numpy()
+        assert rows.logits is not None
+        drawn = np.isin(pool, self.row_numbers)
+        counts = sampling.for_fit(rows.logits[pool], y, rows.keys[pool], strata, drawn)
+        if counts is None or drawn.all():
+            return None
+        read = self._read_again(rows, pool[counts > 0])
+        log.info(
+            "Read %s of %s images: those that the model is least sure of, and a sample.",
+            *(f"{read.attempted:,}", f"{len(rows):,}"),
+        )
+        if read.failures:
+            listed = some((rows.data.paths[row] for row in read.failures), 3)
+            log.warning("Skipped %d unreadable images: %s", len(read.failures), listed)
+        repeats = counts[np.searchsorted(pool, read.numbers)]
+        return read.rows.take(np.repeat(np.arange(len(repeats)), repeats))
+
+    def _read_again(self, rows: Rows, numbers: np.ndarray) -> ReadRows:
+        """`read`, for stored ``rows``. Refuses images that are no longer those of the run."""
+        files, keys = np.array(rows.files, object)[numbers], rows.keys[numbers]
+        gone = (keys != b"") & (np.array(content_keys(files.tolist()), "S32") != keys)
+        if gone.any():
+            raise InputError(
+                f"{gone.sum()} training images have moved or changed "
+                f"({some(files[gone], 2)}). {self.store.how_to_remake}"
+            )
+        return self.read(rows, numbers)
 
     def _record(self, rows: Rows, read: ReadRows) -> StoredRows:
         import pandas as pd
@@ -226,16 +291,9 @@ class TrainingData:
         )
 
     def listed_rows(self) -> Rows:
-        """Every training row, read or not, found again if it moved together with the run."""
+        """Every training row, read or not, where it is now: data that travels with the run wins."""
         stored, location = self.store.read(StoredRows), self.context.settings.data
-        paths, files = ([*map(os.fsdecode, stored.table[name])] for name in ("path", "file"))
-        root, beside = Path(location.root), (self.store.path / location.root_from_run).resolve()
-        if any(files) and not any(map(os.path.isfile, files[:100])):
-            moved = [os.path.normpath(beside / os.path.relpath(file, root)) for file in files]
-            if not any(map(os.path.isfile, moved[:100])):  # they were reached through a link
-                moved = resolve(paths, beside)
-            if any(map(os.path.isfile, moved[:100])):
-                root, files = beside, moved
+        paths, files, root = relocation.locate(stored, location, self.store.path)
         labels = np.array(self.context.classes, object)[stored.y].tolist()
         data = Data(paths, files, labels, stored.columns.reindex(range(len(paths))), root)
         known: dict[str, Any] = {"logits": stored.logits} if self.context.has_table else {}

@@ -28,6 +28,7 @@ from unspur.rows import Rows
 from unspur.store.records import Experiments, Findings
 from unspur.store.run_store import RunStore
 from unspur.training import new_run, sampling
+from unspur.training.output_check import check_training_outputs
 from unspur.training.training_data import TrainingData
 from unspur.verbs import discovering, probing
 from unspur.verbs.concluding import conclusions
@@ -44,6 +45,7 @@ def find(
     model_classes: Any,
     transform: Any,
     loader: Any,
+    trust_outputs: bool,
     columns: Sequence[str] | None,
     phrases: Sequence[str] | None,
     vocabulary: StrPath | Sequence[str] | None,
@@ -91,11 +93,15 @@ def find(
         model_classes=None if predictions is None else model_classes,
         **options,
     ) as (training, rows):
+        if not trust_outputs and training.context.has_table:
+            check_training_outputs(rows)
         catalog = concept_catalog(training)
         named = dict.fromkeys([columns] if isinstance(columns, str) else columns or ())
         fields = [Column(Column.PREFIX + name, catalog.sources) for name in named]
         values = [value for field in fields for value in field.expand(rows)]
-        audit, picks = _read_enough(training, catalog, rows, words, values, asked, read_all)
+        audit, picks = _read_enough(
+            training, catalog, rows, words, values, asked, read_all, trust_outputs
+        )
         picks = audit.by_holmex() if ranking == "holmex" else picks
         table = _table(training, audit, picks)
         said = conclusions(rows, audit.rows, fields)
@@ -135,6 +141,7 @@ def _read_enough(
     values: list[Concept],
     asked: list[str],
     everything: bool,
+    trust_outputs: bool,
 ) -> tuple[Audit, list[Pick]]:
     """Read more of each class until the ranking stops changing, and store those rows."""
     names: list[str] = []
@@ -142,6 +149,8 @@ def _read_enough(
     for numbers in sampling.rounds(rows, everything=everything):
         discovering.encode_with_patches(training.context, rows.take(numbers))
         read = training.read(rows, numbers)
+        if not trust_outputs and not names and training.context.has_model:
+            check_training_outputs(read.rows)
         measured = () if read.rows.measurements is None else MEASUREMENTS
         pixels = [
             value

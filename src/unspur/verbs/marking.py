@@ -1,28 +1,31 @@
 """``mark``: check what the user named, record it, and say what it reaches."""
 
-import shutil
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
-from unspur.cache import content_key
+from unspur.cache import digest
 from unspur.classifiers.kinds import listed_bottleneck, trained_bottleneck
 from unspur.classifiers.prototype_bottleneck import PrototypeBottleneck
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept, EncoderConcept
 from unspur.concepts.phrase import Phrase
-from unspur.data.images import open_image
 from unspur.data.names import check_phrase
 from unspur.errors import InputError, some
 from unspur.files import StrPath, atomic
 from unspur.store.folder import EXAMPLES
 from unspur.store.marks_file import Mark
 from unspur.store.records import Settings
+from unspur.store.run_store import RunStore
 from unspur.training.training_data import TrainingData
 
 _LISTED = 12
+_EXAMPLE_SIDE = 1024  # no encoder sees more
+_OWN_COPY = re.compile(rf"{EXAMPLES}/[0-9a-f]{{32}}(\.\w+)?")
 
 
 def mark(
@@ -42,7 +45,7 @@ def mark(
     concepts = [catalog.typed(name) for name in names]
     if examples:
         name = catalog.from_examples(names[0], examples).name
-        files = _copy_examples(store.path, examples)
+        files = _copy_examples(training, examples)
         concepts = [catalog.from_examples(name, files)]
     new = [Mark(concept.name, class_name, accept, reason or "") for concept in concepts]
     for one, concept in zip(new, concepts, strict=True):
@@ -53,14 +56,14 @@ def mark(
         for one, concept in zip(new, concepts, strict=True)
         for note in _notes(training, one, concept)
     ]
-    with store.editing_marks() as marks:
+    with _editing(store) as marks:
         for one in new:
             _put(marks, one, files, keep_reason=reason is None)
     return notes
 
 
 def undo(catalog: Catalog, names: Sequence[str], *, class_name: str | None) -> list[str]:
-    with catalog.sources.context.store.editing_marks() as marks:
+    with _editing(catalog.sources.context.store) as marks:
         for name in names:
             spellings = {check_phrase(name), catalog.typed(name).name}
             left = [m for m in marks if not any(_replaces(s, class_name, m) for s in spellings)]
@@ -78,6 +81,17 @@ def check_markable(concept: Concept, new: Mark, settings: Settings) -> None:
     concept.expand()
     if not new.accepted and isinstance(concept.untaught, Phrase):
         _check_not_the_class(concept.name, new.class_name, settings)
+
+
+@contextmanager
+def _editing(store: RunStore) -> Iterator[list[Mark]]:
+    """Edit the marks, then delete the copies of example images that they no longer use."""
+    with store.editing_marks() as marks:
+        before = {file for mark in marks for file in mark.examples}
+        yield marks
+    for file in before.difference(*(mark.examples for mark in marks)):
+        if _OWN_COPY.fullmatch(file):  # a file that someone listed by hand is theirs
+            (store.path / file).unlink(missing_ok=True)
 
 
 def _put(marks: list[Mark], new: Mark, examples: tuple[str, ...], *, keep_reason: bool) -> None:
@@ -106,14 +120,20 @@ def _check_not_the_class(name: str, class_name: str | None, settings: Settings) 
             )
 
 
-def _copy_examples(run: Path, examples: Sequence[StrPath]) -> tuple[str, ...]:
-    """Copy example images into the run, so that the concept outlives the originals."""
+def _copy_examples(training: TrainingData, examples: Sequence[StrPath]) -> tuple[str, ...]:
+    """Copy example images into the run, so that the concept outlives the originals.
+
+    Teams commit these copies, so they hold the pixels alone: no DICOM header, EXIF or file name.
+    """
+    kept = {}
     for file in examples:
-        open_image(file, at_least=32)
-    kept = {f"{EXAMPLES}/{content_key(file)}{Path(file).suffix.lower()}": file for file in examples}
-    for name, file in kept.items():
-        with atomic(run / name) as draft:
-            shutil.copyfile(file, draft)
+        picture = training.context.open_image(file, at_least=_EXAMPLE_SIDE)
+        picture.thumbnail((_EXAMPLE_SIDE, _EXAMPLE_SIDE))
+        pixels = np.asarray(picture)
+        kept[f"{EXAMPLES}/{digest(pixels)}.png"] = pixels
+    for name, pixels in kept.items():
+        with atomic(training.store.path / name) as draft:
+            Image.fromarray(pixels).save(draft)
     return tuple(sorted(kept))
 
 

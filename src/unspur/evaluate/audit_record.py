@@ -1,0 +1,224 @@
+"""The record to sign: what was audited, marked, repaired and measured, and what is still unknown.
+
+It is plain text in a few kinds of block, so the model card and the report say the same thing.
+Making it reads only what the run has stored.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from unspur.concepts import scope
+from unspur.concepts.catalog import Catalog
+from unspur.errors import some
+from unspur.evaluate import wording
+from unspur.evaluate.wording import Figures
+from unspur.fixes.methods import what_changed
+from unspur.store.experiment_records import Verdict
+from unspur.store.marks_file import Mark
+from unspur.store.records import Experiments, Findings, Fix, Summary
+from unspur.training.training_data import TrainingData
+
+_MOST_ROWS = 24  # in a list of classes or of groups
+_MODELS = {
+    "table": "your model, known only by a table of its outputs",
+    "model": "your model",
+    "probe": "a linear probe on the encoder, since no model was given",
+    "prototypes": "a prototype network (PIP-Net) trained by unspur",
+    "concepts": "a sparse classifier on text concepts, trained by unspur",
+}
+_OUTDATED = {
+    "marks": "The marks have changed since this repair, so it does not follow those listed here.",
+    "inputs": "A repair was made for other data or another model, and is left out here.",
+}
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    kind: ClassVar = "paragraph"
+    text: str
+
+
+@dataclass(frozen=True)
+class Heading:
+    kind: ClassVar = "heading"
+    text: str
+
+
+@dataclass(frozen=True)
+class Bullets:
+    kind: ClassVar = "bullets"
+    items: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: ClassVar = "table"
+    columns: list[str]
+    rows: list[list[str]]
+
+
+Block = Paragraph | Heading | Bullets | Table
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str
+    """``data``, ``marks``, ``method``, ``experiments``, ``evaluations`` or ``unknown``."""
+    title: str
+    blocks: list[Block]
+
+
+def assemble(training: TrainingData, catalog: Catalog) -> list[Section]:
+    """No text is escaped. It names no training file."""
+    store = training.store
+    marks, fix = store.marks(), store.optional(Fix)
+    changed = what_changed(fix, catalog) if fix else None
+    evaluations = [] if changed == "inputs" else store.evaluations()
+    fix = None if changed == "inputs" else fix
+    experiments = store.optional(Experiments)
+    return [
+        Section("data", "Data", _data(training)),
+        Section("marks", "Marks", _marks(marks)),
+        Section("method", f"Method: {fix.method}" if fix else "Method", _method(fix, changed)),
+        Section("experiments", "Experiments", _experiments(experiments, fix)),
+        Section("evaluations", "Measured effect", _evaluations(evaluations)),
+        Section("unknown", "What is still unknown", _unknown(training, catalog, fix, evaluations)),
+    ]
+
+
+def _data(training: TrainingData) -> list[Block]:
+    settings, summary = training.context.settings, training.store.read(Summary)
+    sizes = [f"{name} ({n:,})" for name, n in zip(settings.classes, summary.counts, strict=True)]
+    more = f" and {len(sizes) - _MOST_ROWS:,} more" * (len(sizes) > _MOST_ROWS)
+    model = _MODELS[settings.kind]
+    if settings.model and settings.model["fingerprint"]:
+        model += f" ({settings.model['format']}, hash {settings.model['fingerprint'][:12]})"
+    encoder = settings.encoder["name"].replace("\\", "/").rpartition("/")[2]
+    facts = [
+        f"{summary.total:,} training images (hash {summary.stamp[:12]}), by class: "
+        f"{', '.join(sizes[:_MOST_ROWS])}{more}.",
+        f"The classifier that was audited is {model}.",
+        f"The encoder is {encoder}, revision {settings.encoder['revision'][:12]}.",
+    ]
+    if summary.read < summary.total:
+        facts.append("The findings are from a sample of the images.")
+    if unreadable := summary.read - len(training.row_numbers):
+        facts.append(f"{unreadable:,} were unreadable, and were left out.")
+    if settings.unit:
+        facts.append(f"Images with the same {settings.unit!r} count as one in tests and intervals.")
+    return [Bullets(facts), *map(Paragraph, training.store.read(Findings).conclusions)]
+
+
+def _marks(marks: Sequence[Mark]) -> list[Block]:
+    lines = [
+        f"{mark.concept} {'may' if mark.accepted else 'must not'} matter to "
+        + (mark.class_name or "any class")
+        + (f": {mark.reason}" if mark.reason else "")
+        for mark in marks
+    ]
+    return [Bullets(lines) if lines else Paragraph("None.")]
+
+
+def _method(fix: Fix | None, changed: str | None) -> list[Block]:
+    outdated: list[Block] = [Paragraph(_OUTDATED[changed])] if changed else []
+    if fix is None:
+        return outdated or [Paragraph("The model has not been repaired.")]
+    threshold = [] if fix.threshold is None else [f"The threshold is {fix.threshold:g}."]
+    return [*outdated, Bullets([*fix.reasons, *threshold])]
+
+
+def _experiments(experiments: Experiments | None, fix: Fix | None) -> list[Block]:
+    def said(verdict: Verdict | None) -> str:
+        return f"{verdict.uses}. {verdict.evidence}" if verdict else "not tested"
+
+    blocks: list[Block] = []
+    if fix and fix.checks:
+        rows = [[c.concept, said(c.before), said(c.after), c.outcome] for c in fix.checks]
+        columns = ["marked concept", "used before the repair", "used after it", "result"]
+        blocks += [Heading("Before and after the repair"), Table(columns, rows)]
+    if experiments and experiments.verdicts:
+        rows = [[v.concept, v.uses, v.evidence] for v in experiments.verdicts.values()]
+        blocks += [Heading("The unrepaired model"), Table(["concept", "used", "evidence"], rows)]
+    if experiments and experiments.standard:
+        sentences = [experiment.sentence for experiment in experiments.standard]
+        blocks += [Heading("Standard edits, on the unrepaired model"), Bullets(sentences)]
+    return blocks or [Paragraph("None have been run.")]
+
+
+def _evaluations(evaluations: Sequence[Figures]) -> list[Block]:
+    if not evaluations:
+        how = "Run `unspur evaluate` on images that the model was not trained on."
+        return [Paragraph(f"Not measured. Training images would flatter the model. {how}")]
+    return [block for figures in evaluations for block in _evaluation(figures)]
+
+
+def _evaluation(figures: Figures) -> list[Block]:
+    stages = {key: figures[key] for key in wording.STAGES if figures.get(key)}
+    cell = "class" if figures["groups_from"] == "classes" else "group"
+    names = {"accuracy": "accuracy", "mean_group": f"mean {cell}", "worst_group": f"worst {cell}"}
+    rows = [
+        [name, *(_percent(s[key], *s[f"{key}_interval"]) for s in stages.values())]
+        for key, name in names.items()
+    ]
+    for key in ("sensitivity", "specificity", "auroc"):
+        if figures["before"][key] is not None:
+            rows.append(
+                [key.replace("auroc", "AUROC"), *(_percent(s[key]) for s in stages.values())]
+            )
+    cells = list(zip(*(s["groups"] for s in stages.values()), strict=True))
+    cells = sorted(cells, key=lambda same: min(one["accuracy"] for one in same[:2]))
+    for same in [same for same in cells if same[0].get("judged", True)][:_MOST_ROWS]:
+        name = " / ".join(filter(None, (same[0]["class"], same[0]["group"])))
+        rows.append([f"{name} ({same[0]['n']:,} images)", *(_percent(c["accuracy"]) for c in same)])
+    about = f"On {figures['before']['n']:,} images. {wording.GROUPS_FROM[figures['groups_from']]}"
+    columns = ["percent (95% interval)", *(wording.STAGES[key] for key in stages)]
+    notes = wording.conclusions(figures)
+    return [
+        Heading(figures["name"]),
+        Paragraph(" ".join([about, *wording.data_warnings(figures)])),
+        Table(columns, rows),
+        *([Bullets(notes)] if notes else []),
+    ]
+
+
+def _unknown(
+    training: TrainingData, catalog: Catalog, fix: Fix | None, evaluations: Sequence[Figures]
+) -> list[Block]:
+    said = list(fix.caveats) if fix else []
+    if undecided := _undecided(training, catalog):
+        said.append(f"Nobody has decided on these flagged concepts: {some(undecided, 12)}.")
+    outcomes = {check.concept: check.outcome for check in fix.checks} if fix else {}
+    shortcuts = dict.fromkeys(m.concept for m in fix.marks if not m.accepted) if fix else {}
+    covered = [name.partition("=")[0] for name in outcomes] + list(outcomes)
+    unproven = [name for name, outcome in outcomes.items() if outcome != "removed"]
+    if unproven := unproven + [name for name in shortcuts if name not in covered]:
+        said.append(f"No experiment shows that the repair removed {some(unproven, 12)}.")
+    unseen = [one for one in evaluations if one["shared_with_training"] < one["before"]["n"]]
+    if not unseen:
+        said.append("How well the model does on images that it was not fitted on.")
+    elif not any(one["groups_from"] == "column" for one in unseen):
+        said.append("How well it does in the true groups: no evaluation had a `group` column.")
+    if shortcuts and unseen and all(one.get("marks_helped") != "yes" for one in unseen):
+        said.append("No evaluation shows that the marks helped.")
+    return [Bullets([*said, "Shortcuts that were not found, or that nobody marked, remain."])]
+
+
+def _undecided(training: TrainingData, catalog: Catalog) -> list[str]:
+    flagged, marks = training.store.read(Findings).table.query("flagged"), training.store.marks()
+    cards = zip(flagged.concept, flagged.also, flagged["class"], strict=True)
+    found = (
+        concept
+        for concept, also, class_name in cards
+        if not marks
+        or not any(
+            scope.verdict(marks, catalog.named(name), class_name)
+            for name in (concept, *also.split("; "))
+        )
+    )
+    return list(dict.fromkeys(found))
+
+
+def _percent(value: Any, *interval: float) -> str:
+    between = " ({:.1f} to {:.1f})".format(*(100 * end for end in interval)) if interval else ""
+    return f"{100 * value:.1f}{between}"

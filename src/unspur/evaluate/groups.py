@@ -1,0 +1,73 @@
+"""The groups that an evaluation splits each class into: given, or estimated from the marks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from unspur.concepts.catalog import Catalog, score_concepts
+from unspur.concepts.concept import Concept
+from unspur.concepts.presence import cut, quantity_level
+from unspur.errors import InputError
+from unspur.metrics import Cells, split_into_cells
+from unspur.progress import log
+from unspur.rows import Rows
+from unspur.store.marks_file import Mark
+
+SMALLEST_CELL = 10
+"""In a smaller cell, one image moves the accuracy by more than ten points."""
+
+_LEVEL_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Groups:
+    source: Literal["column", "estimate", "classes"]
+    names: np.ndarray | None = None
+    """(n,), or (n, s) with one split for each marked concept."""
+
+    @property
+    def smallest_cell(self) -> int:
+        """Groups that the user gave all count, however small."""
+        return SMALLEST_CELL if self.source == "estimate" else 1
+
+    def cells(self, y: np.ndarray, among: np.ndarray) -> Cells:
+        """The cells of the rows in the mask ``among``."""
+        names = None if self.names is None else self.names[among]
+        return split_into_cells(y[among], names, self.smallest_cell)
+
+
+def find_groups(rows: Rows, marks: Sequence[Mark], catalog: Catalog) -> Groups:
+    """The training data's own ``group`` column is never read."""
+    for name in rows.data.columns if rows.training_index is None else ():
+        if name.casefold() == "group":
+            return Groups("column", rows.data.columns[name].to_numpy())
+    splits = []
+    for mark in {mark.concept: mark for mark in marks if not mark.accepted}.values():
+        try:
+            splits.append(_split(catalog.of_mark(mark), rows))
+        except InputError as error:
+            log.warning("Groups cannot be estimated for %r here. %s", mark.concept, error)
+    return Groups("estimate", np.stack(splits, axis=1)) if splits else Groups("classes")
+
+
+def _split(concept: Concept, rows: Rows) -> np.ndarray:
+    """(n,) a group for each of a category's values; else with and without the concept."""
+    values = concept.expand()
+    scores = score_concepts(values, rows)
+    if len(values) > 1:
+        names = np.array([*(v.title() for v in values), f"other {concept.title()}"], object)
+        return names[np.where(scores.max(axis=1) > 0.5, scores.argmax(axis=1), -1)]
+    (concept,) = values
+    level = 0.5
+    if not concept.is_category:  # from the training rows, so that every evaluation shares it
+        training = concept.sources.training_rows()
+        sample = training.take(np.argsort(training.keys)[:_LEVEL_ROWS])
+        usual = score_concepts(values, sample)
+        level = quantity_level(usual[:, 0]) if concept.is_quantity else cut(usual)[0]
+    sides = [f"without {concept.title()}", f"with {concept.title()}"]
+    if concept.is_quantity:
+        sides = [concept.title(high=False), concept.title(high=True)]
+    names = np.array([*sides, f"no value for {concept.title()}"], object)
+    return names[np.where(concept.missing(rows), -1, scores[:, 0] > level)]

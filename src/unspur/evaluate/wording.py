@@ -1,0 +1,115 @@
+"""What an evaluation shows, in sentences. They read `Evaluation.to_dict`, which a run stores."""
+
+from typing import Any
+
+from unspur.evaluate.groups import SMALLEST_CELL
+
+Figures = dict[str, Any]
+
+STAGES = {"before": "before", "after": "after", "control": "no marks", "zero_shot": "zero-shot"}
+"""The key of each classifier's scores, and its heading."""
+
+GROUPS_FROM = {
+    "column": "Groups are from the `group` column.",
+    "estimate": "Groups are estimates from the marked concepts, not ground truth.",
+    "classes": "The data has no groups, so the classes stand in for them.",
+}
+_VERDICTS = {
+    "yes": "The marks helped",
+    "no": "The marks did not help",
+    "unknown": "Whether the marks helped is unknown",
+}
+
+
+def overlap_in_words(figures: Figures) -> str | None:
+    """What to say where the images were also fitted on."""
+    in_val = figures.get("shared_with_val", 0)
+    counts = {
+        "are also training images": figures["shared_with_training"] - in_val,
+        "were given to `unspur fix --val`": in_val,
+    }
+    n = figures["before"]["n"]
+    said = [f"{count:,} of these {n:,} images {what}" for what, count in counts.items() if count]
+    return f"{', and '.join(said)}, so the figures are too high." if said else None
+
+
+def data_warnings(figures: Figures) -> list[str]:
+    """Ways in which the data makes the figures mislead."""
+    said, unit = [overlap_in_words(figures)], figures.get("unit")
+    if unreadable := figures.get("unreadable"):
+        n = figures["before"]["n"]
+        said.append(f"{unreadable:,} of these {n:,} images are unreadable, and count as errors.")
+    if unit and figures["shared_units"] is None:
+        said.append(f"This data has no column {unit!r}, so its images count as independent.")
+    elif unit and (shared := figures["shared_units"]):
+        said.append(f"{shared:,} values of {unit!r} are also in the training data.")
+    return [sentence for sentence in said if sentence]
+
+
+def conclusions(figures: Figures) -> list[str]:
+    found = (describe(figures) for describe in (_marks, _zero_shot, _ranking, _small_cells))
+    return [sentence for sentence in found if sentence]
+
+
+def _marks(figures: Figures) -> str | None:
+    if not figures["after"]:
+        return None
+    verdict, effect = _VERDICTS[figures.get("marks_helped", "unknown")], figures.get("marks_effect")
+    if effect:
+        cell = "class" if figures["groups_from"] == "classes" else "group"
+        on = " on the images that were not fitted on" * bool(figures["shared_with_training"])
+        return (
+            f"{verdict}: against the same repair with no marks, mean {cell} accuracy{on} changed "
+            f"by {_points(effect)}."
+        )
+    if figures.get("no_control"):
+        return f"{verdict}: the repair cannot be fitted without them. {figures['no_control']}"
+    if figures["shared_with_training"] == figures["before"]["n"]:
+        return f"{verdict}: all of these images were fitted on."
+    return "The fix was made with no marks." if figures.get("control") else None
+
+
+def _zero_shot(figures: Figures) -> str | None:
+    alone, after = figures.get("zero_shot"), figures["after"]
+    if (
+        alone
+        and alone != after
+        and all(alone[k] >= after[k] for k in ("mean_group", "worst_group"))
+    ):
+        return "The encoder alone, from the class names (zero-shot), does at least as well."
+    return None
+
+
+def _ranking(figures: Figures) -> str | None:
+    """Whether the model is better, or has only moved its threshold."""
+    gain, matched = figures.get("auroc_gain"), figures.get("matched_sensitivity")
+    if not gain or not matched:
+        return None
+    verdict = "It is not shown to rank the images better, so a gain may be a moved threshold"
+    if gain["low"] > 0 or gain["high"] < 0:
+        verdict = f"It ranks these images {'better' if gain['low'] > 0 else 'worse'} than before"
+    return (
+        f"{verdict}: AUROC changed by {_points(gain)}. At the unrepaired model's specificity "
+        f"({figures['before']['specificity']:.1%}), sensitivity went from {matched['before']:.1%} "
+        f"to {matched['after']:.1%}."
+    )
+
+
+def _small_cells(figures: Figures) -> str | None:
+    cells = (figures["after"] or figures["before"])["groups"]
+    if small := [cell for cell in cells if not cell.get("judged", True)]:
+        right = sum(cell["n"] * cell["accuracy"] for cell in small) / sum(c["n"] for c in small)
+        return (
+            f"Groups of fewer than {SMALLEST_CELL} images are too small to judge, and are left out "
+            f"of the mean and the worst group. There are {len(small)}, with {right:.0%} right "
+            "together. They may be the exceptions that matter, so collect more of them."
+        )
+    worst = min(cells, key=lambda cell: cell["accuracy"])
+    if worst["n"] < SMALLEST_CELL and worst["accuracy"] < 1:
+        return f"The worst group has too few images to judge: {worst['n']}."
+    return None
+
+
+def _points(difference: dict[str, float]) -> str:
+    value, low, high = (100 * difference[key] for key in ("value", "low", "high"))
+    return f"{value:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
