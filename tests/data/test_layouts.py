@@ -143,6 +143,7 @@ def test_a_class_may_have_another_in_its_name(read):
     with pytest.raises(InputError, match="--label-separator none or space"):
         read(text, target="dog")
     assert read(text, target="dog", label_separator="none").labels == ["dog", "not dog", "not dog"]
+    assert len(read("label / ski / mask / ski mask / sea lion / tiger cat")) == 5
     text = "label / orange / juice / orange juice"
     assert len(read(text, known_names=lambda: ["orange juice"])) == 3
 
@@ -327,3 +328,11 @@ def test_a_run_folder_is_not_a_class(tmp_path, make):
     make(tmp_path, "cat/1.png", "run/thumbnails/1.jpg")
     (tmp_path / "run/run.json").write_text('{"format": 1, "parts": {}}')
     assert read_data(tmp_path).labels == ["cat"]
+
+
+def test_a_categorical_column_gives_only_an_order(tmp_path, make):
+    files = [str(make(tmp_path, name) / name) for name in ("a.png", "b.png", "c.png")]
+    frame = pd.DataFrame({"path": files, "site": pd.Categorical(["cow", "Cow", "cow"])})
+    with pytest.raises(InputError, match="no 'label' column"):
+        read_data(frame)
+    assert read_data(frame, label_column="site").labels == ["cow"] * 3

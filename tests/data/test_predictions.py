@@ -299,3 +299,9 @@ def test_one_class_of_a_softmax_against_the_rest(data):
     layout = choose_layout(source, data, ["not dog", "dog"])
     logits = read_predictions(source, data, ["not dog", "dog"], layout)
     assert softmax(logits)[:, 1] == pytest.approx(softmax(LOGITS)[:, 1])
+
+
+def test_one_image_finds_its_row_by_id(tmp_path, make):
+    ids = [f"ISIC_000{i}" for i in range(6)]
+    image = read_data(make(tmp_path, "ISIC_0004.jpg") / "ISIC_0004.jpg", labelled=False)
+    assert np.array_equal(read_predictions(table(paths=ids), image, CLASSES), LOGITS[4:5])

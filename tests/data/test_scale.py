@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from unspur.data.images import choose_scale, open_image, reader_key
@@ -80,3 +81,18 @@ def test_the_scale_is_stored_and_keys_only_deep_files(tmp_path):
     assert means([deep], given) == [pytest.approx(RAMP.mean() * 127.5, abs=0.5)]
     with pytest.raises(InputError, match="--pixel-range"):
         choose_scale([deep], "4095")
+
+
+@pytest.mark.parametrize("dtype", ["i1", "<i2", ">i2", ">u2", "<u4", ">i4", "f2", ">f4", "f8"])
+@pytest.mark.parametrize("layout", [None, "contig", "separate"])
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_scientific_tiffs_of_any_type_look_alike(tmp_path, dtype, layout, compression):
+    values = np.tile([0, 20, 100], (4, 1)).astype(dtype)
+    if layout:
+        values = np.stack([values] * 3, axis=0 if layout == "separate" else -1)
+    how = {"photometric": "rgb", "planarconfig": layout} if layout else {}
+    order = ">" if dtype[0] == ">" else "<"
+    tifffile.imwrite(tmp_path / "a.tif", values, compression=compression, byteorder=order, **how)
+    scale = choose_scale([str(tmp_path / "a.tif")])
+    expected = [0, 40, 199] if "f" in dtype else [0, 20, 100]
+    assert np.asarray(open_image(tmp_path / "a.tif", scale=scale))[0, :, 1].tolist() == expected

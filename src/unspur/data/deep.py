@@ -1,5 +1,6 @@
 """The stored values of PNG, TIFF and other pictures that have more than 8 bits a sample."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -37,11 +38,17 @@ def read_samples(opened: ImageFile.ImageFile, stream: BinaryIO) -> Samples:
         values = np.asarray(opened)[..., :3].astype(np.uint16) << 8 | low
         return Samples(values, "integer", opened.getchannel("A") if "A" in opened.mode else None)
     values = np.asarray(opened)
-    kind: Kind = "float" if opened.mode == "F" else "integer"
     tags = getattr(opened, "tag_v2", {})
     if tags and opened.mode == "I" and tags.get(ExifTags.Base.SampleFormat, (1,))[0] == 1:
         values = values.view(np.uint32)  # Pillow has no unsigned 32-bit mode
+    return tagged_samples(values, tags)
+
+
+def tagged_samples(values: np.ndarray, tags: Mapping[int, Any]) -> Samples:
+    """``values`` as a TIFF's ``tags`` describe them."""
+    kind: Kind = "float" if values.dtype.kind == "f" else "integer"
     if kind == "float":
+        values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
         values = np.where(np.abs(values) < 1e38, values, np.nan)  # the usual marks for no data
     with suppress(KeyError, ValueError):
         values = np.where(values == float(tags[_GDAL_NODATA]), np.nan, values)
@@ -53,12 +60,18 @@ def to_eight_bits(
 ) -> tuple[Image.Image, float]:
     """A picture that `is_deep` as Pillow shows pictures, and the guess at white, or 0 if none."""
     samples = read_samples(opened, stream)
-    window, guess = scale.windows.get(samples.kind) if scale else None, 0.0
-    if window is None and opened.format == "PPM" and samples.kind == "integer":
-        window = _SIXTEEN_BITS  # Pillow has applied the maximum that the file states
-    elif window is None:
-        if samples.values.ndim == 3 and samples.values.max() >= 2**12:
+    if scale is None or samples.kind not in scale.windows:
+        if opened.format == "PPM" and samples.kind == "integer":
+            scale = PixelScale({"integer": _SIXTEEN_BITS})  # Pillow applied the stated maximum
+        elif samples.values.ndim == 3 and samples.values.max() >= 2**12:
             return opened, _SIXTEEN_BITS.white  # Pillow has kept the high bytes
+    return shown(samples, scale)
+
+
+def shown(samples: Samples, scale: PixelScale | None) -> tuple[Image.Image, float]:
+    """`to_eight_bits`, for values that have been read."""
+    window, guess = scale.windows.get(samples.kind) if scale else None, 0.0
+    if window is None:
         window = Window(0, guess := guess_white(samples.values))
     levels = window.apply(samples.values)
     image = Image.fromarray(255 - levels if samples.white_is_zero else levels)

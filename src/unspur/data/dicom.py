@@ -101,7 +101,7 @@ def _levels(
 
     kind, own = _kind(header), _own_window(header)
     shared = scale.windows.get(kind) if scale else None
-    if scale and kind == "ct" and (own or not _spans_its_bits(header)):
+    if scale and kind == "ct":
         window: Window | None = shared or own or CT_WINDOW  # equal density, equal grey
     else:
         window = own or (None if _spans_its_bits(header) else shared)
@@ -117,7 +117,8 @@ def _levels(
 
 
 def _kind(header: pydicom.Dataset) -> Kind:
-    if header.get("Modality") == "CT" or _transform(header).get("RescaleType") == "HU":
+    is_ct = header.get("Modality") == "CT" or _transform(header).get("RescaleType") == "HU"
+    if is_ct and not _spans_its_bits(header):  # a screen capture of a scan holds no densities
         return "ct"
     is_whole = "BitsStored" in header and _rescale(header)[0].is_integer()
     return "integer" if is_whole else "float"

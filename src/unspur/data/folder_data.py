@@ -14,6 +14,7 @@ from unspur.data import folders
 from unspur.data.labels import (
     LABEL_COLUMNS,
     against_the_rest,
+    find_column,
     likely_label_columns,
 )
 from unspur.data.loaded import Data, Request
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 # Tables that describe the folder that they are in: Hugging Face's and Roboflow's.
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "metadata.xlsx", "_classes.csv")
 _USUAL = (*PATH_COLUMNS, *LABEL_COLUMNS)
+_MOST_COLUMNS = 100  # a wider table holds outputs or features, and is slow to read as text
 _BATCH_FOLDER = re.compile(r".*(?:batch|part|chunk|shard|images?|imgs?)[ _-]?\d+", re.IGNORECASE)
 
 
@@ -172,9 +174,11 @@ def _check_class_folders(
     folder_of = dict(zip(resolve(paths, root), labels, strict=True)) if tables else {}
     for file in [] if metadata else tables[:10]:
         with suppress(InputError), quiet():
-            told = from_table(
-                open_table(file, _USUAL), Request(None, True, Reading(), None, tuple), None
-            )
+            table = open_table(file, _USUAL)
+            has_labels = any(find_column(table.names, name) for name in LABEL_COLUMNS)
+            if not has_labels or len(table.names) > _MOST_COLUMNS:
+                continue
+            told = from_table(table, Request(None, True, Reading(), None, tuple), None)
             pairs = zip(map(folder_of.get, told.files), told.labels or (), strict=True)
             counts = Counter(pair for pair in pairs if pair[0])
             commonest = {folder: count for (folder, _), count in counts.most_common()[::-1]}

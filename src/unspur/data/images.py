@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from unspur.data.deep import is_deep, read_samples, to_eight_bits
+from unspur.data.deep import is_deep, read_samples, shown, to_eight_bits
 from unspur.data.scale import Extent, PixelScale, measure_extent
 from unspur.errors import InputError
 from unspur.files import StrPath
@@ -157,7 +157,7 @@ def _needs_scale(file: StrPath) -> bool:
         head = stream.read(_HEAD_BYTES)
         if head.startswith(b"\x89PNG"):
             return head[24] == 16
-        if is_dicom(head):
+        if is_dicom(head) or _is_unusual_tiff(head, stream):
             return True
         if head.startswith(_DEEP_SIGNATURES):
             return is_deep(Image.open(stream, formats=_PILLOW_FORMATS))
@@ -172,9 +172,14 @@ def _extent(file: str) -> Extent | None:
             from unspur.data.dicom import dicom_extent
 
             return dicom_extent(stream, _check_size)
-        opened = Image.open(stream, formats=_PILLOW_FORMATS)
-        _check_size(*opened.size)
-        samples = read_samples(opened, stream)
+        if _is_unusual_tiff(head, stream):
+            from unspur.data.tiff import read_tiff
+
+            samples = read_tiff(stream, _check_size)
+        else:
+            opened = Image.open(stream, formats=_PILLOW_FORMATS)
+            _check_size(*opened.size)
+            samples = read_samples(opened, stream)
         return measure_extent(samples.kind, samples.values)
     return None
 
@@ -188,9 +193,14 @@ def _decode(stream: BinaryIO, at_least: int | None, scale: PixelScale | None) ->
         _require("pydicom", extra="dicom")
         from unspur.data.dicom import read_dicom
 
-        shown, white = read_dicom(stream, _check_size, scale)
-        picture = Image.fromarray(shown).convert("RGB")
+        levels, white = read_dicom(stream, _check_size, scale)
+        picture = Image.fromarray(levels).convert("RGB")
         return Decoded(picture, picture.size, "DICOM", white)
+    if _is_unusual_tiff(head, stream):
+        from unspur.data.tiff import read_tiff
+
+        picture, white = shown(read_tiff(stream, _check_size), scale)
+        return Decoded(picture.convert("RGB"), picture.size, "TIFF", white)
 
     formats = _PILLOW_FORMATS
     if head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS and b"avif" not in head[:40]:
@@ -212,6 +222,14 @@ def _decode(stream: BinaryIO, at_least: int | None, scale: PixelScale | None) ->
     image.info = {}
     kind = "JPEG" if opened.format == "MPO" else str(opened.format)
     return Decoded(image, (width, height), kind, white)
+
+
+def _is_unusual_tiff(head: bytes, stream: BinaryIO) -> bool:
+    if not head.startswith((b"II", b"MM")):
+        return False
+    from unspur.data.tiff import is_unusual
+
+    return is_unusual(stream)
 
 
 def _check_size(width: int, height: int) -> None:
@@ -255,7 +273,7 @@ def _from_inks(image: Image.Image, profile: bytes) -> Image.Image:
 
     try:
         screen = ImageCms.createProfile("sRGB")
-        shown = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB")
+        converted = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB")
     except ImageCms.PyCMSError:  # viewers ignore a profile that is damaged or not for inks
-        shown = None
-    return shown or image.convert("RGB")
+        converted = None
+    return converted or image.convert("RGB")

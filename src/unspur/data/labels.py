@@ -228,15 +228,16 @@ def _separator(cells: Collection[str], reading: Reading) -> str | None:
         joined = [list(map(fold_name, parts)) for parts in lists if len(parts) > 1]
         parts = {part for listed in lists for part in listed}
         # "hot dog" beside "dog" is a class; "scab rust" beside "scab" and "rust" is not.
-        made_of_others = any(alone.issuperset(listed) for listed in joined)
+        made_of_others = sum(alone.issuperset(listed) for listed in joined)
         recombined = len(parts) < len(cells) and len(set(map(len, lists))) > 1
         shares_one = any(alone.intersection(listed) for listed in joined)
         if separator in "+/":  # "A+B" and "cat/dog" are often meant as classes
-            found = bool(reading.target) and made_of_others
+            found = bool(reading.target and made_of_others)
         elif separator == " ":
-            found = made_of_others or (recombined and _in_any_place(joined))
+            # Among many names, one such as "ski mask" is made of two others by chance.
+            found = 2 * made_of_others >= len(joined) > 0 or (recombined and _in_any_place(joined))
         else:
-            found = made_of_others or recombined or bool(joined and reading.target)
+            found = made_of_others > 0 or recombined or bool(joined and reading.target)
             found = found or (separator == "|" and shares_one)
         if found:
             return separator

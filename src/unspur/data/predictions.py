@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -41,6 +42,9 @@ from unspur.progress import log
 
 if TYPE_CHECKING:
     pass
+
+# Such as ISIC_0024306. A number or a short name may be used again in another split.
+_ID = re.compile(r"(?=.*\d)(?=.*[^\d]).{8,}")
 
 
 def read_predictions(
@@ -323,6 +327,8 @@ def _rows_by_id(
         if spelled[at] != images[at]:
             by_name = row_of.get(names[at], -1) if counts[names[at]] == 1 else -1
             rows[at] = row_of.get(data.paths[at], by_name)
+        elif counts[names[at]] == 1 and _ID.fullmatch(stem := names[at].rpartition(".")[0]):
+            rows[at] = row_of.get(stem, -1)
     used = set(rows.tolist())
     pairs = [(row_of[p], row) for row, p in enumerate(paths) if row != row_of[p] in used]
     return rows, np.concatenate([repeats, np.array(pairs, int).reshape(-1, 2)])

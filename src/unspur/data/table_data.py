@@ -71,7 +71,7 @@ def from_table(
         rows = np.array([file in only for file in data.files])
     if rows is not None:
         data, places = data.take(rows), places[rows]
-    labels = read_labels(data.columns, table.title, reading, table.categories | table.class_names)
+    labels = read_labels(data.columns, table.title, reading, table.class_names)
     if labels is None:
         error = no_label_column(data.columns, table.title, reading, some(table.names, 20))
         raise NoLabels(*error.args)
@@ -80,6 +80,7 @@ def from_table(
         data, places = _one_row_per_image(data, places)
     spelled = with_one_spelling(data, request)
     _check_labels(spelled, table, places)
+    spelled = replace(spelled, order=spelled.order or table.categories.get(labels.columns[0]))
     return spelled if merge_spellings else data
 
 
