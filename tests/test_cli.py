@@ -216,12 +216,10 @@ def test_embed_fills_the_cache_and_nothing_else(work, command, monkeypatch):
     assert any((work.parent / "elsewhere").glob("images*"))
 
 
-@pytest.mark.parametrize(("peaks", "mixed"), [((60000, 3000, 9000), 1), ((4000, 300, 900), 0)])
-def test_images_read_at_different_depths_are_named(work, command, peaks, mixed):
-    for name, peak in zip("abc", peaks, strict=True):
+def test_deep_images_share_one_range(work, command):
+    for name, peak in zip("abc", (60000, 3000, 9000), strict=True):
         Image.fromarray(np.uint16([[1, peak]])).save(f"data/val/red/{name}.png")
-    warning = command("embed data/val --encoder encoder").stderr
-    assert [warning.count(text) for text in ("1 of 3 deep images", "b.png")] == [mixed, mixed]
+    assert "from 0 (black) to 65535 (white)" in command("embed data/val --encoder encoder").stderr
 
 
 def test_report_is_written_again(found, command):

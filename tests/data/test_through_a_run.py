@@ -1,13 +1,16 @@
 """What the readers decide at `find` holds for every later command."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from squares import by_the_ground
 
 import unspur
+from unspur.data import images
 from unspur.errors import InputError
 
 TINY = "--encoder encoder --vocabulary words.txt"
@@ -112,3 +115,59 @@ def test_a_column_with_thousands_and_gaps(table, find):
     concept, rows = run.concepts.named("column:dose"), run.training.rows
     assert np.array_equal(concept.scores(rows)[1:], doses[1:])
     assert concept.missing(rows).tolist() == [True] + [False] * 47
+
+
+@pytest.fixture
+def exposed(work):
+    """The squares as 16-bit grey, the red class with seven times the exposure."""
+    for file in (work / "data").rglob("*.png"):
+        grey = np.asarray(Image.open(file).convert("L")).astype(np.uint16) + 100
+        Image.fromarray(grey * (77 if file.parent.name == "red" else 11)).save(file)
+
+
+def by_exposure(pictures):
+    return np.array([[0, np.asarray(picture).mean() / 10 - 5] for picture in pictures])
+
+
+def test_every_reader_of_a_run_uses_its_scale(exposed, find, monkeypatch):
+    scales, decode = set(), images._decode
+
+    def spy(stream, at_least, scale):
+        if "data" in Path(stream.name).parts:
+            scales.add(scale)
+        return decode(stream, at_least, scale)
+
+    monkeypatch.setattr(images, "_decode", spy)
+    find(model=by_exposure, model_classes=["blue", "red"], tiles=True)
+    run = unspur.Run("run", model=by_exposure)
+    found = run.search("pixels:brightness").set_index("class")["strength"]
+    assert found["red"] > 0 >= found["blue"]
+    run.mark("pixels:brightness")
+    run.mark("glare", examples=["data/val/red/0.png", "data/val/red/1.png"])
+    run.teach("ruler")
+    run.probe()
+    run.fix()
+    run.evaluate("data/test.csv")
+    run.explain("data/val/blue/0.png")
+    run.report(embed_images=True)
+    assert scales == {run.context.scale} and run.context.scale.windows["integer"].white == 32767
+
+    alone = run.scores("data/test/blue")["pixels:brightness"]
+    assert alone.max() < run.scores("data/test/red")["pixels:brightness"].min()
+
+
+def test_another_range_is_not_served_from_the_cache(exposed, find):
+    measured = find().training.rows.measurements[:, 0]
+    wider = find(pixel_range=(0, 65535)).training.rows.measurements[:, 0]
+    assert wider == pytest.approx(measured / 2, abs=0.005)
+
+
+def test_a_run_made_from_ids_moves_with_its_data(table, find, work):
+    table = table[table["split"] == 0]
+    table.assign(path=table["path"].str[6:-4]).to_csv("ids.csv", index=False)
+    find("ids.csv", images="data/train").mark("pixels:brightness")
+    moved = work.rename(work.with_name("moved"))
+    run = unspur.Run(moved / "run")
+    assert all(Path(file).is_relative_to(moved) for file in run.training.rows.files)
+    assert not run.training.has_changed()
+    assert len(run.rows(moved / "ids.csv", labelled=False)) == 48
