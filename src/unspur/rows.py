@@ -238,11 +238,13 @@ def _read_alike(context: Context, source: Any, options: dict[str, Any]) -> Data:
     from unspur.data.locate import AmbiguousIds
 
     location = context.settings.data
-    reading = location.reading(Path(location.root))
+    root = (context.store.path / location.root_from_run).resolve()  # the project may have moved
+    if not all(map(os.path.isdir, location.reading(root).images)):
+        root = Path(location.root)
+    reading = location.reading(root)
     options = {"split": "test", "classes": context.classes, **options}
-    is_same = isinstance(source, str | os.PathLike) and location.source == str(
-        Path(source).absolute()
-    )
+    table = root / Path(location.source or "").name
+    is_same = isinstance(source, str | os.PathLike) and Path(source).resolve() == table.resolve()
     try:
         return read_data(
             source, reading=reading if is_same else reading.for_other_data(), **options
@@ -252,7 +254,7 @@ def _read_alike(context: Context, source: Any, options: dict[str, Any]) -> Data:
             raise
         # The folders named for training settle it, unless these ids name training images there.
         data = read_data(source, reading=reading, **options)
-        trained_on = set(map(os.fsdecode, context.store.read(StoredRows).table["file"]))
-        if trained_on.isdisjoint(data.files):
+        keys = np.array(content_keys(data.files), "S32")
+        if np.isin(keys, context.store.read(StoredRows).hashes).mean() < 0.5:
             return data
         raise
