@@ -145,3 +145,23 @@ def test_a_rare_cluster_is_found_above_the_rest_and_none_where_there_is_none():
 def test_one_huge_value_does_not_set_a_quantitys_level():
     values = np.r_[np.linspace(0, 1, 100), np.linspace(9, 10, 100), 1e6, np.nan]
     assert 1 < quantity_level(values) < 9
+
+
+def test_a_pattern_of_the_class_itself_is_not_flagged_and_a_tag_beside_it_is():
+    y, rng = np.arange(400) % 2, np.random.default_rng(0)
+    size = rng.uniform(0.5, 1.5, 400)
+    z = synthetic.embeddings({"horse": (y == 0) * size, "guitar": y == 1}, noise=0.5)
+    patterns = {"pattern:1": blurred((y == 0) * size), "pattern:2": blurred(y == 0, seed=1)}
+    roles = findings(y, z, patterns=patterns).query("`class` == 'horse'").set_index("concept").role
+    assert (roles["pattern:1"], roles["pattern:2"]) == ("class", "suspect")
+
+
+def test_the_absence_of_a_pattern_is_not_flagged_again_for_the_other_class():
+    y, _, z = synthetic.rows(CLASSES, {})
+    rng = np.random.default_rng(3)
+    hair = rng.random(len(y)) < np.where(y == 0, 0.95, 0.05)
+    tag = rng.random(len(y)) < np.where(y == 1, 0.7, 0.05)
+    patterns = {"pattern:1": blurred(hair, 0.05), "pattern:2": blurred(0.6 * ~hair, 0.3, seed=1)}
+    table = findings(y, z, patterns=patterns | {"pattern:3": blurred(tag, seed=2)})
+    assert set(table.query("flagged").concept) == {"pattern:1", "pattern:3"}
+    assert table.set_index("concept").role["pattern:2"] == "weak"

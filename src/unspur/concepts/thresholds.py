@@ -13,7 +13,7 @@ class RankingSettings:
     """The corrected p-value under which a link is not chance."""
     flag: float = 0.6
     """The least strength (Cohen's h) of a flagged card: 9% against none, or 65% against 35%.
-    A phrase is listed from half of it."""
+    A card is listed from half of it."""
     seen: float = 1.8
     """The least mean score of the images that are counted as showing a phrase."""
     seen_if_unfamiliar: float = 3.5
@@ -30,11 +30,17 @@ class RankingSettings:
     """The least clarity of a flagged phrase."""
     same_images: float = 0.5
     """The likeness from which two concepts share a card (see `unspur.detect.folding.likeness`)."""
-    as_exact: float = 0.8
+    explained: float = 0.5
+    """A pattern or a measurement is not flagged if stronger flagged cards account for this share
+    of its gap between classes."""
+    as_exact: float = 0.7
     """A phrase or a column leads a card if it separates the class this well, as a share of what
     the card's best member does."""
     related: float = 0.4
     """The cosine from which two phrases are related. One that is this near a class's name
     describes the class, and one that is not this near any word of the vocabulary is unfamiliar."""
+    follows_name: float = 0.35
+    """A pattern is the class's own object if, inside classes, it correlates this much with the
+    score of the class's name."""
     subtype: float = 0.15
     """The cosine with a class's name from which an animal or a plant is a kind of that class."""

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unspur.concepts.directions import project
+from unspur.concepts.directions import project, unit
 from unspur.concepts.moments import class_means
 from unspur.concepts.presence import quantity_level
 from unspur.concepts.thresholds import RankingSettings
 from unspur.concepts.word_space import WordSpace
 from unspur.detect.phrases import phrase_levels, prepare_phrases
 from unspur.detect.ranking import Discovered, Ranking
-from unspur.detect.survey import sample_rows, survey
+from unspur.detect.survey import Survey, sample_rows, survey
 
 _CENTRE_ROWS = 8192
+_LEAST_OWN_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,12 @@ class Candidates:
         is_flag = np.isin(measured.scores, (0, 1)) | np.isnan(measured.scores)
         self.is_quantity[p : p + q] = ~is_flag.all(axis=0)
         self.ranking = Ranking(
-            found, self.phrases, is_column=is_column, patterns=patterns, settings=settings
+            found,
+            self.phrases,
+            is_column=is_column,
+            patterns=patterns,
+            follows_name=self._follows_name(found, np.arange(p + q, len(self.names))),
+            settings=settings,
         )
 
     def score(self, at: np.ndarray, concepts: np.ndarray | None = None) -> np.ndarray:
@@ -100,6 +106,23 @@ class Candidates:
             given = given[:, concepts[concepts >= p] - p]
         tiles = None if rows.tiles is None else rows.tiles[at]
         return np.hstack([project(rows.embeddings[at], directions, tiles), given], dtype=np.float32)
+
+    def _follows_name(self, found: Survey, patterns: np.ndarray) -> np.ndarray:
+        """(k, s) the correlation inside classes of the ``patterns`` with each class's name.
+
+        It is taken over all classes or in the class alone, whichever is further from zero.
+        """
+        y, k = found.sample_y, self.rows.k
+        if not len(patterns):
+            return np.zeros((k, 0))
+        sample = self.rows.embeddings[sample_rows(self.rows.order)]
+        named = project(sample, self.phrases.class_directions)
+        named, scores = (named - class_means(named, y, k)[y]).T, found.inside_classes(patterns)
+        overall = unit(named) @ unit(scores).T
+        own = np.array([unit(named[c, y == c]) @ unit(scores[:, y == c]).T for c in range(k)])
+        # A class's own correlation is used only with enough rows to be more than noise.
+        own[np.bincount(y, minlength=k) < _LEAST_OWN_ROWS] = 0
+        return np.where(np.abs(own) > np.abs(overall), own, overall)
 
 
 def _class_centres(rows: LabelledRows) -> np.ndarray:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.directions import unit
+from unspur.concepts.moments import class_gaps
 from unspur.detect.survey import Survey
 
 
@@ -31,7 +32,7 @@ class Comparison:
         """
         overall, inside = self.presence @ self.presence[at], self.inside @ self.inside[at]
         # Two columns or formats that follow the classes exactly have nothing to differ in.
-        is_constant = ~self.inside.any(axis=1)
+        is_constant = np.count_nonzero(self.inside, axis=1) == 0
         inside = np.where(is_constant & is_constant[at], 1, inside)
         return np.sqrt(overall.clip(0) * inside.clip(0))
 
@@ -40,10 +41,21 @@ def compare(found: Survey, c: int, concepts: np.ndarray, signs: np.ndarray) -> C
     """``signs`` (m,) are -1 for the ``concepts`` that class ``c`` lacks, and 1 for the rest."""
     signs = signs.astype(np.float32)[:, None]
     inside, presence = found.inside_classes(concepts), found.presence(concepts).astype(np.float32)
-    size = np.abs(found.means[:, concepts]).max(axis=0)[:, None]
-    inside[np.abs(inside) <= 1e-5 * size] = 0  # the rounding error of a class's mean
     presence -= presence.mean(axis=1, keepdims=True)
     return Comparison(concepts, unit(inside) * signs, unit(presence) * signs)
+
+
+def explained_share(found: Survey, c: int, concept: int, others: list[int]) -> float:
+    """The share of a concept's gap for class ``c`` that its slopes on ``others`` account for.
+
+    Sharpness follows forest inside every class of birds, and that slope predicts its whole gap.
+    """
+    concepts = np.array([*others, concept])
+    inside, gaps = found.inside_classes(concepts), class_gaps(found.means[:, concepts])[c]
+    size = np.linalg.norm(inside, axis=1).clip(1e-9)
+    inside, gaps = inside / size[:, None], gaps / size
+    slopes = np.linalg.lstsq(inside[:-1].T, inside[-1])[0]
+    return float(gaps[:-1] @ slopes / gaps[-1]) if gaps[-1] else 1.0
 
 
 def fold(compared: Comparison, same_images: float, most: int | None = None) -> list[list[int]]:

@@ -35,6 +35,8 @@ class Phrases:
     """(p,) see `WordSpace.least_score`."""
     describes: np.ndarray
     """(k, p) bool: the phrase is another word for the class."""
+    class_directions: np.ndarray
+    """(k, d) what sets each class's name apart; zeros where the encoder does not know the class."""
     chosen_from: int
     """How many phrases were looked through."""
 
@@ -66,8 +68,12 @@ def prepare_phrases(
     deviation = project(sample[:SCALE_ROWS], yardstick).std(axis=1).mean().clip(1e-9)
     gap_scale = project(class_gaps(class_centres), yardstick).std(axis=1).clip(1e-9) / deviation
     describes = np.zeros((len(class_centres), len(text)), bool)
+    class_directions = np.zeros_like(class_centres)
     if class_names is not None:
         describes = _class_words(text, words, class_names, settings)
+        name_gaps = (class_gaps(class_centres) * unit(class_names - words.centre)).sum(axis=1)
+        is_known = name_gaps / deviation >= settings.contrast
+        class_directions = class_gaps(class_names) * is_known[:, None]
     return Phrases(
         directions=from_phrases(text, words.centre, class_names),
         scale=deviation * length(text),
@@ -75,6 +81,7 @@ def prepare_phrases(
         is_higher=project(class_gaps(class_centres), text - words.centre) > 0,
         least_score=words.least_score(text, settings),
         describes=describes,
+        class_directions=class_directions,
         chosen_from=max(len(text), len(words.vectors)),
     )
 

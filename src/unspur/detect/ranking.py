@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unspur.concepts.thresholds import RankingSettings
-from unspur.detect.folding import compare, fold
+from unspur.detect.folding import compare, explained_share, fold
 from unspur.detect.phrases import Phrases, clarity, contrast
 from unspur.detect.survey import Survey
 
@@ -54,6 +54,7 @@ class Ranking:
     """Every concept's strength and role for every class.
 
     The survey's concepts are the ``phrases``, then measurements and columns, then the ``patterns``.
+    ``follows_name`` (k, q) is the correlation of each pattern with each class's name.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Ranking:
         *,
         is_column: np.ndarray,
         patterns: Discovered | None,
+        follows_name: np.ndarray,
         settings: RankingSettings,
     ) -> None:
         self.found, self._settings, self._patterns = found, settings, patterns
@@ -83,6 +85,9 @@ class Ranking:
         self._clarity[:, :p] = clarity(found, phrases, is_absence) * self.is_counted[:p]
         self._describes = np.zeros((k, m), bool)
         self._describes[:, :p] = phrases.describes | (is_absence & phrases.describes.any(axis=0))
+        links = self.strength[:, m - q :]
+        is_object = follows_name * np.sign(links) >= settings.follows_name
+        self._describes[:, m - q :] = (is_object & (np.abs(links) >= settings.flag)).any(axis=0)
 
     def pick(self, c: int, j: int, *, also: Sequence[int] = ()) -> Pick:
         """The row of concept ``j`` for class ``c``."""
@@ -101,24 +106,21 @@ class Ranking:
     def best(self, c: int, always: Sequence[int] = ()) -> list[Pick]:
         """A class's rows in order. The concepts numbered ``always`` are among them."""
         settings, strength = self._settings, self.strength[c]
-        is_listed = (strength != 0) & (self._clarity[c] >= settings.listed_clarity)
-        if len(self.strength) == 2:  # what one class lacks, the other lists
-            is_listed &= (strength > 0) | ~(self._is_phrase | self._is_pattern)
-        worded = is_listed & self._is_phrase & (np.abs(strength) >= settings.flag / 2)
+        is_clear = self._clarity[c] >= settings.listed_clarity
+        is_listed = is_clear & (np.abs(strength) >= settings.flag / 2)
+        # Of two classes, one lacks what the other has, and only the other lists it.
+        is_others = (strength < 0) & (len(self.strength) == 2)
         describes = self._describes[c]
-        groups = self._phrase_groups(c, worded & ~describes, settings.rows)
-        groups += [[j] for j in np.flatnonzero(is_listed & ~self._is_phrase).tolist()]
-        picks = sorted(self._cards(c, groups), key=_place)[: settings.rows]
-        own = self._phrase_groups(c, worded & describes, _CLASS_ROWS)
-        picks += [self.pick(c, group[0], also=group[1:]) for group in own]
-        picks = picks or [self.pick(c, int(self._clarity[c].argmax()))]  # no class is left out
+        picks = self._cards(c, is_listed & ~is_others & ~describes, settings.rows)
+        rivals = np.flatnonzero(is_listed & is_others & ~describes & self._is_pattern).tolist()
+        picks = self._demote_explained(picks, [self.pick(c, j) for j in rivals])
+        picks += self._cards(c, is_listed & ~is_others & describes, _CLASS_ROWS)
+        picks = picks or [self._spare(c, int(np.lexsort((strength, is_clear))[-1]), is_others)]
 
         listed = {pick.concept for pick in picks}
-        folded = {j for pick in picks for j in pick.also}
-        for j in dict.fromkeys(j for j in always if j not in listed):
-            pick = self.pick(c, j)
-            # Its card is already flagged, and one thing is flagged once.
-            picks.append(replace(pick, role="weak") if j in folded and _is_suspect(pick) else pick)
+        is_covered = is_others.copy()
+        is_covered[[j for pick in picks for j in pick.also]] = True
+        picks += [self._spare(c, j, is_covered) for j in dict.fromkeys(always) if j not in listed]
         return sorted(picks, key=_place)
 
     def is_undecided(self, pick: Pick) -> bool:
@@ -127,23 +129,48 @@ class Ranking:
         if pick.role != "chance" or self._clarity[c, j] < settings.flagged_clarity:
             return False
         is_promising = self.found.p_values(c, np.array([j]))[0] < settings.chance
-        return bool(is_promising and abs(pick.strength) >= settings.flag * settings.as_exact)
+        standard_error = self.found.known[c, j].clip(1) ** -0.5
+        return bool(is_promising and abs(pick.strength) + standard_error >= settings.flag)
+
+    def _spare(self, c: int, j: int, is_covered: np.ndarray) -> Pick:
+        """A row that was asked for, or that a class would be empty without.
+
+        One thing is flagged once, so not if another card ``is_covered`` (m,) for it.
+        """
+        pick = self.pick(c, j)
+        return replace(pick, role="weak") if is_covered[j] and _is_suspect(pick) else pick
 
     def _phrase_groups(self, c: int, among: np.ndarray, most: int) -> list[list[int]]:
         """Fold the phrases ``among`` (m,). One that is both clear and strong leads."""
-        settings, concepts = self._settings, np.flatnonzero(among)
+        settings, concepts = self._settings, np.flatnonzero(among & self._is_phrase)
         clear, strength = self._clarity[c, concepts], self.strength[c, concepts]
         order = np.lexsort((-clear * strength**2, clear < settings.flagged_clarity))
         compared = compare(self.found, c, concepts[order], np.sign(strength[order]))
         return fold(compared, settings.same_images, most)
 
-    def _cards(self, c: int, groups: list[list[int]]) -> list[Pick]:
-        """Fold groups of any sort by their leaders, strongest first."""
-        members = {group[0]: group for group in groups}
+    def _cards(self, c: int, among: np.ndarray, most: int) -> list[Pick]:
+        """Fold the concepts ``among`` (m,): the phrases first, then every sort, strongest first."""
+        members = {group[0]: group for group in self._phrase_groups(c, among, most)}
+        members |= {j: [j] for j in np.flatnonzero(among & ~self._is_phrase).tolist()}
         leaders = np.array(sorted(members, key=lambda j: -abs(self.strength[c, j])), int)
         compared = compare(self.found, c, leaders, np.sign(self.strength[c, leaders]))
         cards = fold(compared, self._settings.same_images)
-        return [self._card(c, [members[j] for j in card]) for card in cards]
+        picks = (self._card(c, [members[j] for j in card]) for card in cards)
+        return sorted(picks, key=_place)[:most]
+
+    def _demote_explained(self, picks: list[Pick], rivals: list[Pick]) -> list[Pick]:
+        """Unflag a pattern or a measurement that only follows stronger cards, or ``rivals``."""
+        flagged: list[int] = []
+        demoted = set()
+        for pick in sorted(filter(_is_suspect, [*picks, *rivals]), key=_place):
+            c, j = pick.class_index, pick.concept
+            is_named = self._is_phrase[j] or self._is_column[j]
+            share = explained_share(self.found, c, j, flagged) if flagged and not is_named else 0
+            if share >= self._settings.explained:
+                demoted.add(j)
+            else:
+                flagged.append(j)
+        return [replace(pick, role="weak") if pick.concept in demoted else pick for pick in picks]
 
     def _card(self, c: int, groups: list[list[int]]) -> Pick:
         """A name helps, so a phrase or else a column leads if it is about as exact as the best."""

@@ -64,7 +64,9 @@ class Survey:
     def inside_classes(self, concepts: np.ndarray) -> np.ndarray:
         """(len(concepts), s) the sample's scores less their class's mean; 0 where missing."""
         centres = self.means[:, concepts].T.astype(np.float32)
-        return np.nan_to_num(self.sample[concepts] - centres[:, self.sample_y])
+        inside = np.nan_to_num(self.sample[concepts] - centres[:, self.sample_y])
+        rounding_error = 1e-5 * np.abs(centres).max(axis=1, keepdims=True)
+        return np.where(np.abs(inside) > rounding_error, inside, 0)
 
     def presence(self, concepts: np.ndarray) -> np.ndarray:
         """(len(concepts), s) bool: which rows of the sample show each concept."""
