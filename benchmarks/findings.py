@@ -74,6 +74,7 @@ def measure(task: Task, folder: Path, *, shipped: bool, shuffles: int) -> dict[s
     cards = judged(task, run, shipped=shipped)
     named, showing = _best(cards[cards["names"]]), _best(cards[cards["auc"] >= SHOWS])
     shortcut = cards[cards["flagged"] & (cards["names"] | (cards["auc"] >= SHOWS))]
+    errors = 100 * (shortcut["share_in_class"] - shortcut["true_share"]).abs().to_numpy()
 
     rng, alarms, data = np.random.default_rng(0), 0, given["data"]
     del given["predictions"]
@@ -89,7 +90,8 @@ def measure(task: Task, folder: Path, *, shipped: bool, shuffles: int) -> dict[s
         "AUC, %": None if showing is None else round(100 * showing["auc"]),
         "uses": None if showing is None else showing["uses"],
         "flagged a class": cards["flagged"].sum() / len(task.classes),
-        "share error": 100 * (shortcut["share_in_class"] - shortcut["true_share"]).abs().mean(),
+        "share error": errors[shortcut["rank"].argmin()] if len(shortcut) else np.nan,
+        "share error, all cards": errors.mean() if len(shortcut) else np.nan,
         "shuffles flagged": int(alarms),
         "is named": named is not None and named["flagged"] and named["rank"] <= NAMED_ROWS,
         "is shown": showing is not None and showing["flagged"] and showing["rank"] <= FIRST_ROWS,
@@ -114,7 +116,8 @@ def totals(table: pd.DataFrame, tasks: list[Task], shuffles: int) -> list[dict[s
         ),
         "controls with a flagged card that shows the groups": count("any shown", is_control),
         "flagged cards for a class, mean": table["flagged a class"].mean(),
-        "share in class against the true share, mean points": table["share error"].mean(),
+        "points from the true share, on the first shortcut card": table["share error"].mean(),
+        "the same on all shortcut cards": table["share error, all cards"].mean(),
         "shuffles with a flag": f"{table['shuffles flagged'].sum()} of {shuffles * len(table)}",
     }
     return [{"measure": name, "figure": figure} for name, figure in figures.items()]

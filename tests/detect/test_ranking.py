@@ -84,7 +84,7 @@ def test_two_things_that_both_go_with_a_class_stay_apart(shares):
     y, _, z = synthetic.rows(CLASSES, {"ruler": shares, "umbrella": shares})
     tag = np.random.default_rng(5).random(len(y)) < np.array(shares)[y]
     cards = flagged(findings(y, z, patterns={"pattern:1": blurred(tag)}))
-    assert set(cards.concept[:3]) == {"ruler", "umbrella", "pattern:1"}
+    assert set(cards.concept) == {"ruler", "umbrella", "pattern:1"}
     assert set(cards.name) == {""}
 
 

@@ -30,9 +30,8 @@ class RankingSettings:
     """The least clarity of a flagged phrase."""
     same_images: float = 0.5
     """The likeness from which two concepts share a card (see `unspur.detect.folding.likeness`)."""
-    explained: float = 0.5
-    """A pattern or a measurement is not flagged if stronger flagged cards account for this share
-    of its gap between classes."""
+    explained: float = 0.65
+    """A card is not flagged if stronger ones account for this share of its gap between classes."""
     as_exact: float = 0.7
     """A phrase or a column leads a card if it separates the class this well, as a share of what
     the card's best member does."""

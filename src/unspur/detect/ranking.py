@@ -113,7 +113,7 @@ class Ranking:
         describes = self._describes[c]
         picks = self._cards(c, is_listed & ~is_others & ~describes, settings.rows)
         rivals = np.flatnonzero(is_listed & is_others & ~describes & self._is_pattern).tolist()
-        picks = self._demote_explained(picks, [self.pick(c, j) for j in rivals])
+        picks = self._without_explained(picks, [self.pick(c, j) for j in rivals])
         picks += self._cards(c, is_listed & ~is_others & describes, _CLASS_ROWS)
         picks = picks or [self._spare(c, int(np.lexsort((strength, is_clear))[-1]), is_others)]
 
@@ -158,19 +158,26 @@ class Ranking:
         picks = (self._card(c, [members[j] for j in card]) for card in cards)
         return sorted(picks, key=_place)[:most]
 
-    def _demote_explained(self, picks: list[Pick], rivals: list[Pick]) -> list[Pick]:
-        """Unflag a pattern or a measurement that only follows stronger cards, or ``rivals``."""
+    def _without_explained(self, picks: list[Pick], rivals: list[Pick]) -> list[Pick]:
+        """Unflag a card that only follows stronger ones, among ``picks`` and ``rivals``.
+
+        A phrase that only follows stronger phrases is dropped, since it names nothing of its own.
+        """
         flagged: list[int] = []
-        demoted = set()
+        explained = set()
         for pick in sorted(filter(_is_suspect, [*picks, *rivals]), key=_place):
             c, j = pick.class_index, pick.concept
-            is_named = self._is_phrase[j] or self._is_column[j]
-            share = explained_share(self.found, c, j, flagged) if flagged and not is_named else 0
-            if share >= self._settings.explained:
-                demoted.add(j)
+            above = [i for i in flagged if self._is_phrase[i] or not self._is_phrase[j]]
+            share = explained_share(self.found, c, j, above) if above else 0
+            if share >= self._settings.explained and not self._is_column[j]:
+                explained.add(j)
             else:
                 flagged.append(j)
-        return [replace(pick, role="weak") if pick.concept in demoted else pick for pick in picks]
+        return [
+            replace(pick, role="weak") if pick.concept in explained else pick
+            for pick in picks
+            if not (pick.concept in explained and self._is_phrase[pick.concept])
+        ]
 
     def _card(self, c: int, groups: list[list[int]]) -> Pick:
         """A name helps, so a phrase or else a column leads if it is about as exact as the best."""
