@@ -5,6 +5,7 @@ import pytest
 
 from unspur.page import thumbnails
 from unspur.page.cards import Cards
+from unspur.page.shifts import shifts
 from unspur.store.records import Findings
 
 
@@ -112,7 +113,7 @@ def test_prototypes_show_ten_boxed_patches_and_the_report_shows_a_round(run):
     assert f"{run.findings.weight[0]:.2f}" in card.uses.before.evidence
     run.mark(card.concept)
     run.fix("remove")
-    shift = cards_of(run).shifts()[0]
+    shift = shifts(cards_of(run))[0]
     assert (shift.before[0].concept, shift.before[0].change) == (card.concept, "removed")
     assert card.concept not in [used.concept for used in shift.after]
     assert shift.before[0].title == card.title == cards_of(run).marks()[0].title

@@ -24,6 +24,7 @@ from unspur.concepts.taught import Taught
 from unspur.errors import InputError
 from unspur.fixes.methods import what_changed
 from unspur.page import views
+from unspur.page.clearest import Ranked, by_class
 from unspur.page.evidence import Evidence
 from unspur.page.pictures import blank, with_map
 from unspur.page.render import counted
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SHOWN, _EXCEPTIONS, _PATCHES = 5, 4, 10
-_OTHER_ROWS = 5000  # pictures from the other classes are chosen among about this many
 _ROLES = {
     "suspect": "Possible shortcut",
     "class": "Describes the class",
@@ -44,7 +44,6 @@ _ROLES = {
     "chance": "Could be chance",
     "unseen": "Not seen in these images",
 }
-_LEADING, _SHIFTED_CLASSES = 6, 12
 _MAP, _MAP_SIDE = "map of ", 256
 
 
@@ -61,11 +60,11 @@ class Cards:
         self.counts: list[int] = training.counts.tolist()
         self.findings = training.store.read(Findings).table
         self.has_images = any(self.rows.files)
-        self._model, self._trained = listed_bottleneck(training), trained_bottleneck(training)
+        self.bottleneck, self.trained = listed_bottleneck(training), trained_bottleneck(training)
         fix = training.store.optional(Fix)
         self.fix = fix if fix and what_changed(fix, catalog) != "inputs" else None
         """The stored fix, unless it was made for other data or another model."""
-        self.evidence = Evidence(training, self._model, self.fix)
+        self.evidence = Evidence(training, self.bottleneck, self.fix)
         self._reach = cache(self._find_reach)
         self._index = {name: index for index, name in enumerate(self.classes)}
         flagged = self._in_order(self.findings[self.findings.flagged])
@@ -81,7 +80,7 @@ class Cards:
             for name, index in self._index.items()
         ]
         about = f"{counted(sum(self.counts), 'image')}, {counted(len(entries), 'class')}"
-        boxed, name = isinstance(self._model, PrototypeBottleneck), self.training.store.path.name
+        boxed, name = isinstance(self.bottleneck, PrototypeBottleneck), self.training.store.path.name
         conclusions = self.training.store.read(Findings).conclusions
         return views.Outline(name, about, entries, self.has_images, boxed, conclusions)
 
@@ -120,7 +119,7 @@ class Cards:
                 break
             if self.rows.files[row]:
                 chosen.setdefault(self.rows.keys[row], row)
-        model, found = model or self._model, list(chosen.values())
+        model, found = model or self.bottleneck, list(chosen.values())
         boxes: Sequence[views.Box | None] = [None] * len(found)
         if model and concept in model.ids:
             boxes = [model.box(model.index(concept), row) for row in found]
@@ -182,8 +181,9 @@ class Cards:
         records = [self._current(row, concepts[row["concept"]]) for row in table.to_dict("records")]
         if not self.has_images:
             return [self._card(record) for record in records]
+        known = {n: self.scores(c) for n, c in concepts.items() if not isinstance(c, EncoderConcept)}
         cards: dict[int, Card] = {}
-        for at, inside, outside in self._scored(records, concepts):
+        for at, inside, outside in by_class(records, self.rows, self._by_content, known):
             cards[at] = self._card(records[at], self._strips(records[at], inside, outside))
         return [cards[at] for at in range(len(records))]
 
@@ -209,29 +209,6 @@ class Cards:
             )
             for mark in self.training.store.marks()
         ]
-
-    def shifts(self) -> list[views.Shift]:
-        """For a fixed bottleneck, each class's leading concepts before and after (Figure 3)."""
-        old, new = self._trained, self._model
-        if old is None or new is None or new.state.trained is None:
-            return []
-        moved = np.abs(new.reliance - old.reliance).sum(axis=1)
-        shifts = []
-        for c in np.sort(np.argsort(-moved, kind="stable")[:_SHIFTED_CLASSES]):
-            was, now = old.leading(c)[:_LEADING], new.leading(c)[:_LEADING]
-            before = self._used(old, was, ["removed" * int(new.removed[c, i]) for i in was], c)
-            after = self._used(new, now, ["" if old.used[c, i] else "new" for i in now], c)
-            shifts.append(views.Shift(self.classes[c], before, after))
-        return shifts
-
-    def showing(self, concept: Concept) -> list[views.Used]:
-        """The concepts in a bottleneck's use that a mark on this phrase would reach."""
-        if self._model is None or concept.text_vector is None:
-            return []
-        model, reached = self._model, set(self._covered(Mark(concept.name)))
-        order = np.argsort(-model.reliance.max(axis=0), kind="stable")
-        found = [i for i in order if model.ids[i] in reached][: 2 * _LEADING]
-        return self._used(model, found, [""] * len(found))
 
     def as_listed(self, table: pd.DataFrame) -> pd.DataFrame:
         """One concept's rows, with those that are findings as their cards have them."""
@@ -300,28 +277,9 @@ class Cards:
             answers=len(self.answers(concept.name)),
         )
 
-    def _used(
-        self,
-        own: BottleneckClassifier,
-        indices: Any,
-        changes: list[str],
-        class_index: int | None = None,
-    ) -> list[views.Used]:
-        """Each concept with the image, of one class or any, that shows it best."""
-        ids, rows = [own.ids[index] for index in indices], self.shuffled(class_index)[:_OTHER_ROWS]
-        scores = own.activations(self.rows.take(rows), list(indices))
-        used, taken = [], set()
-        for concept, index, change, column in zip(ids, indices, changes, scores.T, strict=True):
-            best = rows[lowest(-column)].tolist()
-            row = next((row for row in best if row not in taken), best[0])
-            taken.add(row)
-            picture = next(iter(self.pictures([row], 1, concept, model=own)), None)
-            used.append(views.Used(concept, own.title(index), picture, change))
-        return used
-
     def _is_own(self, concept: str) -> bool:
         """Whether it is one of a bottleneck's concepts."""
-        return self._model is not None and concept in self._model.ids
+        return self.bottleneck is not None and concept in self.bottleneck.ids
 
     def others(self, name: str) -> str:
         return self.classes[1 - self._index[name]] if len(self.classes) == 2 else "other classes"
@@ -330,54 +288,23 @@ class Cards:
         """The cards that a mark decides: those that hold its concept, and those that it covers."""
         name, table = mark.concept.casefold(), self.findings
         holds = [name in also.casefold().split("; ") for also in table.also]
-        return [*table.concept[np.array(holds, bool)].unique(), *self._covered(mark)]
+        return [*table.concept[np.array(holds, bool)].unique(), *self.covered(mark)]
 
-    def _covered(self, mark: Mark) -> list[str]:
+    def covered(self, mark: Mark) -> list[str]:
+        """A column's values, or the concepts of a bottleneck, that a mark reaches."""
         concept = self.catalog.of_mark(mark)
         if isinstance(concept, FieldConcept):
             listed = map(self.catalog.named, self.findings.concept.unique())
             return [other.name for other in listed if other.is_covered_by(mark)]
-        if self._model is None or self._trained is None or mark.accepted:
+        if self.bottleneck is None or self.trained is None or mark.accepted:
             return []
         try:
-            reached = self._trained.reach(concept)
+            reached = self.trained.reach(concept)
         except InputError:  # a mark from an earlier model must stay visible, so it can be removed
             return []
-        return [self._model.ids[i] for i in np.flatnonzero(reached & self._model.used.any(axis=0))]
+        return [self.bottleneck.ids[i] for i in np.flatnonzero(reached & self.bottleneck.used.any(axis=0))]
 
-    def _scored(
-        self, records: list[Any], concepts: dict[str, Concept]
-    ) -> Iterator[tuple[int, _Ranked, _Ranked]]:
-        """Each record's number, with the rows of its class and of the rest, strongest first.
-
-        A concept is scored on its own class and on a sample, never on every row of a large run.
-        """
-        vectors = {n: c.direction for n, c in concepts.items() if isinstance(c, EncoderConcept)}
-        known = {n: self.scores(c) for n, c in concepts.items() if n not in vectors}
-
-        def score(names: list[str], rows: np.ndarray) -> dict[str, np.ndarray]:
-            found = {name: known[name][rows] for name in names if name in known}
-            if worded := [name for name in names if name in vectors]:
-                tiles = None if self.rows.tiles is None else self.rows.tiles[rows]
-                directions = np.stack([vectors[name] for name in worded])
-                values = project(self.rows.embeddings[rows], directions, tiles)
-                found.update(zip(worded, values.T, strict=True))
-            return found
-
-        by_class: dict[int, list[int]] = {}
-        for at, record in enumerate(records):
-            by_class.setdefault(self._index[record["class"]], []).append(at)
-        sample = self._by_content[:_OTHER_ROWS]
-        on_sample = score(list(concepts), sample)
-        for index, numbers in by_class.items():
-            own, other = self.shuffled(index), self.rows.y[sample] != index
-            on_own = score([records[at]["concept"] for at in numbers], own)
-            for at in numbers:
-                concept, level, sign = (records[at][key] for key in ("concept", "level", "sign"))
-                outside = _split(sample[other], on_sample[concept][other], level, sign)
-                yield at, _split(own, on_own[concept], level, sign), outside
-
-    def _strips(self, record: Any, inside: _Ranked, outside: _Ranked) -> list[Strip]:
+    def _strips(self, record: Any, inside: Ranked, outside: Ranked) -> list[Strip]:
         """The images that show a finding, then the two sorts of counterexample."""
         name, concept = record["class"], record["concept"]
         if math.isnan(record["level"]):  # it was not counted
@@ -404,10 +331,6 @@ class Cards:
         ]
 
 
-_Ranked = tuple[np.ndarray, np.ndarray]
-"""The rows that show a concept and the rows that do not, the clearest cases first."""
-
-
 def _upright(record: Any, concept: Concept) -> Any:
     """A class that is low on a quantity lacks nothing: it has the other end (``sign`` is -1)."""
     record = record | {"object": concept}
@@ -415,17 +338,3 @@ def _upright(record: Any, concept: Concept) -> Any:
         return record | {"sign": 1}
     shares = {name: 1 - record[name] for name in ("share_in_class", "share_elsewhere")}
     return record | shares | {"sign": -1, "strength": -record["strength"]}
-
-
-def _split(rows: np.ndarray, scores: np.ndarray, level: float, sign: int) -> _Ranked:
-    above, below = scores > level, scores <= level  # a row with no score is in neither
-    high, low = rows[above][lowest(-scores[above])], rows[below][lowest(scores[below])]
-    return (high, low) if sign > 0 else (low, high)
-
-
-def lowest(values: np.ndarray, most: int = 4 * _PATCHES) -> np.ndarray:
-    """The places of the lowest values, lowest first."""
-    kept = np.arange(len(values))
-    if len(values) > most:
-        kept = np.flatnonzero(values <= np.partition(values, most)[most])
-    return kept[np.argsort(values[kept], kind="stable")][:most]

@@ -10,7 +10,9 @@ from unspur.concepts.concept import Concept
 from unspur.concepts.measurement import Measurement
 from unspur.concepts.phrase import Phrase
 from unspur.data.measure import MEASUREMENTS
-from unspur.page.cards import Cards, lowest
+from unspur.page.cards import Cards
+from unspur.page.clearest import lowest
+from unspur.page.shifts import showing
 from unspur.page.views import Lookup
 from unspur.verbs import finding
 
@@ -60,7 +62,7 @@ def look_up(cards: Cards, asked: Concept, *, low: bool = False) -> Lookup:
         teachable=cards.is_teachable(concept),
         answers=len(cards.answers(concept.name)),
         note=doubt if concept.doubt() else "",
-        reached=cards.showing(concept),
+        reached=showing(cards, concept),
     )
 
 

@@ -1,6 +1,7 @@
 """Teaching by yes and no: what to ask next, and what the answers so far have come to."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from unspur.concepts.phrase import Phrase
 from unspur.concepts.presence_estimate import level_of
 from unspur.errors import InputError
 from unspur.page import lookup
-from unspur.page.cards import Cards, lowest
+from unspur.page.cards import Cards
+from unspur.page.clearest import lowest
 from unspur.page.views import Strip, Teaching
 from unspur.verbs import teaching
 
@@ -58,12 +60,16 @@ def so_far(cards: Cards, concept: Concept, skipped: Collection[int]) -> Teaching
         )
 
     said = list(cards.answers(concept.name).values())
+    scored = np.flatnonzero(scores > level)
+    best = [] if isinstance(concept.untaught, Phrase) else scored[lowest(-scores[scored])]
+    like = cards.pictures(best, _EXCEPTIONS, concept.name)
     return Teaching(
         concept=concept.name,
         title=concept.title(),
         class_name=name,
         yes=sum(said),
         no=len(said) - sum(said),
+        like=Strip("It looks like this", None, [replace(p, close=bool(p.box)) for p in like]),
         links=links[:_CLASSES],
         exceptions=[exceptions(True), exceptions(False)],
         next=[picture_id for picture_id in asked if picture_id not in skipped][:_QUESTIONS],

@@ -184,6 +184,8 @@ class Teaching:
     """The class that it goes with most."""
     yes: int
     no: int
+    like: Strip
+    """Its clearest cases, for a concept that has no words to go by."""
     links: list[Link]
     exceptions: list[Strip]
     next: list[int]

@@ -96,7 +96,9 @@ function missing(image) {
 }
 
 document.addEventListener("error", ({ target }) => target.matches?.("img") && missing(target), true);
-$$("img[src]").filter((image) => image.complete && image.currentSrc && !image.naturalWidth).forEach(missing);
+for (const image of $$("img")) {
+  if (image.complete && image.currentSrc && !image.naturalWidth) missing(image);
+}
 // The dock floats over the page, so the page needs that much more room below its last control.
 new ResizeObserver(([{ contentRect }]) =>
   document.documentElement.style.setProperty("--dock", `${contentRect.height}px`),

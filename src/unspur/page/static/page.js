@@ -63,7 +63,7 @@ function handle(type, attribute, handlers) {
     if (!control) return;
     event.preventDefault();
     // The second half of a double click may land on something that the first half put there.
-    if (event.detail > 1 && !control.dataset.answer) return;
+    if (event.detail > 1) return;
     if (control.ariaDisabled === "true") return;
     try {
       await handlers[control.dataset[attribute]](control);

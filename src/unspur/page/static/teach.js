@@ -6,7 +6,6 @@ import { $, $$, askFor, element, forThisServer, remembered } from "./talk.js";
 const grid = $("#questions");
 const concept = grid?.dataset.concept;
 const skipped = remembered(forThisServer(`skipped:${concept}`), []);
-let upcoming = [];
 let earlier = [];
 
 const tiles = () => $$(".question", grid);
@@ -19,7 +18,8 @@ export function choose(tile) {
   const { id } = tile.dataset;
   // The thumbnail is here already, and stands in until the large image comes.
   $("#closer").style.backgroundImage = `url("image/${id}")`;
-  $("#closer").replaceChildren(element("img", { src: `image/${id}?large=true`, alt: "The image in question" }));
+  const large = element("img", { src: `image/${id}?large=true`, alt: "The image in question" });
+  $("#closer").replaceChildren(large);
 }
 
 function show(tile, answer) {
@@ -46,7 +46,7 @@ function lay(ids) {
 async function send(answers) {
   const reply = await askFor("teach", { concept, answers, skip: skipped.get() });
   $("#taught").innerHTML = reply.html; // the server's template has escaped every value
-  upcoming = reply.next;
+  return reply.next;
 }
 
 export function answer(tile, value) {
@@ -56,18 +56,18 @@ export function answer(tile, value) {
   const others = skipped.get().filter((other) => other !== id);
   skipped.set(value === "unsure" ? [...others, id] : others);
   const open = tiles().filter((other) => !other.dataset.answer);
+  // After the last answer no image is chosen, so that a key pressed early changes nothing.
+  chosen()?.classList.remove("chosen");
   choose(open.find((other) => tiles().indexOf(other) > tiles().indexOf(tile)) ?? open[0]);
   return inTurn(async () => {
-    try {
-      await send({ [id]: { yes: true, no: false, unsure: null }[value] });
-    } catch (error) {
+    const next = await send({ [id]: { yes: true, no: false, unsure: null }[value] }).catch((error) => {
       show(tile, before);
+      choose(tile);
       throw error;
-    }
-    // Only after the last answer of these images, which the next ones are chosen by.
+    });
     if (open.length || !tile.isConnected) return;
     earlier = tiles();
-    lay(upcoming);
+    lay(next);
   });
 }
 
