@@ -125,4 +125,6 @@ def test_held_out_images_beside_the_data_can_be_chosen(page, run):
     page.locator("select").select_option("val.csv")
     press(page, "Measure on these")
     expect(page.locator("#outcome")).to_contain_text("20 held-out images (val.csv)")
+    expect(page.locator("#outcome")).to_contain_text("The same fix with no marks")
+    expect(page.locator("#working")).to_be_hidden()
     assert "20 held-out images" in (run.path / "report.html").read_text()

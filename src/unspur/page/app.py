@@ -235,6 +235,11 @@ def _add_fixing(app: FastAPI, review: Review, views: _Views) -> None:
         review.start_measuring(choice, batch)
         return review.state()
 
+    @app.post("/controls")
+    def controls() -> State:
+        review.start_controls()
+        return review.state()
+
     @app.post("/uploads")
     def begin_upload(files: Number, size: Number) -> dict[str, int]:
         return {"batch": review.uploads.begin(files, size)}

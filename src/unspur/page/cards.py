@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -16,7 +16,6 @@ from unspur.classifiers.kinds import listed_bottleneck, trained_bottleneck
 from unspur.classifiers.prototype_bottleneck import PrototypeBottleneck
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept, EncoderConcept, FieldConcept
-from unspur.concepts.directions import project
 from unspur.concepts.image_features import learning_sample
 from unspur.concepts.pattern import Pattern
 from unspur.concepts.prototype import Prototype
@@ -80,7 +79,10 @@ class Cards:
             for name, index in self._index.items()
         ]
         about = f"{counted(sum(self.counts), 'image')}, {counted(len(entries), 'class')}"
-        boxed, name = isinstance(self.bottleneck, PrototypeBottleneck), self.training.store.path.name
+        boxed, name = (
+            isinstance(self.bottleneck, PrototypeBottleneck),
+            self.training.store.path.name,
+        )
         conclusions = self.training.store.read(Findings).conclusions
         return views.Outline(name, about, entries, self.has_images, boxed, conclusions)
 
@@ -181,7 +183,9 @@ class Cards:
         records = [self._current(row, concepts[row["concept"]]) for row in table.to_dict("records")]
         if not self.has_images:
             return [self._card(record) for record in records]
-        known = {n: self.scores(c) for n, c in concepts.items() if not isinstance(c, EncoderConcept)}
+        known = {
+            n: self.scores(c) for n, c in concepts.items() if not isinstance(c, EncoderConcept)
+        }
         cards: dict[int, Card] = {}
         for at, inside, outside in by_class(records, self.rows, self._by_content, known):
             cards[at] = self._card(records[at], self._strips(records[at], inside, outside))
@@ -302,7 +306,10 @@ class Cards:
             reached = self.trained.reach(concept)
         except InputError:  # a mark from an earlier model must stay visible, so it can be removed
             return []
-        return [self.bottleneck.ids[i] for i in np.flatnonzero(reached & self.bottleneck.used.any(axis=0))]
+        return [
+            self.bottleneck.ids[i]
+            for i in np.flatnonzero(reached & self.bottleneck.used.any(axis=0))
+        ]
 
     def _strips(self, record: Any, inside: Ranked, outside: Ranked) -> list[Strip]:
         """The images that show a finding, then the two sorts of counterexample."""

@@ -13,11 +13,13 @@ class Task:
     """``name`` says what ``work`` is, as in "the fix".
 
     ``stored`` tells whether the work has changed the run yet. From then on it cannot be cancelled.
+    ``then`` may give a task to follow this one.
     """
 
     name: str
     work: Callable[[], object]
     stored: Callable[[], bool] = lambda: False
+    then: Callable[[], "Task | None"] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,7 @@ class Job:
                 if task.name != self._task.name:
                     raise InputError(f"Wait for {self._task.name} to finish, or cancel it.")
                 return
-            self._task, self._cancelled, number = task, False, self.status.number + 1
-            self.status = Status("running", "Starting", 0, 0, task.name, number, can_cancel=True)
-            threading.Thread(target=self._run, daemon=True).start()
+            self._begin(task)
 
     def cancel(self) -> None:
         """Stop the work when it next reports progress, unless it has changed the run by then."""
@@ -70,6 +70,11 @@ class Job:
         with self._lock:
             if self.status.number == number and self.status.state != "running":
                 self.status = Status("idle", number=number)
+
+    def _begin(self, task: Task) -> None:
+        self._task, self._cancelled, number = task, False, self.status.number + 1
+        self.status = Status("running", f"Starting {task.name}", 0, 0, task.name, number, True)
+        threading.Thread(target=self._run, daemon=True).start()
 
     def _heard(self, what: str, done: int, total: int) -> None:
         with self._lock:
@@ -85,13 +90,13 @@ class Job:
         self.status = replace(self.status, what=what, done=done, total=total, can_cancel=can_cancel)
 
     def _run(self) -> None:
-        name = self._task.name
+        name, following = self._task.name, None
         try:
             with progress.listen(self._heard):
                 self._task.work()
-            state, what = "done", ""
+            state, what, following = "done", "", self._task.then()
         except _Cancelled:
-            state, what = "cancelled", f"Cancelled {name}. Nothing has changed."
+            state, what = "cancelled", f"Cancelled {name}. It changed nothing."
         except InputError as error:
             state, what = "failed", str(error)
         except Exception:
@@ -101,4 +106,7 @@ class Job:
         with self._lock:
             if state == "done" and self._cancelled:
                 what = f"Too late to cancel: {name} had already finished."
-            self.status = Status(state, what, name=name, number=self.status.number)
+            if following and not self._cancelled:
+                self._begin(following)
+            else:
+                self.status = Status(state, what, name=name, number=self.status.number)

@@ -11,6 +11,8 @@ import numpy as np
 from unspur.cache import digest
 from unspur.concepts.catalog import Catalog
 from unspur.data.images import UnreadableImage
+from unspur.evaluate.audit_record import assemble
+from unspur.evaluate.wording import overlap_in_words
 from unspur.page import report_marks, thumbnails
 from unspur.page.cards import Cards
 from unspur.page.outcome import measured, repair
@@ -49,6 +51,7 @@ def write(
     places = zip(flagged["class"], flagged["rank"], strict=True)
     suspects = [listed[place] for place in places if place in listed][:_SUSPECTS]
     fixed = maker.fix and repair(maker, maker.fix)
+    unseen = [one for one in store.evaluations() if not overlap_in_words(one)]
     pictures = "inside" if embed_images else "none" if out else "beside"
     wanted = [] if pictures == "none" else _of_repair(fixed) + _by_need(cards)
     html = render(
@@ -57,12 +60,12 @@ def write(
         pictures=pictures,
         switch=f"{_FOLDER}/{_SWITCH}",
         outline=maker.outline(),
-        facts=_facts(maker),
+        record={section.key: section for section in assemble(training, catalog)},
         cards=by_class,
         suspects=suspects,
         more_suspects=len(flagged) - len(suspects),
         repair=fixed,
-        evaluations=[measured("the last evaluation", e) for e in [store.last_evaluation()] if e],
+        measured=measured(unseen[-1]) if unseen else None,
     )
     file = out or store.path / REPORT
     report_marks.write(html.encode(errors="replace"), file, catalog)
@@ -73,10 +76,6 @@ def _has_pictures_inside(file: Path) -> bool:
     with suppress(FileNotFoundError):
         return b'src="data:image/' in file.read_bytes()
     return False
-
-
-def _facts(cards: Cards) -> list[tuple[str, str]]:
-    return [("Data", cards.outline().about)]
 
 
 def _sources(cards: Cards, pictures: list[Picture], *, inside: bool) -> dict[Picture, str]:

@@ -21,7 +21,7 @@ from unspur.page.downloads import Downloads
 from unspur.page.held_out_sets import HeldOut
 from unspur.page.history import History
 from unspur.page.job import Job, Task
-from unspur.page.outcome import outcome
+from unspur.page.outcome import Compared, compared, outcome
 from unspur.page.pictures import drawn, with_heat, with_map
 from unspur.page.uploads import Uploads
 from unspur.rows import Rows
@@ -49,7 +49,7 @@ class Review:
         self._reading, self._encoding, self._measuring = (threading.Lock() for _ in range(3))
         self._cards = lru_cache(1)(lambda versions: Cards(run.training, run.concepts))
         self._page = lru_cache(1)(_page_of_cards)
-        self._outcome = lru_cache(1)(self._measure)
+        self._compared = lru_cache(1)(self._compare)
         self._patches = lru_cache(128)(self._encode_patches)
         self._drawn = lru_cache(512)(drawn)
         if val is not None:
@@ -219,15 +219,21 @@ class Review:
 
         self._start("the measuring", read)
 
+    def start_controls(self) -> None:
+        if task := self._controls():
+            self.job.start(task)
+
     @cached_property
     def choices(self) -> dict[str, tuple[Path, str]]:
         return held_out_sets.choices(self.run.training)
 
     def outcome(self) -> views.Outcome | None:
         """What the stored fix does, even if the marks have moved on. None before any fix."""
-        evaluated = None if self.held_out else self.run.store.evaluations_version()
         with self._measuring:
-            return self._outcome(self.maker, self.held_out, evaluated)
+            version, maker = self.run.store.version(Fix), self.maker
+            if maker.fix is None or version is None:
+                return None
+            return outcome(maker, maker.fix, self._compared(version, self.held_out))
 
     def changed(self, kind: int) -> views.Strip:
         shown = self.outcome()
@@ -249,7 +255,14 @@ class Review:
             self.outcome()
 
         before = self._versions(), self.held_out
-        self.job.start(Task(name, and_compare, lambda: (self._versions(), self.held_out) != before))
+        self.job.start(
+            Task(
+                name,
+                and_compare,
+                lambda: (self._versions(), self.held_out) != before,
+                self._controls,
+            )
+        )
 
     def _versions(self) -> tuple[str | None, ...]:
         return tuple(map(self.run.store.version, (StoredRows, Findings, Experiments, Fix)))
@@ -260,13 +273,28 @@ class Review:
         first_id = last.first_id + len(last.rows) if last else sum(self.maker.counts)
         self.held_out = HeldOut(name, rows, first_id)
 
-    def _measure(self, maker: Cards, rows: HeldOut | None, evaluated: object) -> Any:
-        if (fix := self.maker.fix) is None:
-            return None
-        result = outcome(maker, fix, rows)
-        if rows:
+    def _compare(self, version: str, held_out: HeldOut | None) -> Compared:
+        maker, recorded = self.maker, self.run.store.evaluations_version()
+        if maker.fix is None or version != self.run.store.version(Fix):
+            raise InputError("The fix has just been replaced. Reload the page.")
+        done = compared(maker, maker.fix, version, held_out)
+        if recorded != self.run.store.evaluations_version():
             self.run.report()
-        return result
+        return done
+
+    def _controls(self) -> Task | None:
+        """Fitting the fix again without its marks takes as long again, so it is a task apart."""
+        shown, held_out = self.outcome(), self.held_out
+        if not (held_out and shown and shown.measured and shown.measured.lacks_controls):
+            return None
+        if self.run.outdated():
+            return None
+        before = self.run.store.evaluations_version()
+        return Task(
+            "the comparison without marks",
+            partial(self.run.evaluate, held_out.rows, name=held_out.name),
+            lambda: self.run.store.evaluations_version() != before,
+        )
 
     def _answers_version(self) -> str:
         return digest(repr(self.run.store.answers()))

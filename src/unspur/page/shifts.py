@@ -28,6 +28,7 @@ def shifts(cards: Cards) -> list[views.Shift]:
         shifts.append(views.Shift(cards.classes[c], before, after))
     return shifts
 
+
 def showing(cards: Cards, concept: Concept) -> list[views.Used]:
     """The concepts in a bottleneck's use that a mark on this phrase would reach."""
     if cards.bottleneck is None or concept.text_vector is None:
@@ -36,6 +37,7 @@ def showing(cards: Cards, concept: Concept) -> list[views.Used]:
     order = np.argsort(-model.reliance.max(axis=0), kind="stable")
     found = [i for i in order if model.ids[i] in reached][: 2 * _LEADING]
     return _used(cards, model, found, [""] * len(found))
+
 
 def _used(
     cards: Cards,
@@ -55,4 +57,3 @@ def _used(
         picture = next(iter(cards.pictures([row], 1, concept, model=own)), None)
         used.append(views.Used(concept, own.title(index), picture, change))
     return used
-

@@ -228,6 +228,7 @@ class Measured:
     groups: list[Score]
     controls: list[tuple[str, list[float]]] = field(default_factory=list)
     """Other models by name, with their figures in the order of ``headline``."""
+    lacks_controls: bool = False
     notes: list[str] = field(default_factory=list)
 
 

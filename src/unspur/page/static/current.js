@@ -2,8 +2,7 @@
 // changes, here or anywhere else. Any other says that it is out of date.
 import { paint } from "./marks.js";
 import { state, stopped, watch } from "./state.js";
-import { $, ask, element } from "./talk.js";
-import { isRunning } from "./work.js";
+import { $, Stopped, ask, element } from "./talk.js";
 
 const part = $("[data-source]");
 // Cards paint their own marks. The list of marks and the result are made from them.
@@ -19,7 +18,7 @@ let shownFix = state.fix;
 let loading = false;
 
 async function load() {
-  const version = wanted();
+  const [version, fix] = [wanted(), state.fix];
   loading = true;
   part.classList.add("waiting");
   try {
@@ -29,10 +28,11 @@ async function load() {
     paint();
     part.querySelectorAll(".card")[at]?.focus({ preventScroll: true });
   } catch (error) {
+    if (error instanceof Stopped) return (loading = false);
     part.replaceChildren(element("p", { className: "notice", role: "alert" }, error.message));
   }
-  part.classList.remove("waiting");
-  [shown, shownFix, loading] = [version, state.fix, false];
+  part.classList.remove("waiting", "replaced");
+  [shown, shownFix, loading] = [version, fix, false];
 }
 
 watch(() => {
@@ -40,6 +40,5 @@ watch(() => {
   if (!part) return ($("#changed").hidden = !changed);
   part.classList.toggle("replaced", shownFix !== state.fix);
   const typing = part.contains(document.activeElement) && document.activeElement.type === "text";
-  // While work runs, what is shown stays: the earlier result is still the true one.
-  if (changed && !loading && !typing && !stopped && !(isRunning() && shown)) load();
+  if (changed && !loading && !typing && !stopped) load();
 });

@@ -33,6 +33,7 @@ const clicks = {
   fix: () => work.start("fix"),
   revert: (button) => work.start("fix/revert", { fix: button.dataset.fix }),
   probe: (button) => work.start("probe", { concept: cardOf(button).dataset.concept }),
+  controls: () => work.start("controls"),
   cancel: work.cancel,
   download: fix.download,
   reload: () => location.reload(),

@@ -16,7 +16,7 @@ export const start = (address, body = {}) =>
 
 export const cancel = () => inTurn(() => update("job/cancel", {}));
 
-export const isRunning = () => state.job.state === "running" && !stopped;
+const isRunning = () => state.job.state === "running" && !stopped;
 
 export function show({ what, done, total, can_cancel }) {
   $("#working").hidden = false;
