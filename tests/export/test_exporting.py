@@ -268,7 +268,8 @@ def test_the_card_gives_the_marks_the_method_and_the_effect(world, tmp_path):
     assert re.search(r"worst group \| {} \(.*\| {} \(".format(*figures), card)
     assert str(world) not in card
 
-    (tmp_path / "third.card.md").write_text("mine")
+    for name in ("third.card.md", "third.safetensors.card.md"):
+        (tmp_path / name).write_text("mine")
     with pytest.raises(InputError, match="overwrites nothing"):
         run.export(tmp_path / "third.safetensors")
     assert not list(tmp_path.glob("*third.safetensors"))

@@ -24,7 +24,8 @@ def locate(
         keys = np.array(content_keys(candidates), "S32")
         return bool(((keys == stored.hashes[: len(keys)]) & (keys != b"")).any())
 
-    if any(files) and beside != root.resolve():
+    are_gone = not any(map(os.path.isfile, files[:_ROWS_TO_RECOGNISE]))
+    if any(files) and (are_gone or beside != root.resolve()):
         if are_ours([rebased(file, root, beside) for file in files[:_ROWS_TO_RECOGNISE]]):
             return paths, [rebased(file, root, beside) for file in files], beside
         if are_ours(resolve(paths[:_ROWS_TO_RECOGNISE], beside)):  # they were behind a link

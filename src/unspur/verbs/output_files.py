@@ -31,13 +31,13 @@ class OutputFile:
             return
         for given in (*inputs, settings.predictions, settings.data.source):
             if isinstance(given, str | os.PathLike) and self._is(Path(given).expanduser()):
-                raise InputError(f"{self.path} is an input of this run. Give --out a new name.")
+                raise InputError(f"{self.path} is an input of this run. Choose a new name.")
         is_ours = self.path.is_file() and (
             not self.path.stat().st_size or self._written.get([self._key()])
         )
         if not is_ours:
             raise InputError(
-                f"{self.path} exists, and is not an unchanged result of {verb}. Give --out a new "
+                f"{self.path} exists, and is not an unchanged result of {verb}. Choose a new "
                 "name, or delete it."
             )
 
