@@ -142,8 +142,7 @@ def _round_activation(value: Any, lowest: float, highest: float) -> None:
     limits = _f32(0 if lowest >= 0 else -top * 128 / 127), _f32(top)
     rounded = op.fake_quantize(value, *limits, *limits, 256)
     for reader in readers:
-        if reader.get_node().get_type_name() in ("Convolution", "Add"):
-            reader.replace_source_output(rounded.output(0))
+        reader.replace_source_output(rounded.output(0))
 
 
 def _shares(values: np.ndarray) -> np.ndarray:
