@@ -363,7 +363,7 @@ class Run:
                 seed,
                 {name: value for name, value in options.items() if value is not None},
             )
-            fix = methods.fit(method, given, threshold=threshold)
+            fix = methods.fit(method, given, threshold=threshold, check=True)
             fix = controls.repeatable(fix, given)
             self.store.commit_fix(fix, *self._findings_of(fix))
             self.report()

@@ -100,7 +100,7 @@ ValPredictions = Annotated[
     str | None, _option("Outputs for --val, if not in find's table.", metavar="FILE")
 ]
 Seed = Annotated[int, _option("The seed for every random choice.", min=0)]
-Epochs = Annotated[int | None, _option("Bottlenecks: passes over the data.", min=1)]
+Epochs = Annotated[int | None, _option("Fine-tuning and bottlenecks: passes over the data.", min=1)]
 
 
 def _show_version(asked: bool) -> None:
@@ -298,8 +298,8 @@ def fix(
     method: Annotated[
         str,
         _option(
-            "Black boxes: blend, last-layer, transfer, transfer-ensemble, zero-shot. Bottlenecks: "
-            "remove, retrain, protopdebug, augment, reweight, cbdebug.",
+            "Black boxes: fine-tune, last-layer, blend, transfer, transfer-ensemble, zero-shot. "
+            "Bottlenecks: remove, retrain, protopdebug, augment, reweight, cbdebug.",
             metavar="NAME",
         ),
     ] = "auto",

@@ -58,6 +58,10 @@ class Classifier(ABC):
             return None
         return over_picture(occlusion(self.picture_logits, picture, class_index, WHOLE), WHOLE)
 
+    def as_input(self, picture: Image.Image) -> Image.Image:
+        """An edited RGB picture as the user's loader would give it, which may be grey."""
+        return picture
+
     def probabilities(self, rows: Rows) -> np.ndarray:
         return softmax(self.logits(rows))
 

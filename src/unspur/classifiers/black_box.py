@@ -45,7 +45,6 @@ class UserModel(Classifier):
         return self.context.model.picture_logits([*map(self.as_input, pictures)])
 
     def as_input(self, picture: Image.Image) -> Image.Image:
-        """An edited RGB picture as the user's loader would give it, which may be grey."""
         return picture if picture.mode == self._mode else picture.convert(self._mode)
 
     @cached_property

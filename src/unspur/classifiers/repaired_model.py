@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,8 @@ from unspur.training.training_data import TrainingData
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from unspur.models.user_model import Model
 
 
 class RepairedModel(UserModel):
@@ -46,6 +49,17 @@ class RepairedModel(UserModel):
         notes = ["Input `pixels`: images, preprocessed as for the original model."]
         return Portable(plain[0], {"pixels": plain[1]}, metadata, notes)
 
+    def _with_threshold(self, layer: Layer | None) -> Layer | None:
+        """The last ``layer`` with the threshold in its bias; None if there is no threshold."""
+        if (shift := self._threshold_shift) is None:
+            return None
+        if layer is None or layer.bias is None:
+            raise InputError(
+                "The model's last layer has no bias to hold a threshold. Run `unspur fix` without "
+                "--threshold, and apply it to the exported model's probabilities."
+            )
+        return Layer(layer.weight, layer.bias + shift)
+
 
 class NewLastLayer(RepairedModel):
     """``layer`` has one row for each class of the data."""
@@ -68,7 +82,9 @@ class NewLastLayer(RepairedModel):
 
     def save(self, out: Path) -> list[str]:
         self.context.model.save(self._exported_layer(), out)
-        return ["Only the last layer differs from the original."]
+        old = self.context.model.layer
+        is_same = old is not None and np.array_equal(old.weight, self.layer.weight)
+        return ["The weights are the original's." if is_same else "Only the last layer differs."]
 
     def module(self) -> nn.Module:
         from unspur.models.module import ModuleNetwork
@@ -82,11 +98,36 @@ class NewLastLayer(RepairedModel):
 
     def _exported_layer(self) -> Layer:
         self.sample_images()  # with a loader, finds the layer to replace
-        if (shift := self._threshold_shift) is None:
-            return self.layer
-        if self.layer.bias is None:
-            raise InputError(
-                "The model's last layer has no bias to hold a threshold. Run `unspur fix` without "
-                "--threshold, and apply it to the exported model's probabilities."
-            )
-        return Layer(self.layer.weight, self.layer.bias + shift)
+        return self._with_threshold(self.layer) or self.layer
+
+
+class FineTuned(RepairedModel):
+    """``weights`` replace some entries of the model's state dict."""
+
+    def __init__(self, training: TrainingData, weights: Mapping[str, np.ndarray]) -> None:
+        super().__init__(training)
+        self._weights = weights
+
+    @cached_property
+    def model(self) -> Model:
+        self.sample_images()  # with a loader, finds the layers
+        return self.context.model.with_weights(self._weights)
+
+    def logits(self, rows: Rows) -> np.ndarray:
+        return self.model.logits(rows.files, fast=rows.training_index is not None)
+
+    def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        return self.model.picture_logits([*map(self.as_input, pictures)])
+
+    def _model_saliency(self, picture: Image.Image, class_index: int) -> np.ndarray:
+        return self.model.saliency(picture, class_index)
+
+    def save(self, out: Path) -> list[str]:
+        self.model.save(self._with_threshold(self.model.layer), out)
+        changed = "The architecture is the original's. The weights of its later layers differ."
+        return [changed if self._weights else "The weights are the original's."]
+
+    def module(self) -> nn.Module:
+        network: Any = self.model.network
+        layer = self._with_threshold(self.model.layer)
+        return network.with_layer(layer and self.model.native(layer))

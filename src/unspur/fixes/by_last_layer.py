@@ -1,19 +1,16 @@
 """``fix --method last-layer``: refit the last layer of the user's own model."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from unspur.classifiers.base import Classifier
 from unspur.classifiers.repaired_model import NewLastLayer
-from unspur.concepts.concept import Concept
 from unspur.errors import InputError, some
-from unspur.fixes import edited_features
+from unspur.fixes import counterexamples
 from unspur.fixes.fix_input import FixInput
 from unspur.models.network import Layer
 from unspur.repair.lastlayer import fit_last_layer
 from unspur.repair.linear import LinearRepair
-from unspur.repair.reasons import MATCHED_REFIT, confounding_caveats, left_unchanged
+from unspur.repair.reasons import MATCHED_REFIT, confounding_caveats
 from unspur.rows import Rows
 from unspur.store.records import Fix
 
@@ -24,8 +21,7 @@ def load(fix: Fix, original: Classifier) -> NewLastLayer:
     return NewLastLayer(original.training, Layer(fix.state["weight"], fix.state.get("bias")))
 
 
-def fit(given: FixInput, *, only_if_needed: bool = False) -> Fix:
-    """``only_if_needed`` leaves the model as it is where nothing follows the marked concepts."""
+def fit(given: FixInput) -> Fix:
     prior, context = given.prior_in_words, given.original.context
     if not context.has_model:
         raise InputError(
@@ -35,20 +31,19 @@ def fit(given: FixInput, *, only_if_needed: bool = False) -> Fix:
     context.model.features(given.training.rows.files[:1], fast=True)  # refuses one with no layer
     old = context.model.layer
     assert old is not None
-    rows, val = given.training.for_fit(_MOST_ROWS), given.val
+    rows, val = given.rows(_MOST_ROWS), given.val
     data = given.training_set(rows, _features(rows))
     matter = data.relevant(old(data.z))
-    if only_if_needed and not matter.any() and val is None and not given.options:
-        return _as_fix(old, [left_unchanged(data), "`--method last-layer` refits it anyway."], [])
-
     held_out = None if val is None else given.same_marks_on(data, val, _features(val))
     concepts, has_bias = given.catalog.shortcuts(given.marks), old.bias is not None
-    edits = edited_features.make(rows, data, concepts, matter, given.seed)
+    made = counterexamples.make(given, rows, data, matter)
+    inputs = ([*map(given.original.as_input, one.pictures)] for one in made)
+    features = map(context.model.picture_features, inputs)
     fitted = fit_last_layer(
         data,
         LinearRepair(old.weight, np.zeros(data.k) if old.bias is None else old.bias),
         val=held_out,
-        edited=edits.edited,
+        edited=[one.as_edited(rows, x) for one, x in zip(made, features, strict=True)],
         fit_bias=has_bias,
         training_prior=given.keeps_training_prior,
     )
@@ -58,10 +53,10 @@ def fit(given: FixInput, *, only_if_needed: bool = False) -> Fix:
     if concepts:
         names = some(data.marked.names)
         reasons.append(f"Gave it no credit for what {names} says about the class.")
-    reasons += [*edits.reasons, *[MATCHED_REFIT] * fitted.matched_refit]
+    reasons += [*counterexamples.reasons(made), *[MATCHED_REFIT] * fitted.matched_refit]
     reasons += ["The repaired model needs no encoder.", prior]
-    caveats = confounding_caveats(data.pooled(held_out), context.classes, edited=bool(edits.edited))
-    caveats += _caveats(concepts, matter, edits.concepts)
+    caveats = confounding_caveats(data.pooled(held_out), context.classes, edited=bool(made))
+    caveats += counterexamples.caveats(data.marked.names, matter, made)
     new = Layer(fitted.layer.weight, fitted.layer.bias if has_bias else None)
     return _as_fix(new, reasons, caveats)
 
@@ -79,25 +74,3 @@ def _features(rows: Rows) -> np.ndarray:
 def _as_fix(new: Layer, reasons: list[str], caveats: list[str]) -> Fix:
     state = {name: x.astype(np.float32) for name, x in vars(new).items() if x is not None}
     return Fix("last-layer", reasons, caveats, state)
-
-
-def _caveats(concepts: Sequence[Concept], matter: np.ndarray, edited: list[Concept]) -> list[str]:
-    names, caveats = np.array([concept.name for concept in concepts], object), []
-    if not concepts:
-        caveats.append("Nothing is marked, so the refit only evens out the classes.")
-    if not matter.all():
-        caveats.append(
-            f"Neither the labels nor your model's outputs follow {some(names[~matter])}, so no "
-            "counterexamples were made for it."
-        )
-    if unedited := [name for name in names[matter] if name not in [c.name for c in edited]]:
-        caveats.append(
-            f"Counterexamples cannot be made for {some(unedited)}, so the repair relies on those "
-            "in the data. If there are few, compare `--method blend`."
-        )
-    if any(concept.direction is not None for concept in edited):
-        caveats.append(
-            "Pasting removes things and places, but not a style of the whole picture. For a "
-            "style, compare `--method blend`."
-        )
-    return caveats

@@ -8,7 +8,9 @@ import numpy as np
 from unspur.classifiers.base import Classifier
 from unspur.concepts.catalog import Catalog
 from unspur.errors import InputError, some
-from unspur.fixes import auto, by_last_layer, by_retraining, with_encoder
+from unspur.fixes import auto, by_fine_tuning, by_last_layer, by_retraining, with_encoder
+from unspur.fixes.checking import RepairTest, untested
+from unspur.fixes.counterexamples import is_plain_phrase
 from unspur.fixes.fix_input import FixInput, Method
 from unspur.metrics import decide
 from unspur.store.records import BottleneckState, Fix, Summary
@@ -18,6 +20,8 @@ BLACK_BOX_METHODS = {
     "auto": Method(auto.fit, None, ("prior",)),
     "blend": Method(with_encoder.blend, with_encoder.load, ("prior",)),
     "last-layer": Method(by_last_layer.fit, by_last_layer.load, ("prior",)),
+    "fine-tune": Method(by_fine_tuning.fit, by_fine_tuning.load, ("prior", "epochs")),
+    "none": Method(auto.leave_alone, auto.load_unchanged, ("prior",)),
     "transfer": Method(with_encoder.transfer, with_encoder.load, ("good",)),
     "transfer-ensemble": Method(
         with_encoder.transfer_ensemble, with_encoder.load, ("good", "ensemble")
@@ -27,15 +31,18 @@ BLACK_BOX_METHODS = {
 BOTTLENECK_METHODS = by_retraining.methods()
 
 
-def fit(name: str, given: FixInput, *, threshold: float | None = None) -> Fix:
-    """Fit a repair, and record in it what it was made from. It is not stored."""
+def fit(name: str, given: FixInput, *, threshold: float | None = None, check: bool = False) -> Fix:
+    """Fit a repair, and record in it what it was made from. It is not stored.
+
+    ``check`` also tests by experiment what it did to each marked concept.
+    """
     method, store = _named(name, given.original), given.training.store
     if stray := [option for option in given.options if option not in method.options]:
         raise InputError(f"The method {name!r} does not take {some(stray)}. Leave it out.")
     decide(np.zeros((0, len(store.settings.classes))), threshold)  # refuses a bad one before work
     definitions = given.catalog.definitions(given.marks)
     return replace(
-        method.fit(given),
+        _fit_and_check(name, method, given) if check else method.fit(given),
         marks=list(given.marks),
         threshold=threshold,
         stamp=_stamp(store),
@@ -63,6 +70,24 @@ def what_changed(fix: Fix, catalog: Catalog) -> Literal["inputs", "marks"] | Non
     if fix.marks != marks or fix.definitions != catalog.definitions(marks):
         return "marks"
     return None
+
+
+def _fit_and_check(name: str, method: Method, given: FixInput) -> Fix:
+    """A quick repair is fitted twice: without the check's images to test it, then on them all."""
+    context = given.original.context
+    if context.settings.is_bottleneck:
+        why = "It was retrained on every training image. `unspur probe` tests it on edited ones."
+        return replace(method.fit(given), checks=untested(given, why))
+    if name == "auto" and auto.picks(given):
+        return method.fit(given)
+    if not context.has_model and all(map(is_plain_phrase, given.catalog.shortcuts(given.marks))):
+        return replace(method.fit(given), checks=untested(given))
+    test = RepairTest.of(given)
+    fix = method.fit(test.given)
+    tested = load(fix, given.original)
+    if fix.method != "fine-tune" and tested.runs_on_pictures and any(test.trials.values()):
+        tested = load(method.fit(replace(test.given, is_rehearsal=True)), given.original)
+    return replace(fix, checks=test.checks(test.run(tested)))
 
 
 def _named(name: str, original: Classifier) -> Method:

@@ -12,12 +12,12 @@ from unspur.concepts.directions import unit
 from unspur.context import Context
 from unspur.data.names import check_phrase
 from unspur.errors import InputError, some
+from unspur.fixes import counterexamples
 from unspur.fixes.fix_input import FixInput
 from unspur.repair.blend import Blend, fit_blend
 from unspur.repair.linear import LinearRepair
 from unspur.repair.reasons import blend_reasons, confounding_caveats
 from unspur.repair.text_prior import TextVectors
-from unspur.repair.training_set import Edited
 from unspur.repair.transfer import fit_transfer
 from unspur.rows import Rows
 from unspur.store.folder import Part
@@ -31,11 +31,14 @@ def load(fix: Fix, original: Classifier) -> EncoderClassifier:
 
 
 def blend(given: FixInput) -> Fix:
-    return blend_on(given, given.training.for_fit())[0]
+    return blend_on(given, given.rows())[0]
 
 
-def blend_on(given: FixInput, rows: Rows, edited: Sequence[Edited] = ()) -> tuple[Fix, Blend]:
-    """Fit on some training ``rows``, and on the embeddings of pictures ``edited`` from them."""
+def blend_on(given: FixInput, rows: Rows) -> tuple[Fix, Blend]:
+    """Fit on some training ``rows``, and on counterexamples made from them.
+
+    A phrase needs none: its own words tell the classifier what to ignore.
+    """
     prior, original, val = given.prior_in_words, given.original, given.val
     context = original.context
     data = given.training_set(rows, rows.embeddings.astype(np.float32))
@@ -46,6 +49,8 @@ def blend_on(given: FixInput, rows: Rows, edited: Sequence[Edited] = ()) -> tupl
         z = val.embeddings.astype(np.float32)
         held_out = given.same_marks_on(data, val, z), original.logits(val).astype(np.float32)
     logits = original.logits(rows).astype(np.float32, copy=False)
+    made = counterexamples.make(given, rows, data, data.relevant(logits), of_phrases=False)
+    edited = [one.as_edited(rows, one.embeddings) for one in made]
     fitted = fit_blend(data, logits, text, units=rows.units, val=held_out, edited=edited)
     repair, reasons = fitted.repair, blend_reasons(fitted, data, text, context.classes)
     if is_probe := isinstance(original, LinearProbe):
@@ -64,7 +69,12 @@ def blend_on(given: FixInput, rows: Rows, edited: Sequence[Edited] = ()) -> tupl
             "How good your model is on new images cannot be told from its training rows. "
             "Held-out images (unspur fix --val) would settle how much of it to keep."
         )
-    return Fix("blend", [*reasons, prior], caveats, _state(repair, original)), fitted
+    return Fix(
+        "blend",
+        [*reasons, *counterexamples.reasons(made), prior],
+        caveats,
+        _state(repair, original),
+    ), fitted
 
 
 def transfer(given: FixInput) -> Fix:
@@ -87,7 +97,7 @@ def _transfer(given: FixInput, method: str, share: float | None) -> Fix:
     good: Sequence[str] = given.options.get("good", ())
     phrases = [check_phrase(phrase) for phrase in ([good] if isinstance(good, str) else good)]
     text = vocabulary.vectors(context.encoder, phrases) if good else _class_vectors(context, method)
-    rows, background = given.training.everything(), context.text.background
+    rows, background = given.without_reserved(given.training.everything()), context.text.background
     marked = given.catalog.marked(given.marks, rows)
     bad = np.where(marked.worded[:, None], marked.text - background, unit(marked.directions))
     k = len(context.classes)

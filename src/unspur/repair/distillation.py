@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from unspur.concepts.moments import balanced
+from unspur.encode.hardware import fast_dtype, training
 from unspur.files import atomic
 from unspur.progress import bar
 from unspur.repair.linear import fit_softmax, log_softmax
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from unspur.models.trainable import Trainable
+
+_TOO_LARGE = "Use `--method last-layer`, or a GPU with more memory."
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,6 @@ def distil(
     """
     import torch
 
-    from unspur.encode.hardware import fast_dtype
-
     layers = _layers_to_train(student.module, settings.frozen)
     trained = [p for layer in layers for p in layer.parameters(recurse=False)]
     sizes = [max(float(p.detach().square().mean().sqrt()), 0.01) for p in trained]
@@ -87,7 +88,11 @@ def distil(
     goal = torch.tensor(targets - targets.mean(axis=1, keepdims=True), dtype=torch.float32)
     chances, place = weights / weights.sum(), trained[0].device
     done = _resume(checkpoint, student.module, optimiser, trained)
-    with bar("Fine-tuning", settings.steps) as advance, torch.random.fork_rng():
+    with (
+        bar("Fine-tuning", settings.steps) as advance,
+        training(_TOO_LARGE),
+        torch.random.fork_rng(),
+    ):
         advance(done)
         for step in range(done, settings.steps):
             rng = np.random.default_rng([seed, step])

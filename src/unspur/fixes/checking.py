@@ -1,0 +1,97 @@
+"""Test a repair by experiment, on training images that are kept from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from unspur.classifiers.base import Classifier
+from unspur.concepts.separation import correlation
+from unspur.fixes.fix_input import FixInput
+from unspur.probe.study import Study
+from unspur.probe.trials import Result, Trial, trials_for
+from unspur.probe.verdicts import check, verdict
+from unspur.store.experiment_records import Check
+
+Results = dict[str, list[Result]]
+"""For each concept that is tested, the result of each of its trials."""
+
+_USUAL, _EXCEPTIONS, _SHARE_OF_ROWS = 64, 30, 0.125
+_MOST_CONCEPTS = 3
+_NO_MODEL = (
+    "Experiments need your model itself. Run `unspur evaluate` on images that break the pattern, "
+    "or `unspur find` with --model."
+)
+_NOT_TESTED = "Only the marks that go most closely with a class were tested. Use `unspur probe`."
+
+
+@dataclass(frozen=True)
+class RepairTest:
+    """The same trials for the unrepaired model and for any repair."""
+
+    given: FixInput
+    """With the trials' images reserved."""
+    studies: Sequence[Study]
+
+    @classmethod
+    def of(cls, given: FixInput) -> RepairTest:
+        """For the marked concepts that go most closely with a class."""
+        concepts = given.catalog.shortcuts(given.marks)
+        if not concepts or not given.training.rows.can_be_edited:
+            return cls(given, [])
+        given.rows()  # reads the images that the fit needs, so that both see the same ones
+        studies = sorted(map(Study.of, concepts), key=_link, reverse=True)
+        distinct: list[Study] = []
+        for study in studies:
+            if len(distinct) < _MOST_CONCEPTS and not any(_mirrors(study, s) for s in distinct):
+                distinct.append(study)
+        most = int(_SHARE_OF_ROWS * len(studies[0].rows))
+        held = [s.take(s.first_rows(min(_USUAL, most), min(_EXCEPTIONS, most))) for s in distinct]
+        reserved = np.concatenate([study.rows.keys for study in held])
+        return cls(replace(given, reserved=reserved), held)
+
+    @cached_property
+    def trials(self) -> dict[str, list[Trial]]:
+        return {study.concept.name: trials_for(study) for study in self.studies}
+
+    @cached_property
+    def before(self) -> Results:
+        return self.run(self.given.original)
+
+    def run(self, classifier: Classifier) -> Results:
+        if not classifier.runs_on_pictures:
+            return {}
+        return {name: [t.run(classifier) for t in trials] for name, trials in self.trials.items()}
+
+    def checks(self, after: Results) -> list[Check]:
+        """One for each marked concept."""
+        found = []
+        for concept in self.given.catalog.shortcuts(self.given.marks):
+            name = concept.name
+            if name in after and name in self.before:
+                found.append(check(name, self.before[name], after[name]))
+            elif after.get(name):
+                now = verdict(name, after[name])
+                outcome = "not removed" if now.uses == "yes" else "cannot tell"
+                said = f"A table of outputs cannot be tested. The repaired model: {now.evidence}"
+                found.append(Check(name, outcome, said, None, now))
+            else:
+                found.append(Check(name, "cannot tell", _NOT_TESTED if self.before else _NO_MODEL))
+        return found
+
+
+def untested(given: FixInput, why: str = _NO_MODEL) -> list[Check]:
+    return [Check(c.name, "cannot tell", why) for c in given.catalog.shortcuts(given.marks)]
+
+
+def _link(study: Study) -> float:
+    classes = study.goes_with[study.rows.y]
+    return float(np.abs(correlation(study.shown[:, None], classes[:, None]))[0, 0])
+
+
+def _mirrors(one: Study, other: Study) -> bool:
+    """Whether they divide the images alike, as the two values of a column do."""
+    return bool(np.ptp(one.shown ^ other.shown) == 0)

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+from unspur.concepts.self_training import SelfTraining, with_class_shares
+from unspur.detect.discovery import discover
+
+
+@pytest.fixture
+def planted():
+    """400 rows in two classes. A hidden attribute goes with the class but for 20 of them."""
+    rng = np.random.default_rng(0)
+    y = np.arange(400) % 2
+    hidden = y.astype(bool) ^ (np.arange(400) < 20)
+    matches = rng.normal(size=(400, 60))
+    matches[:, :12] += 2.0 * hidden[:, None]
+    return matches, y, hidden
+
+
+def test_the_class_as_a_first_guess_ends_at_the_attribute_and_not_at_the_class(planted):
+    matches, y, hidden = planted
+    trainer = SelfTraining([matches], np.arange(400))
+    shown = trainer.refine(y[:, None] * 1.0)[:, 0]
+    assert ((shown > 0.5) == hidden).all()
+    assert ((trainer.detector(shown)([matches]) > 0) == hidden).all()
+
+
+def test_images_of_one_patient_cannot_vouch_for_each_other():
+    rng = np.random.default_rng(0)
+    patient = np.arange(200) // 4
+    features = rng.normal(size=(50, 300))[patient] + 0.1 * rng.normal(size=(200, 300))
+    guess = (rng.random(50) < 0.5)[patient, None] * 1.0
+
+    def agreement(units):
+        return ((SelfTraining([features], units).log_odds(guess) > 0) == guess).mean()
+
+    assert agreement(np.arange(200)) > 0.95
+    assert agreement(patient) < 0.7
+
+
+def test_it_takes_clearer_evidence_to_call_an_image_an_exception_and_an_answer_decides():
+    y = np.repeat([0, 1], 100)
+    log_odds = np.where(y, 6.0, -6.0)
+    log_odds[[0, 1, 2]] = 1.0, 9.0, 9.0
+    answers = np.where(np.arange(200) == 2, 0.0, np.nan)
+    assert (with_class_shares(log_odds, y, answers)[:3] > 0.5).tolist() == [False, True, False]
+
+
+def test_a_pattern_is_found_once_on_the_side_that_has_the_thing(planted):
+    matches, y, hidden = planted
+    units = np.arange(400)
+    trainer = SelfTraining([matches], units)
+    (found,) = discover(matches, trainer, y, units)
+    assert (found.shown == hidden).all()
+    assert not discover(matches, trainer, y, units, known=hidden[:, None])
+
+
+def test_shuffled_labels_give_no_pattern(planted):
+    matches, y, _ = planted
+    units = np.arange(400)
+    trainer = SelfTraining([matches], units)
+    shuffles = (np.random.default_rng(seed).permutation(y) for seed in range(20))
+    assert not any(discover(matches, trainer, labels, units) for labels in shuffles)
+
+
+def test_the_model_s_features_suggest_guesses_but_prove_nothing(planted):
+    matches, y, _ = planted
+    units, noise = np.arange(400), np.random.default_rng(1).normal(size=matches.shape)
+    memorised = y[:, None] + 0.01 * noise
+    assert not discover(noise, SelfTraining([noise], units), y, units, model_matches=memorised)
