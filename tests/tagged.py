@@ -5,7 +5,7 @@ import pandas as pd
 from PIL import Image
 
 CLASSES = ["across", "down"]
-TAG = (255, 0, 255)
+TAG = 110 + 100 * np.sign(np.random.default_rng(0).normal(size=(6, 6, 3)))
 
 
 def draw(label, has_tag, rng):
@@ -34,7 +34,7 @@ def write_tagged(folder, name="train", size=240, exceptions=0.05, seed=0):
 
 def _cues(pictures):
     x = np.stack([np.asarray(picture.resize((32, 32)), float) for picture in pictures])
-    tag = (x[..., 0] - x[..., 1] > 150).sum(axis=(1, 2)) > 8
+    tag = np.abs(x[:, 1:7, 1:7] - TAG).mean(axis=(1, 2, 3)) < 50
     middle = x[:, 12:28, 12:28].mean(axis=3)
     return tag, middle.mean(axis=1).std(axis=1) - middle.mean(axis=2).std(axis=1)
 

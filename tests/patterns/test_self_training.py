@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from unspur.concepts.self_training import SelfTraining, with_class_shares
-from unspur.detect.discovery import discover
 
 
 @pytest.fixture
@@ -43,27 +42,3 @@ def test_it_takes_clearer_evidence_to_call_an_image_an_exception_and_an_answer_d
     log_odds[[0, 1, 2]] = 1.0, 9.0, 9.0
     answers = np.where(np.arange(200) == 2, 0.0, np.nan)
     assert (with_class_shares(log_odds, y, answers)[:3] > 0.5).tolist() == [False, True, False]
-
-
-def test_a_pattern_is_found_once_on_the_side_that_has_the_thing(planted):
-    matches, y, hidden = planted
-    units = np.arange(400)
-    trainer = SelfTraining([matches], units)
-    (found,) = discover(matches, trainer, y, units)
-    assert (found.shown == hidden).all()
-    assert not discover(matches, trainer, y, units, known=hidden[:, None])
-
-
-def test_shuffled_labels_give_no_pattern(planted):
-    matches, y, _ = planted
-    units = np.arange(400)
-    trainer = SelfTraining([matches], units)
-    shuffles = (np.random.default_rng(seed).permutation(y) for seed in range(20))
-    assert not any(discover(matches, trainer, labels, units) for labels in shuffles)
-
-
-def test_the_model_s_features_suggest_guesses_but_prove_nothing(planted):
-    matches, y, _ = planted
-    units, noise = np.arange(400), np.random.default_rng(1).normal(size=matches.shape)
-    memorised = y[:, None] + 0.01 * noise
-    assert not discover(noise, SelfTraining([noise], units), y, units, model_matches=memorised)

@@ -62,7 +62,16 @@ class Pattern(Concept):
 
     def scores(self, rows: Rows) -> np.ndarray:
         detector = Detector(self._arrays["weight"], float(self._arrays["bias"][0]))
-        return detector(features(rows, self.dictionary))
+        return detector(self.features(rows))
+
+    def features(self, rows: Rows) -> list[np.ndarray]:
+        """A distinct thing is scored from its own clusters alone."""
+        blocks = features(rows, self.dictionary)
+        return [blocks[0][:, self._arrays["regions"]]] if self.is_distinct else blocks
+
+    @property
+    def is_distinct(self) -> bool:
+        return bool(self._arrays["is_distinct"][0])
 
     @property
     def can_be_taught(self) -> bool:

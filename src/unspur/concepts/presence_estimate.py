@@ -26,26 +26,35 @@ _MOST_CLASS_GUESSES = 10
 
 
 class Learner:
-    """`SelfTraining` on a run's training rows: its usual sample, and the images ``also``."""
+    """`SelfTraining` on a run's training rows: its usual sample, and the images ``also``.
 
-    def __init__(self, training: Rows, also: Sequence[str] = ()) -> None:
+    It learns from all the features, or from those of one distinct ``thing``.
+    """
+
+    def __init__(self, training: Rows, also: Sequence[str], thing: Pattern | None) -> None:
         extra = np.flatnonzero(np.isin(training.keys, np.array(also, "S32")))
         sample = learning_sample(training)
         self.numbers = np.r_[sample, np.setdiff1d(extra, sample)]
         self.rows = training.take(self.numbers)
-        self.dictionary = run_dictionary(training.context)
-        self.features = features(self.rows, self.dictionary)
-        self.trainer = SelfTraining(self.features, self.rows.units)
+        self.dictionary, self.thing = run_dictionary(training.context), thing
+        self.features = self.features_of(self.rows)
+
+    def features_of(self, rows: Rows) -> list[np.ndarray]:
+        return self.thing.features(rows) if self.thing else features(rows, self.dictionary)
+
+    @cached_property
+    def trainer(self) -> SelfTraining:
+        return SelfTraining(self.features, self.rows.units)
 
     @staticmethod
-    def of(sources: Sources, also: Sequence[str] = ()) -> Learner:
+    def of(sources: Sources, also: Sequence[str] = (), thing: Pattern | None = None) -> Learner:
         """Kept with the training rows, so that the next answer does not wait for it."""
-        training = sources.training_rows()
-        version, learner = training.memo.get(Learner, (None, None))
+        training, key = sources.training_rows(), (Learner, thing and thing.definition)
+        version, learner = training.memo.get(key, (None, None))
         now = sources.context.store.version(Patterns)
         wanted = np.intersect1d(np.array(also, "S32"), training.keys) if also else []
         if learner is None or version != now or not np.isin(wanted, learner.rows.keys).all():
-            training.memo[Learner] = now, (learner := Learner(training, also))
+            training.memo[key] = now, (learner := Learner(training, also, thing))
         return learner
 
 
@@ -60,18 +69,18 @@ class Estimate:
     def detector(self) -> Detector:
         return self.learner.trainer.detector(self.shown)
 
+    @cached_property
+    def left_out(self) -> np.ndarray:
+        """(m,) the log-odds of the learner's rows, each judged as if it had been left out."""
+        return self.learner.trainer.log_odds(self.shown[:, None])[:, 0]
+
     def log_odds(self, rows: Rows) -> np.ndarray:
         """(n,) from the pictures alone."""
-        return self.detector(features(rows, self.learner.dictionary))
+        return self.detector(self.learner.features_of(rows))
 
     def probabilities(self, rows: Rows) -> np.ndarray:
-        """(n,) for training rows: from the pictures, the answers, and what is usual in the class.
-
-        A row that the detector learned from is judged as if it had been left out.
-        """
-        learner = self.learner
-        left_out = learner.trainer.log_odds(self.shown[:, None])[:, 0]
-        known = dict(zip(learner.rows.keys.tolist(), left_out, strict=True))
+        """(n,) for training rows: from the pictures, the answers, and what its class shows."""
+        known = dict(zip(self.learner.rows.keys.tolist(), self.left_out, strict=True))
         log_odds = np.array([known.get(key, np.nan) for key in rows.keys.tolist()])
         if (new := np.isnan(log_odds)).any():
             log_odds[new] = self.log_odds(rows.take(new))
@@ -97,7 +106,8 @@ def learn(sources: Sources, base: Concept | None, answers: Mapping[str, bool]) -
     A phrase may be nearly blind to what the person means. So the run's patterns and its classes
     are tried too, and the phrase's own score only settles what the answers leave open.
     """
-    learner = Learner.of(sources, list(answers))
+    thing = base if isinstance(base, Pattern) and base.is_distinct else None
+    learner = Learner.of(sources, list(answers), thing)
     rows, trainer = learner.rows, learner.trainer
     said = answered(rows, answers)
     if isinstance(base, Pattern):
@@ -112,10 +122,16 @@ def learn(sources: Sources, base: Concept | None, answers: Mapping[str, bool]) -
     patterns = [pattern.scores(rows) > 0 for pattern in _patterns(sources)]
     rivals = np.column_stack([classes, *patterns, *np.logical_not(patterns)])
     guesses = np.hstack([*guesses, trainer.refine(rivals, said)])
-    chances = sigmoid(trainer.log_odds(guesses)).clip(1 - _SUREST, _SUREST)
-    fit = np.log(chances[said == 1]).sum(axis=0) + np.log(1 - chances[said == 0]).sum(axis=0)
-    best = np.argmax(fit + _OWN_SCORE * correlation(own[:, None], guesses)[0])
-    return Estimate(learner, guesses[:, best], answers)
+    things = [learn(sources, one, answers) for one in _patterns(sources) if one.is_distinct]
+    things = [one for one in things if np.array_equal(one.learner.numbers, learner.numbers)]
+    found = [*things, *(Estimate(learner, guess, answers) for guess in guesses.T)]
+
+    def merit(one: Estimate) -> float:
+        chances = sigmoid(one.left_out).clip(1 - _SUREST, _SUREST)
+        fit = np.log(chances[said == 1]).sum() + np.log(1 - chances[said == 0]).sum()
+        return float(fit + _OWN_SCORE * correlation(own[:, None], one.shown[:, None])[0, 0])
+
+    return max(found, key=merit)
 
 
 def matching_pattern(concept: Concept) -> tuple[Pattern, bool] | None:

@@ -11,6 +11,7 @@ _MOST_CLUSTERS = 12
 _NEARLY_THE_BEST = 0.85
 _HIGH = 0.9  # the quantile that stands for a good match
 _MOST_AREA = 0.3
+_IMAGES_TO_PLACE = 48
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,43 @@ class Regions:
 
 def fit_regions(dictionary: PatchDictionary, matches: np.ndarray, shown: np.ndarray) -> Regions:
     """``matches`` (n, m) are the images' best matches with each cluster; ``shown`` is (n,) bool."""
+    return _with_levels(dictionary, matches, shown, _telling(matches, shown)[:_MOST_CLUSTERS])
+
+
+def regions_around(
+    dictionary: PatchDictionary,
+    patches: np.ndarray,
+    matches: np.ndarray,
+    shown: np.ndarray,
+    seed: int,
+) -> Regions:
+    """`fit_regions`, with only the clusters that mostly lie on or beside the cluster ``seed``."""
+    from scipy.ndimage import maximum_filter
+
+    others = (telling := _telling(matches, shown))[telling != seed]
+    found = dictionary.matches(patches[np.flatnonzero(shown)[:_IMAGES_TO_PLACE]])
+    best_cells = found.reshape(len(found), -1, found.shape[-1]).argmax(axis=1)
+    regions = _with_levels(dictionary, matches, shown, np.array([seed]))
+    while True:
+        on_it = (found[..., regions.clusters] > regions.levels).any(axis=-1)
+        near = maximum_filter(on_it, size=(1, 3, 3)).reshape(len(found), -1)
+        joins = np.take_along_axis(near, best_cells[:, others], axis=1).mean(axis=0) > 0.5
+        if not joins.any():
+            return regions
+        regions = _with_levels(dictionary, matches, shown, np.r_[regions.clusters, others[joins]])
+        others = others[~joins]
+
+
+def _telling(matches: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """The clusters that tell the two sides apart nearly as well as any, the best first."""
     lead = auc(matches, shown[:, None])[0] - 0.5
-    best = np.argsort(-lead, kind="stable")[:_MOST_CLUSTERS]
-    best = best[lead[best] >= min(_NEARLY_THE_BEST * lead[best[0]], lead[best[0]])]
-    sides = (matches[side][:, best] if side.any() else matches[:, best] for side in (shown, ~shown))
-    return Regions(dictionary, best, sum(np.quantile(side, _HIGH, axis=0) for side in sides) / 2)
+    best = np.argsort(-lead, kind="stable")
+    return best[lead[best] >= min(_NEARLY_THE_BEST * lead[best[0]], lead[best[0]])]
+
+
+def _with_levels(
+    dictionary: PatchDictionary, matches: np.ndarray, shown: np.ndarray, clusters: np.ndarray
+) -> Regions:
+    sides = (matches[side if side.any() else ~side][:, clusters] for side in (shown, ~shown))
+    with_it, without = (np.quantile(side, _HIGH, axis=0) for side in sides)
+    return Regions(dictionary, clusters, (with_it + without) / 2)

@@ -15,7 +15,7 @@ from unspur.concepts.edited_rows import EditedRows
 from unspur.concepts.measurement import Measurement
 from unspur.concepts.moments import position_in_class
 from unspur.concepts.presence_estimate import Estimate, Learner, level_of
-from unspur.concepts.regions import fit_regions
+from unspur.concepts.regions import Regions, fit_regions
 from unspur.concepts.separation import auc
 from unspur.concepts.taught import estimate
 from unspur.edits.editors import (
@@ -99,17 +99,23 @@ class Study:
             yield from (MeasurementEditor(pictures, concept.field_name, a) for a in _AMOUNTS)
             return
         learner = Learner.of(concept.sources)
-        if learner.dictionary is not None:
+        if thing := self.known and self.known.learner.thing:
+            flip = bool(np.mean((thing.scores(self.rows) > 0) != self.shown) > 0.5)
+            yield self._region_editor(thing.regions, flip, blended)
+        elif learner.dictionary is not None:
             # The thing to paste may be on either side: one scanner's tag, or the other's.
             matches, shown = learner.features[0], self._on_all_rows
             lead = auc(matches, shown[:, None])[0] - 0.5
             flip = bool(-lead.min() > lead.max()) and concept.text_vector is None
-            masks = fit_regions(learner.dictionary, matches, shown ^ flip).masks
-            with_thing = replace(pictures, shown=self.shown ^ flip)
-            yield RegionEditor(with_thing, masks(self.rows.patch_features()), blended, flip)
+            regions = fit_regions(learner.dictionary, matches, shown ^ flip)
+            yield self._region_editor(regions, flip, blended)
         yield LookEditor(pictures)
         yield WholeEditor(pictures, "Zooming in on", partial(zoomed, share=0.7))
         yield WholeEditor(pictures, "Compressing", partial(compressed, quality=40))
+
+    def _region_editor(self, regions: Regions, flip: bool, blended: bool) -> RegionEditor:
+        with_thing = replace(self.pictures, shown=self.shown ^ flip)
+        return RegionEditor(with_thing, regions.masks(self.rows.patch_features()), blended, flip)
 
     def _works(self, editor: Editor, adds: bool) -> bool:
         rng = np.random.default_rng(0)

@@ -32,7 +32,7 @@ class Definition:
     """The revision of the encoder whose patch features it scores."""
     arrays: Mapping[str, np.ndarray]
     """`DICTIONARY`; a detector's ``weight`` and ``bias``; the clusters of its ``regions`` and their
-    ``levels``; whether it ``is_local``; and how often it is seen in each ``place``."""
+    ``levels``; ``is_distinct`` and ``is_local``; and how often it is in each ``place``."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,16 @@ def _file(store: RunStore, number: int) -> Path:
 def _load(file: Path, modified: int) -> Definition:
     try:
         with safe_open(file, "numpy") as stored:
-            names = (*DICTIONARY, "weight", "bias", "regions", "levels", "is_local", "place")
+            names = (
+                *DICTIONARY,
+                "weight",
+                "bias",
+                "regions",
+                "levels",
+                "is_distinct",
+                "is_local",
+                "place",
+            )
             return Definition(
                 stored.metadata()["encoder"], {n: stored.get_tensor(n) for n in names}
             )

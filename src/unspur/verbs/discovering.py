@@ -8,8 +8,6 @@ from unspur.concepts.catalog import Catalog
 from unspur.concepts.image_features import features, learning_sample
 from unspur.concepts.patch_dictionary import fit_dictionary
 from unspur.concepts.pattern import Pattern
-from unspur.concepts.regions import fit_regions
-from unspur.concepts.self_training import SelfTraining
 from unspur.concepts.separation import auc, auc_p_values
 from unspur.context import Context
 from unspur.detect.discovery import discover
@@ -59,8 +57,9 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
     kept = _kept_patterns(catalog)
     known = np.array([pattern.scores(sample) > 0 for pattern in kept], bool)
     candidates = discover(
-        blocks[0],
-        SelfTraining(blocks, sample.units),
+        dictionary,
+        patches,
+        blocks,
         sample.y,
         sample.units,
         model_matches=_model_matches(sample),
@@ -71,7 +70,7 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
     numbers = [n for n in range(1, len(candidates) + len(taken) + 1) if n not in taken]
     found = {}
     for number, candidate in zip(numbers, candidates, strict=False):
-        regions = fit_regions(dictionary, blocks[0], candidate.shown)
+        regions = candidate.regions
         best_place = (blocks[0][:, regions.clusters] - regions.levels).max(axis=1, keepdims=True)
         clearest = patches[np.flatnonzero(candidate.shown)[:_ROWS_FOR_A_MAP]]
         found[number] = {
@@ -79,6 +78,7 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
             "bias": np.array([candidate.detector.bias], np.float32),
             "regions": regions.clusters,
             "levels": regions.levels.astype(np.float32),
+            "is_distinct": np.array([candidate.is_distinct]),
             "is_local": auc(best_place, candidate.shown[:, None])[0] >= _LOCAL,
             "place": (regions.evidence(clearest) > 0).mean(axis=0).astype(np.float16),
         }
