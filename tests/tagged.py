@@ -73,3 +73,13 @@ def trained_network(folder, table):
             nn.functional.cross_entropy(network(x[rows]), y[rows]).backward()
             optimiser.step()
     return network.eval()
+
+
+def tag_pattern(run):
+    """The listed pattern that lies in the tag's corner, as a person would pick it by its card."""
+    findings = run.findings
+    for name in dict.fromkeys("; ".join([*findings.concept, *findings.also]).split("; ")):
+        place = run.concepts.named(name).usual_place() if name.startswith("pattern:") else None
+        if place is not None and place[0, 0] == 1:
+            return name
+    raise AssertionError(f"No pattern is the tag:\n{findings}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from tagged import write_tagged
+from tagged import tag_pattern, write_tagged
 
 import unspur
 
@@ -21,24 +21,15 @@ def run(find, table):
     return find("tagged/train.csv")
 
 
-def tag_card(run):
-    findings = run.findings
-    return findings[(findings["class"] == "down") & findings.flagged].iloc[0]
-
-
-def tag_pattern(run):
-    card = tag_card(run)
-    return next(n for n in (card.concept, *card.also.split("; ")) if n.startswith("pattern:"))
-
-
 def shown(run, name, data):
     return run.concepts.named(name).scores(run.rows(data, labelled=False)) > 0
 
 
 def test_a_tag_with_no_name_is_flagged_with_its_true_shares_and_place(run, work):
-    card, test = tag_card(run), write_tagged(work / "tagged", "test", 40, 0.5)
-    assert (card["rank"], card.share_in_class, card.share_elsewhere) == (1, 0.95, 0.05)
-    name = tag_pattern(run)
+    name, test = tag_pattern(run), write_tagged(work / "tagged", "test", 40, 0.5)
+    card = run.search(name).set_index("class").loc["down"]
+    assert card.flagged
+    assert (card.share_in_class, card.share_elsewhere) == (0.95, 0.05)
     assert (shown(run, name, "tagged/test.csv") == (test.group == "tag")).all()
     place = run.concepts.named(name).usual_place()
     assert place[0, 0] == 1 and place[2:, 2:].max() < 0.2

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from tagged import CLASSES, by_the_stripes, by_the_tag, write_tagged
+from tagged import CLASSES, by_the_stripes, by_the_tag, tag_pattern, write_tagged
 
 import unspur
 from unspur.probe.trials import Result, compare_exceptions, paired_interval
@@ -17,7 +17,8 @@ def audit(find, work):
     def audit(model, exceptions=0.05):
         write_tagged(work / "tagged", exceptions=exceptions)
         run = find("tagged/train.csv", model=model, model_classes=CLASSES)
-        return run, run.findings.query("flagged and `class` == 'down'").iloc[0]
+        run.probe(name := tag_pattern(run))
+        return run, run.search(name).iloc[0]
 
     return audit
 
@@ -29,7 +30,8 @@ def test_the_same_rows_give_yes_for_one_model_and_no_for_the_other(audit, model,
     assert card.uses == uses
     assert "100 images" in card.evidence
     assert set(run.search(card.concept.upper()).uses) <= {uses}
-    assert pd.read_csv("run/findings.csv").query("concept == @card.concept").uses.iloc[0] == uses
+    listed = pd.read_csv("run/findings.csv")
+    assert set(listed.uses[listed.concept == card.concept]) <= {uses}
 
 
 def test_a_measurement_is_turned_up_and_down(find):

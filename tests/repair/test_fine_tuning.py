@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_model
-from tagged import CLASSES, as_tensor, trained_network, write_tagged
+from tagged import CLASSES, as_tensor, tag_pattern, trained_network, write_tagged
 
 import unspur
 from unspur.progress import listen
@@ -24,7 +24,7 @@ def run(find, network):
 
 
 def mark_the_tag(run):
-    name = run.findings.query("flagged and `class` == 'down'").concept.iloc[0]
+    name = tag_pattern(run)
     run.mark(name)
     return name
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -64,6 +64,8 @@ class Estimate:
     shown: np.ndarray
     """(m,) for the learner's rows, the probability from the pictures alone."""
     answers: Mapping[str, bool]
+    disputed: np.ndarray | float = 0.0
+    """(m,) the chance that another reading of the answers is right, and differs on the row."""
 
     @cached_property
     def detector(self) -> Detector:
@@ -131,7 +133,10 @@ def learn(sources: Sources, base: Concept | None, answers: Mapping[str, bool]) -
         fit = np.log(chances[said == 1]).sum() + np.log(1 - chances[said == 0]).sum()
         return float(fit + _OWN_SCORE * correlation(own[:, None], one.shown[:, None])[0, 0])
 
-    return max(found, key=merit)
+    merits = np.array([*map(merit, found)])
+    best, weights = found[merits.argmax()], np.exp(merits - merits.max())
+    differences = np.abs([one.shown - best.shown for one in found])
+    return replace(best, disputed=weights @ differences / weights.sum())
 
 
 def matching_pattern(concept: Concept) -> tuple[Pattern, bool] | None:

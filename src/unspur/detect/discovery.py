@@ -22,13 +22,15 @@ from unspur.concepts.separation import auc, auc_p_values, correlation
 
 @dataclass(frozen=True)
 class DiscoverySettings:
-    guesses_a_class: int = 32
-    """How many of a class's leading clusters are tried as first guesses."""
+    guesses_a_class: int = 24
+    """How many different first guesses are tried for a class."""
     most_guesses: int = 192
     """In all. With more classes than that allows, those with the clearest links are searched."""
     patterns_a_class: int = 3
     chance: float = 0.01
     """A class gets patterns only if some cluster goes with it at this corrected p-value."""
+    sharp: float = 2.5
+    """A guess needs no refining if its two sides are this far apart, in their summed deviations."""
     distinct_thing: float = 0.99
     """The AUC with which one cluster must give a division, for the pattern to be that thing."""
     least_link: float = 0.3
@@ -82,9 +84,9 @@ def discover(
     if not len(linked):
         return []
     linked = linked[np.argsort(p_values.min(axis=1)[linked], kind="stable")]
-    sources = [matches] if model_matches is None else [matches, model_matches]
     trainer = SelfTraining(features, units)
-    refined = trainer.refine(_first_guesses(sources, classes[:, linked], settings))
+    guesses, is_final = _first_guesses(matches, model_matches, classes[:, linked], settings)
+    refined = np.where(is_final, guesses, trainer.refine(guesses))
 
     # "Without a tag" divides the images as "with a tag" does. The pattern is the side with a thing.
     lead = auc(matches, refined > 0.5) - 0.5
@@ -96,7 +98,7 @@ def discover(
     scores = trainer.log_odds(refined)
     scores -= class_means(scores, y, classes.shape[1])[y]
     related, taken = np.abs(correlation(scores, scores)) > settings.related, []
-    is_vague = np.minimum(refined, 1 - refined).mean(axis=0) > settings.clean
+    is_vague = ~is_final & (np.minimum(refined, 1 - refined).mean(axis=0) > settings.clean)
     for j in np.argsort(-links.max(axis=1), kind="stable"):
         c, shown = owners[j], refined[:, j] > 0.5
         if links[j, c] < settings.least_link or (is_vague[j] and related[j, taken].any()):
@@ -137,9 +139,7 @@ def _things(
 
     ``lead`` (m,) is each cluster's AUC for it, less a half. The sharpest things come first.
     """
-    sides = [matches[guess > 0.5], matches[guess <= 0.5]]
-    gap = np.abs(sides[0].mean(axis=0) - sides[1].mean(axis=0))
-    sharpness = gap / (sides[0].std(axis=0) + sides[1].std(axis=0) + 1e-9)
+    sharpness = _sharpness(matches, guess > 0.5)
     left = np.flatnonzero(np.abs(lead) + 0.5 >= settings.distinct_thing)
     left, things = left[np.argsort(-sharpness[left], kind="stable")], []
     while len(left) and len(things) < 2 * settings.patterns_a_class:
@@ -163,18 +163,42 @@ def _is_same(
 
 
 def _first_guesses(
-    sources: list[np.ndarray], classes: np.ndarray, settings: DiscoverySettings
-) -> np.ndarray:
-    """(n, s) bool: each class, and the rows that best match each of its leading clusters."""
-    leading = [np.argsort(-auc(matches, classes), axis=1, kind="stable") for matches in sources]
-    each, guesses = max(3, settings.most_guesses // classes.shape[1]), []
-    for c, members in enumerate(classes.T[: settings.most_guesses // each]):
-        turns = range(min(settings.guesses_a_class, *(order.shape[1] for order in leading)))
-        tried = [
-            m[:, order[c, t]] for t in turns for m, order in zip(sources, leading, strict=True)
-        ]
-        guesses += [members, *(_split(scores, members) for scores in tried[: each - 1])]
-    return np.array(guesses).T
+    matches: np.ndarray,
+    model_matches: np.ndarray | None,
+    classes: np.ndarray,
+    settings: DiscoverySettings,
+) -> tuple[np.ndarray, np.ndarray]:
+    """(n, s) bool: each class, and the rows that best match each of its leading clusters.
+
+    With them comes (s,) which are already sharp. Refining one of those could only blur it with
+    something stronger that goes with the same class.
+    """
+    each = int(np.clip(settings.most_guesses // classes.shape[1], 3, settings.guesses_a_class))
+    classes = classes[:, : settings.most_guesses // each]
+    own = matches.shape[1]
+    scores = matches if model_matches is None else np.hstack([matches, model_matches])
+    guesses, is_final = [], []
+    for members, areas in zip(classes.T, auc(scores, classes), strict=True):
+        # The model's clusters would all come first, having been trained on the labels.
+        turns = np.concatenate([(-part).argsort().argsort() for part in np.split(areas, [own])])
+        tried: list[np.ndarray] = []
+        for j in np.argsort(turns, kind="stable")[: 6 * each]:
+            guess = _split(scores[:, j], members)
+            if len(tried) < each - 1 and all((guess ^ other).mean() > 0.01 for other in tried):
+                tried.append(guess)
+                is_final.append(j < own and _sharpness(scores[:, j], guess) >= settings.sharp)
+        guesses += [*tried, members]
+        is_final.append(False)
+    return np.array(guesses).T, np.array(is_final)
+
+
+def _sharpness(scores: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """The gap between the two sides' means, over the sum of their deviations."""
+    if shown.all():
+        return np.zeros(scores.shape[1:])
+    one, other = scores[shown], scores[~shown]
+    gap = np.abs(one.mean(axis=0) - other.mean(axis=0))
+    return gap / (one.std(axis=0) + other.std(axis=0) + 1e-9)
 
 
 def _split(scores: np.ndarray, members: np.ndarray) -> np.ndarray:

@@ -18,7 +18,8 @@ from unspur.files import cache_dir
 from unspur.fixes import counterexamples, with_encoder
 from unspur.fixes.counterexamples import EditedPictures
 from unspur.fixes.fix_input import FixInput
-from unspur.repair.distillation import TuningSettings, distil, independence_weights
+from unspur.models.network import Layer
+from unspur.repair.distillation import TuningSettings, distil, independence_weights, regress
 from unspur.repair.encoder_head import EncoderHead
 from unspur.repair.reasons import confounding_caveats
 from unspur.repair.training_set import TrainingSet
@@ -36,6 +37,8 @@ class _Pool:
     """The pictures to train on: training images, then ``--val`` images, then edited pictures."""
 
     open: Callable[[int], Any]
+    features: Callable[[], np.ndarray]
+    """(n, d) the inputs of the model's last layer."""
     y: np.ndarray
     teacher: np.ndarray
     """(n, k) the teacher's logits, from fits that did not see the picture's label."""
@@ -147,7 +150,14 @@ def _pool(
             model.open(files[at]) if at < count else given.original.as_input(pictures[at - count])
         )
 
-    return _Pool(open_picture, *map(np.concatenate, (y, teacher, shown)), allowed)
+    def features() -> np.ndarray:
+        parts = [model.features(files, fast=True)]
+        parts += [
+            model.picture_features([*map(given.original.as_input, one.pictures)]) for one in made
+        ]
+        return np.nan_to_num(np.concatenate(parts))
+
+    return _Pool(open_picture, features, *map(np.concatenate, (y, teacher, shown)), allowed)
 
 
 def _read_from_embeddings(data: TrainingSet, shown: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -176,7 +186,13 @@ def _train(
     context.model.logits(
         given.training.rows.files[:1], fast=True
     )  # with a loader, finds the layers
-    student = context.model.trainable()
+    model = context.model
+    if (old := model.layer) is not None:
+        weight, bias = regress(pool.features(), targets, weights, fit_bias=old.bias is not None)
+        start = model.native(Layer(weight, None if old.bias is None else bias))
+        network: Any = model.network
+        model = model.with_weights(network.layer_tensors(start))
+    student = model.trainable()
 
     @lru_cache(_PREPARED_IN_MEMORY)
     def prepared(at: int) -> Any:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
     from unspur.models.trainable import Trainable
 
+_RIDGE = 0.1  # of the variance of one feature
 _TOO_LARGE = "Use `--method last-layer`, or a GPU with more memory."
 
 
@@ -62,6 +63,20 @@ def _chance(x: np.ndarray, present: np.ndarray) -> np.ndarray:
     x = np.c_[x, np.zeros(len(x))]
     slope, bias = fit_softmax(x, present, 2, l2=1 / len(x))
     return np.exp(log_softmax(x @ slope.T + bias)[np.arange(len(x)), present])
+
+
+def regress(
+    features: np.ndarray, targets: np.ndarray, weights: np.ndarray, *, fit_bias: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """The last layer (k, d), (k,) to start tuning from, by ridge regression (Kumar et al. 2022).
+
+    Otherwise the first steps go into undoing the old layer's confidence, and distort the features.
+    """
+    from sklearn.linear_model import Ridge
+
+    penalty = _RIDGE * weights.sum() * features.var(axis=0).mean() + 1e-9
+    fitted = Ridge(penalty, fit_intercept=fit_bias).fit(features, targets, weights)
+    return fitted.coef_, fitted.intercept_ + np.zeros(targets.shape[1])
 
 
 def distil(

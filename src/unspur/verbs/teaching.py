@@ -80,7 +80,7 @@ def next_rows(concept: Concept, count: int) -> np.ndarray:
     rows = found.learner.rows
     said = answered(rows, found.answers)
     chances = found.probabilities(rows)
-    doubt = np.minimum(chances, 1 - chances)
+    doubt = np.minimum(chances, 1 - chances) + found.disputed
     if not isinstance(concept.untaught, Pattern) and not {0, 1} <= set(said):
         by_score = np.argsort(-concept.scores(rows), kind="stable")
         order = np.c_[by_score, by_score[::-1]].ravel()[: len(rows)]
