@@ -89,7 +89,7 @@ class Catalog:
         context, concepts = self.sources.context, self.shortcuts(marks)
         classes = context.classes
         scope.check_classes(marks, classes)
-        scores = self.scores_for_repair(concepts, rows)
+        scores = self.scores_for_repair(concepts, rows, is_training=True)
         directions, text = np.zeros((2, len(concepts), len(context.text.centre)), np.float32)
         forbidden = np.zeros((len(concepts), len(classes)), bool)
         for j, concept in enumerate(concepts):
@@ -103,14 +103,16 @@ class Catalog:
         directions[fitted] = from_scores(scores[:, fitted], rows.embeddings)
         return Marked([concept.name for concept in concepts], scores, directions, text, forbidden)
 
-    def scores_for_repair(self, concepts: Sequence[Concept], rows: Rows) -> np.ndarray:
+    def scores_for_repair(
+        self, concepts: Sequence[Concept], rows: Rows, *, is_training: bool
+    ) -> np.ndarray:
         """(n, s) as in `marked`, for training rows or others."""
         known = [estimate(concept) for concept in concepts]
         plain = [j for j, found in enumerate(known) if found is None]
         scores = np.zeros((len(rows), len(concepts)), np.float32)
         scores[:, plain] = score_concepts([concepts[j] for j in plain], rows)
         for j, found in enumerate(known):
-            if found and rows.training_index is None:  # what is usual in training may not be here
+            if found and not is_training:  # what is usual in training may not be usual here
                 scores[:, j] = sigmoid(found.log_odds(rows))
             elif found:
                 scores[:, j] = found.probabilities(rows)

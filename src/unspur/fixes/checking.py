@@ -94,4 +94,4 @@ def _link(study: Study) -> float:
 
 def _mirrors(one: Study, other: Study) -> bool:
     """Whether they divide the images alike, as the two values of a column do."""
-    return bool(np.ptp(one.shown ^ other.shown) == 0)
+    return len(np.unique(one.shown ^ other.shown)) == 1
