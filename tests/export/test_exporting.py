@@ -92,7 +92,7 @@ def test_a_model_comes_back_in_its_format_with_only_its_last_layer_changed(kind,
     original = tiny.save(kind, tmp_path, OUTPUTS)
     before = tiny.tensors(original)
     run = start(world, tmp_path, model=original)
-    assert run.fix().method == "last-layer"
+    run.fix("last-layer")
     out = unspur.Run(run.path).export(tmp_path / f"repaired{original.suffix}")
 
     table, files = held_out(world)
@@ -109,7 +109,7 @@ def test_a_model_comes_back_in_its_format_with_only_its_last_layer_changed(kind,
 def test_a_module_comes_back_as_a_module_and_as_weights(world, tmp_path):
     module = tiny.module(2)
     run = start(world, tmp_path, **python_model(module))
-    run.fix()
+    run.fix("last-layer")
     table, files = held_out(world)
     loaded = tiny.module(2)
     load_model(loaded, run.export(tmp_path / "repaired.safetensors"))
@@ -137,7 +137,7 @@ def test_a_state_dict_comes_back_as_one(world, tmp_path):
 
 def test_a_timm_model_can_be_asked_for_as_onnx(world, tmp_path):
     run = start(world, tmp_path, model=tiny.save("timm", tmp_path, OUTPUTS))
-    run.fix()
+    run.fix("last-layer")
     table, files = held_out(world)
     found = run_graph(run.export(tmp_path / "repaired.onnx"), files)
     np.testing.assert_allclose(found, run.predict(table)[CLASSES], atol=1e-4)
@@ -186,14 +186,33 @@ def test_the_default_leaves_a_model_alone_when_no_mark_matters(world, tmp_path):
     assert tiny.changed(colour_model().state_dict(), run.module().state_dict())
 
 
-def test_a_phrase_or_examples_give_pasted_counterexamples_the_same_each_time(world, tmp_path):
-    run = start(world, tmp_path, marks=(), **python_model())
-    run.mark("glare", examples=[world / "train" / f"{i}.png" for i in (1, 3, 5)])
-    first = run.fix(val=world / "mixed" / "rows.csv")
-    assert "Made 80 counterexamples" in repr(first)
+def test_made_counterexamples_are_the_same_each_time(world, tmp_path):
+    run = start(world, tmp_path, **python_model(colour_model()))
+    first = run.fix("last-layer", val=world / "mixed" / "rows.csv")
+    assert "Made 30 counterexamples" in repr(first)
     assert "120 --val images" in repr(first)
-    again = run.fix(val=world / "mixed" / "rows.csv")
+    again = run.fix("last-layer", val=world / "mixed" / "rows.csv")
     np.testing.assert_allclose(again.state["weight"], first.state["weight"])
+
+
+@pytest.mark.parametrize("kind", ["transformers", "timm"])
+def test_a_fine_tuned_model_comes_back_in_its_format(kind, world, tmp_path):
+    original = tiny.save(kind, tmp_path, OUTPUTS)
+    run = start(world, tmp_path, model=original)
+    run.fix("fine-tune", epochs=1, threshold=0.5)
+    out = unspur.Run(run.path).export(tmp_path / "repaired")
+    table, files = held_out(world)
+    exported = softmax(tiny.native_logits(kind, out, files), 1)
+    np.testing.assert_allclose(exported, run.predict(table)[OUTPUTS], atol=1e-4)
+    before, after = tiny.tensors(original), tiny.tensors(out)
+    assert before.keys() == after.keys()
+    assert 2 < len(tiny.changed(before, after)) < len(before)
+
+
+def test_an_onnx_model_cannot_be_fine_tuned(world, tmp_path):
+    run = start(world, tmp_path, model=tiny.save("onnx", tmp_path, OUTPUTS))
+    with pytest.raises(InputError, match="Only a PyTorch model"):
+        run.fix("fine-tune")
 
 
 @pytest.mark.parametrize("outputs", [1, 2])
