@@ -51,6 +51,17 @@ MARK = f"""async (card) => {{
     return performance.now() - start;
 }}"""
 
+ANSWER = f"""async (said) => {{
+    const [start, taught] = [performance.now(), document.querySelector("#taught")];
+    await new Promise((done, fail) => {{
+        setTimeout(() => fail(new Error("The answer was not saved.")), 30_000);
+        new MutationObserver(done).observe(taught, {{ childList: true }});
+        document.querySelector(`.chosen [data-answer=${{said}}]`).click();
+    }});
+    {PAINTED}
+    return performance.now() - start;
+}}"""
+
 
 def synthetic_run(folder: Path, images: int, classes: int) -> Path:
     """Made-up embeddings, each class near its own phrase and a planted one, and real files.
@@ -96,18 +107,20 @@ def measure(browser: Browser, run: Path) -> dict[str, str]:
             with page.expect_response("**/warm"):
                 page.focus("#phrase")
             phrases = [search(page) for _ in range(REPEATS)]
+            answers = teach(page)
             page.close()
         finally:
             server.terminate()
-    settings = unspur.Run(run).part("summary")
+    counts = unspur.Run(run).training.counts
     return {
         "run": run.name,
-        "images": f"{settings['total']:,}",
-        "classes": str(len(settings["counts"])),
+        "images": f"{counts.sum():,}",
+        "classes": str(len(counts)),
         "server start, s": f"{start:.1f}",
         "first screen, ms": f"{first:.0f}",
         "mark, ms": spread(marks),
         "new phrase, ms": spread(phrases),
+        "answer, ms": spread(answers),
     }
 
 
@@ -120,6 +133,15 @@ def search(page: Page) -> float:
     assert page.locator(".lookup").count(), page.inner_text("main")
     page.wait_for_load_state("networkidle")
     return took
+
+
+def teach(page: Page) -> list[float]:
+    """From a click to the new counts and exceptions, for the first card that can be taught."""
+    page.click(".brand")
+    page.locator("a.teach").first.click()
+    page.wait_for_selector(".chosen")
+    page.wait_for_load_state("networkidle")
+    return [page.evaluate(ANSWER, ("yes", "no")[turn % 2]) for turn in range(REPEATS)]
 
 
 def spread(times: list[float]) -> str:
@@ -136,7 +158,8 @@ def main() -> None:
         runs = []
         for number, run in enumerate(options.runs):
             runs.append(shutil.copytree(run, Path(scratch, f"run {number}", run.resolve().name)))
-            (runs[-1] / "marks.json").unlink(missing_ok=True)
+            for name in ("marks.json", "answers.json"):
+                (runs[-1] / name).unlink(missing_ok=True)
         if options.images:
             runs.append(synthetic_run(Path(scratch), options.images, options.classes))
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)

@@ -271,7 +271,7 @@ class Cards:
             uses=self.evidence.uses(record),
             low=record["sign"] < 0,
             others=self.others(record["class"]),
-            also=", ".join(self.catalog.named(name).title() for name in record["also"].split("; ")),
+            also=[self.catalog.named(name).title() for name in record["also"].split("; ") if name],
             evidence=strips[0] if strips else None,
             counterexamples=list(strips[1:]),
             close_ups=Strip("Close-ups", None, close) if close else None,

@@ -62,6 +62,12 @@ class Evidence:
         after = _verdict(check.outcome, new.evidence if new and is_paired else check.evidence, new)
         return Uses(otherwise or _verdict("unknown", ""), after)
 
+    def unused(self, *, after_fix: bool) -> set[str]:
+        """The concepts, in lower case, that an experiment showed not to move the answers."""
+        if after_fix:
+            return {name for name, check in self._checks.items() if check.outcome == "removed"}
+        return {name for name, verdict in self._verdicts.items() if verdict.uses == "no"}
+
     def _from_weights(self, model: BottleneckClassifier, finding: Any) -> Verdict:
         classes = self._context.classes
         c, at = classes.index(finding["class"]), model.index(finding["concept"])

@@ -78,9 +78,11 @@ def outcome(cards: Cards, fix: Fix, done: Compared) -> Outcome:
         figures = unseen[-1] if unseen else None
     shown = measured(figures) if figures else None
     images = "held-out image" if done.held_out else "training image"
+    # Whoever has given held-out images is not asked for them.
+    caveats = [caveat for caveat in fix.caveats if not (shown and "--val" in caveat)]
     return Outcome(
         fix=done.fix,
-        repair=repair(cards, fix),
+        repair=replace(repair(cards, fix), caveats=caveats),
         measured=shown,
         earlier=_earlier(cards, fix, done.earlier, shown),
         changed=done.changed,

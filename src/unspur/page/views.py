@@ -81,7 +81,7 @@ class Card:
     elsewhere: float | None
     uses: Uses
     others: str = "other classes"
-    also: str = ""
+    also: list[str] = field(default_factory=list)
     low: bool = False
     """The card is about the low end of a quantity."""
     evidence: Strip | None = None

@@ -41,10 +41,16 @@ def _answer(
     order = list(dict.fromkeys([chosen, *np.argsort(-chances[0])[:_CHANCES]]))
     rivals = [cards.classes[c] for c in order[:2]]
     suspects, describing = _candidates(cards, marks, rivals)
+    unused = cards.evidence.unused(after_fix=stage == "after")
+    suspects = [one for one in suspects if one.name.casefold() not in unused]
     table = explaining.explain(classifier, row, cards.catalog, among=[*suspects, *describing])
     is_exact = row.context.settings.is_bottleneck
-    if not is_exact:  # that a thing is missing is a reason only if the model may be keyed to it
-        table = table[(table.score > 0) | table.concept.isin([one.name for one in suspects])]
+    least = max([abs(table.attrs.get("unexplained", 0)), *table.contribution.abs()]) / 4
+    table = table[table.contribution.abs() > least]
+    if not is_exact:  # that a thing is missing is a reason only if the model is keyed to it
+        used = {*cards.findings.concept[cards.findings.uses == "yes"], *(m.concept for m in marks)}
+        quantities = {one.name for one in suspects if one.is_quantity}
+        table = table[(table.score > 0) | table.concept.isin(used | quantities)]
     return Answer(
         title,
         stage,
@@ -73,8 +79,7 @@ def _candidates(
 
 def _largest(table: Any) -> list[Any]:
     """The largest contributions for the answer, then the largest against it."""
-    sizes = table.contribution.abs()
-    ordered = table[sizes > sizes.max() / 10].sort_values("contribution", key=abs, ascending=False)
+    ordered = table.sort_values("contribution", key=abs, ascending=False)
     against = ordered[ordered.contribution < 0][:_AGAINST].to_dict("records")
     return ordered[ordered.contribution > 0][: _REASONS - len(against)].to_dict("records") + against
 
@@ -98,4 +103,7 @@ def _change(before: Answer, after: Answer) -> str:
 
     if [name for name, _ in before.chances[:1]] == [name for name, _ in after.chances[:1]]:
         return "The fix did not change this answer."
-    return f"Before the fix: {said(before)}. After it: {said(after)}."
+    change = f"Before the fix: {said(before)}. After it: {said(after)}."
+    still = {reason.concept for reason in after.reasons}
+    gone = [r.title for r in before.reasons[:1] if r.amount > 0 and r.concept not in still]
+    return change + "".join(f" “{title}” is no longer among the reasons." for title in gone)

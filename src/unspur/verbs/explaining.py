@@ -10,14 +10,15 @@ import numpy as np
 from unspur.classifiers.base import Classifier
 from unspur.concepts.catalog import Catalog, score_concepts
 from unspur.concepts.concept import Concept, EncoderConcept
+from unspur.concepts.moments import even_sample
 from unspur.rows import Rows
 from unspur.store.records import Findings
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_SAMPLE_ROWS = 2000
-_RIDGE = 0.1  # for each row
+_SAMPLE_ROWS = 1000
+_RIDGE = 0.02  # for each row
 
 
 def explain(
@@ -47,19 +48,29 @@ def explain(
 def _from_surrogate(
     classifier: Classifier, row: Rows, concepts: Sequence[Concept], chosen: int, runner_up: int
 ) -> pd.DataFrame:
-    """A black box has no sum to read, so this fits one: its margin on ``concepts``."""
+    """A black box has no sum to read, so this fits one: its margin on ``concepts`` and the labels.
+
+    Without the labels, whatever goes with a class would seem to drive a model that is only right.
+    ``attrs`` holds the part of this image's margin that the concepts leave ``unexplained``.
+    """
     import pandas as pd
     from sklearn.linear_model import Ridge
 
     training = classifier.training
     if not concepts:
         return pd.DataFrame(columns=["concept", "score", "contribution"])
-    sample = training.rows.take(np.argsort(training.rows.keys)[:_SAMPLE_ROWS])
+    rows = training.rows
+    sample = rows.take(even_sample(rows.y, rows.keys, _SAMPLE_ROWS))
     logits, scores = classifier.logits(sample), score_concepts(concepts, sample)
     centre, spread = scores.mean(axis=0), scores.std(axis=0).clip(1e-9)
     margin = np.nan_to_num(logits[:, chosen] - logits[:, runner_up])
-    slopes = Ridge(alpha=_RIDGE * len(sample)).fit((scores - centre) / spread, margin).coef_
+    labels = 2.0 * (sample.y[:, None] == [chosen, runner_up])
+    ridge = Ridge(alpha=_RIDGE * len(sample)).fit(np.c_[(scores - centre) / spread, labels], margin)
     shown = (score_concepts(concepts, row)[0] - centre) / spread
+    parts = ridge.coef_[: len(concepts)] * shown
     names = [concept.name for concept in concepts]
-    table = pd.DataFrame({"concept": names, "score": shown, "contribution": slopes * shown})
-    return table.sort_values("contribution", key=abs, ascending=False, ignore_index=True)
+    table = pd.DataFrame({"concept": names, "score": shown, "contribution": parts})
+    table = table.sort_values("contribution", key=abs, ascending=False, ignore_index=True)
+    own = classifier.logits(row)[0]
+    table.attrs["unexplained"] = float(own[chosen] - own[runner_up] - margin.mean() - parts.sum())
+    return table
