@@ -480,7 +480,7 @@ def _show_findings(run: "unspur.Run", classes: int = 20, rows: int = 5) -> None:
     print(f"Mark what must not matter: unspur review {shlex.quote(str(run.path))}")
 
 
-def main() -> None:
+def main(shortcut_status: int = 1) -> None:
     """Run a command. Bad input is one line on stderr and exit status 2."""
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
@@ -489,7 +489,7 @@ def main() -> None:
     try:
         app()
     except _ShortcutFoundError:
-        sys.exit(1)
+        sys.exit(shortcut_status)
     except SystemExit as ended:  # Typer's own status for a closed pipe or an abort is 1
         sys.exit(2 if ended.code == 1 else ended.code)
     except InputError as error:

@@ -175,17 +175,32 @@ def test_an_accented_class_works_in_an_ascii_locale(work):
     assert unspur.Run("run").marks["class"].tolist() == ["écarlate"]
 
 
-@pytest.mark.parametrize("module, error", [("typer", "MemoryError"), ("numpy", "ImportError")])
-def test_a_crash_is_never_the_status_of_the_gate(work, module, error):
-    failing = f"""import sys
+@pytest.mark.parametrize(
+    "module, failure, said",
+    [
+        ("typer", "raise MemoryError", "Out of memory"),
+        ("numpy", "raise ImportError", "ImportError"),
+        ("numpy", "os._exit(1)", ""),
+    ],
+)
+def test_a_crash_is_never_the_status_of_the_gate(work, module, failure, said):
+    failing = f"""import os, sys
 class Failing:
     def find_spec(self, name, *_):
         if name == {module!r}:
-            raise {error}
+            {failure}
 sys.meta_path.insert(0, Failing())"""
     result = program(f"{FIND} --fail-on-shortcut", before=failing)
     assert result.returncode == 2
-    assert ("Out of memory" if error == "MemoryError" else "ImportError") in result.stderr
+    assert said in result.stderr
+
+
+def test_the_program_exits_1_for_a_shortcut_and_0_once_it_is_accepted(work):
+    gate = f"{FIND} --column site --fail-on-shortcut"
+    assert program(gate).returncode == 1
+    run = unspur.Run("run")
+    run.mark(*run.suspects.concept.unique(), accept=True)
+    assert program(gate).returncode == 0
 
 
 def test_on_windows_a_write_waits_for_a_reader(tmp_path, monkeypatch):

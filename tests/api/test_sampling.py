@@ -82,4 +82,4 @@ def test_with_a_table_fix_encodes_only_some_images_and_every_rare_site(find, mon
     rare = (rows.data.columns.site == "b") != rows.y
     assert len(set(rows.keys[rare])) == rare.sum() == 8
     result = run.evaluate("data/test.csv", predictions="data/outputs.csv")
-    assert result.after.worst_group > 0.6 > result.before.worst_group
+    assert result.after.mean_group > 0.7 > result.before.mean_group

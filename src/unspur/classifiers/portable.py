@@ -38,12 +38,13 @@ def taking_pixels(
     import torch
 
     pixels = torch.stack([preprocess(picture) for picture in probes()])
+    shape = ", ".join(map(str, pixels.shape[1:]))
     scaling = "from 0 to 255"
     if settings.get("scale") != 1:
         scaling = f"as `(value / 255 - mean) / std`, mean {settings['mean']}, std {settings['std']}"
     note = (
-        f"Input `pixels`, float32 {('n', *pixels.shape[1:])}: the whole RGB image, resized with "
-        f"Pillow's {settings['interpolation']} filter and no crop, {scaling}.".replace("'", "")
+        f"Input `pixels`, float32 (n, {shape}): the whole RGB image, resized with "
+        f"Pillow's {settings['interpolation']} filter and no crop, {scaling}."
     )
     metadata = {"classes": classes, "preprocessing": settings}
     return Portable(module, {"pixels": pixels}, metadata, [note], preprocess)

@@ -134,7 +134,15 @@ def _experiments(experiments: Experiments | None, fix: Fix | None) -> list[Block
 
     blocks: list[Block] = []
     if fix and fix.checks:
-        rows = [[c.concept, said(c.before), said(c.after), c.outcome] for c in fix.checks]
+        rows = [
+            [
+                c.concept,
+                said(c.before),
+                said(c.after),
+                c.outcome if c.after else f"{c.outcome}. {c.evidence}",
+            ]
+            for c in fix.checks
+        ]
         columns = ["marked concept", "used before the repair", "used after it", "result"]
         blocks += [Heading("Before and after the repair"), Table(columns, rows)]
     if experiments and experiments.verdicts:

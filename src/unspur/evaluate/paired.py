@@ -27,9 +27,7 @@ def mean_group_gain(
     means = np.bincount(cells.cell, gain[cells.rows]) / sizes
     share = cells.judged / sizes / cells.judged.sum()
     residuals = (gain[cells.rows] - means[cells.cell]) * share[cells.cell]
-    # As Agresti and Min (2005) do, add half a row that each gets right alone, in each cell. Two
-    # classifiers that agree on a few rows are not thereby known to be equal.
-    unseen = float(share @ share)
+    unseen = _unseen_variance(cells.cell, units[cells.rows], share * sizes)
     value = float(cells.row_weights(len(gain)) @ gain)
     return _interval(value, residuals, units[cells.rows], unseen)
 
@@ -41,11 +39,21 @@ def auroc_gain(
     gain = placements(positive, scores) - placements(positive, baseline)
     value = float(gain[positive].mean())
     sizes = np.where(positive, positive.sum(), (~positive).sum())
-    return _interval(value, (gain - value) / sizes, units)
+    unseen = _unseen_variance(positive.astype(int), units, np.ones(2))
+    return _interval(value, (gain - value) / sizes, units, unseen)
+
+
+def _unseen_variance(part: np.ndarray, units: np.ndarray, weights: np.ndarray) -> float:
+    """As Agresti and Min (2005) do, add to each part half a unit that each side wins alone.
+
+    Two classifiers that agree on a few units are not thereby known to be equal.
+    """
+    counts = np.bincount(np.unique(np.c_[part, units], axis=0)[:, 0])
+    return float(np.square(weights / counts).sum())
 
 
 def _interval(
-    value: float, residuals: np.ndarray, units: np.ndarray, extra_variance: float = 0.0
+    value: float, residuals: np.ndarray, units: np.ndarray, extra_variance: float
 ) -> Difference:
     sums = np.bincount(np.unique(units, return_inverse=True)[1], residuals)
     if len(sums) < 2:
