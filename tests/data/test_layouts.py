@@ -237,7 +237,7 @@ def test_a_table_in_each_split_folder(read, tmp_path):
 
 def test_metadata_above_split_folders(read, tmp_path):
     text = "file_name,label / train/1.png,a / train/2.png,b / test/1.png,a"
-    read(text, "train/1.png train/2.png test/1.png", "metadata.csv")
+    read(text, "train/1.png train/2.png test/1.png", "metadata.csv", labelled=False)
     assert read_data(tmp_path).paths == ["train/1.png", "train/2.png"]
 
 
@@ -250,13 +250,14 @@ def test_metadata_without_labels_adds_columns_to_class_folders(read, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "column", "message"),
-    [("metadata.csv", "dx", "--label-column"), ("sheet.csv", "label", r"sheet\.csv.*other labels")],
+    [("metadata.csv", "dx", "--label-column"), ("sheet.csv", "class", r"sheet\.csv.*other labels")],
 )
 def test_folders_are_not_classes_when_a_table_says_otherwise(read, tmp_path, name, column, message):
     text = f"path,{column} / may/1.png,a / may/2.png,b / june/1.png,a / june/2.png,b"
     read(text, "may/1.png may/2.png june/1.png june/2.png", name, labelled=False)
     with pytest.raises(InputError, match=message):
         read_data(tmp_path)
+    assert read_data(tmp_path, label_column="folder").labels == ["june", "june", "may", "may"]
 
 
 @pytest.mark.parametrize(
@@ -336,3 +337,25 @@ def test_a_categorical_column_gives_only_an_order(tmp_path, make):
     with pytest.raises(InputError, match="no 'label' column"):
         read_data(frame)
     assert read_data(frame, label_column="site").labels == ["cow"] * 3
+
+
+@pytest.mark.parametrize("column", ["holdout / 0 / 1", "train / True / False", "fold / tr / te"])
+def test_flags_and_abbreviations_that_may_be_splits(read, column):
+    name, train, test = column.split(" / ")
+    text = f"label,{name} / x,{train} / x,{test}"
+    with pytest.raises(InputError, match="--splits"):
+        read(text)
+    assert read(text, splits=f"train={train}").paths == ["1.png"]
+
+
+def test_a_holdout_is_not_passed_over_for_val(read):
+    with pytest.raises(InputError, match="--splits train=train,val=val,test=holdout"):
+        read("label,split / x,train / x,val / x,holdout", split="test")
+
+
+def test_splits_that_are_spelled_in_the_paths(read):
+    text, files = "path,label / train/1.png,x / test/1.png,x", "train/1.png test/1.png"
+    with pytest.raises(InputError, match="--splits train=train"):
+        read(text, files)
+    assert read(text, files, splits="train=train", split="test").paths == ["test/1.png"]
+    assert len(read(text, files, "train.csv")) == len(read(text, files, split_column="none")) == 2

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,7 +31,7 @@ from unspur.data.table_data import (
 )
 from unspur.data.tables import Table, open_table
 from unspur.errors import InputError, some
-from unspur.progress import log, quiet
+from unspur.progress import log
 
 if TYPE_CHECKING:
     pass
@@ -58,8 +57,8 @@ def from_folder(root: Path, request: Request) -> Data:
             return described
     if request.labelled:
         paths, labels = folders.class_folders(root, tops, paths, split, given)
-        if request.classes is None:
-            _check_class_folders(root, paths, labels, tables)
+        if request.classes is None and request.reading.label_column != "folder":
+            _check_class_folders(root, paths, labels, tables, request.reading.label_column)
         listed = from_files(root, paths, labels, request)
     return _with_metadata(listed, tables, request) if tables else listed
 
@@ -162,7 +161,7 @@ def _with_metadata(data: Data, tables: list[Table], request: Request) -> Data:
 
 
 def _check_class_folders(
-    root: Path, paths: list[str], labels: list[str], metadata: list[Table]
+    root: Path, paths: list[str], labels: list[str], metadata: list[Table], column: str | None
 ) -> None:
     """Refuse folders that only divide the images up, where a table beside them has the labels."""
     tables = folders.tables_in(root)
@@ -173,21 +172,33 @@ def _check_class_folders(
         )
     folder_of = dict(zip(resolve(paths, root), labels, strict=True)) if tables else {}
     for file in [] if metadata else tables[:10]:
-        with suppress(InputError), quiet():
-            table = open_table(file, _USUAL)
-            has_labels = any(find_column(table.names, name) for name in LABEL_COLUMNS)
-            if not has_labels or len(table.names) > _MOST_COLUMNS:
-                continue
-            told = from_table(table, Request(None, True, Reading(), None, tuple), None)
-            pairs = zip(map(folder_of.get, told.files), told.labels or (), strict=True)
-            counts = Counter(pair for pair in pairs if pair[0])
-            commonest = {folder: count for (folder, _), count in counts.most_common()[::-1]}
-            # A table of predictions, or of a few corrections, agrees with most of the folders.
-            if sum(commonest.values()) < 0.8 * counts.total() and counts.total() > len(paths) / 2:
-                break
-    else:
-        return
-    raise InputError(
-        f"{file} gives the images other labels than the folders of {root} do. Pass that table to "
-        "use its labels, or move it away to use the folders."
-    )
+        if _contradicts(file, folder_of, column):
+            raise InputError(
+                f"{file} gives the images other labels than the folders of {root} do. Pass that "
+                "table to use its labels, or --label-column folder to use the folders' names."
+            )
+
+
+def _contradicts(file: Path, folder_of: dict[str, str], column: str | None) -> bool:
+    """Whether a table labels most of the images, and no column of labels follows their folders."""
+    try:
+        table = open_table(file, _USUAL)
+        names = [find_column(table.names, column)] if column else likely_label_columns(table.names)
+        if not any(names) or len(table.names) > _MOST_COLUMNS:
+            return False
+        told = from_table(table, Request(None, False, Reading(), None, tuple), None)
+    except InputError:  # a table about something else
+        return False
+    above = [folder_of.get(file) for file in told.files]
+
+    def disagrees(name: str) -> bool:
+        counts = Counter(pair for pair in zip(above, told.columns[name], strict=True) if pair[0])
+        usual = {folder: (label, n) for (folder, label), n in counts.most_common()[::-1]}
+        labels, sizes = zip(*usual.values(), strict=True) if usual else ((), ())
+        is_one_label = len(set(labels)) == 1 < len(usual) < len(counts)
+        # Predictions, or a few corrections, agree with most of the folders.
+        is_mixed = is_one_label or sum(sizes) < 0.8 * counts.total()
+        return is_mixed and 2 * counts.total() > len(folder_of)
+
+    verdicts = [disagrees(name) for name in names if name and name in told.columns]
+    return bool(verdicts) and all(verdicts)

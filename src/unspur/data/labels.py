@@ -125,11 +125,16 @@ def against_the_rest(
     lists = {cell: _split(cell, separator, keep=reading.target) for cell in distinct}
     every = natural_order({label for listed in lists.values() for label in listed})
     if separator is None:
-        longer = [n for n in every if key in map(fold_name, n.split()) and " " in n]
+        longer = [
+            n
+            for n in every
+            if key != fold_name(n) and key in map(fold_name, re.split("[ +/&#]", n))
+        ]
         if longer := [name for name in longer if name != target_classes(reading.target)[0]]:
             raise InputError(
                 f"{title} has the label {longer[0]!r}, which may be one label or include "
-                f"{reading.target!r}. Say which with --label-separator none or space."
+                f"{reading.target!r}. Say which with --label-separator none or space, or give "
+                "it the character between the labels."
             )
     spellings = [label for label in every if fold_name(label) == key]
     if not spellings:
@@ -223,22 +228,26 @@ def _separator(cells: Collection[str], reading: Reading) -> str | None:
         return _SEPARATORS.get(reading.label_separator, reading.label_separator)
     cells = {cell for cell in cells if cell and _as_list(cell) is None}
     alone = set(map(fold_name, cells))
-    for separator in "|;,+/ ":
+    for separator in "|;,+/& ":
         lists = [_split(cell, separator) for cell in cells]
         joined = [list(map(fold_name, parts)) for parts in lists if len(parts) > 1]
         parts = {part for listed in lists for part in listed}
         # "hot dog" beside "dog" is a class; "scab rust" beside "scab" and "rust" is not.
         made_of_others = sum(alone.issuperset(listed) for listed in joined)
         recombined = len(parts) < len(cells) and len(set(map(len, lists))) > 1
-        shares_one = any(alone.intersection(listed) for listed in joined)
-        if separator in "+/":  # "A+B" and "cat/dog" are often meant as classes
+        if separator in "+/&":  # "A+B" and "cat/dog" are often meant as classes
             found = bool(reading.target and made_of_others)
         elif separator == " ":
+            are_codes = bool(joined) and all(map(str.isdigit, parts))
             # Among many names, one such as "ski mask" is made of two others by chance.
-            found = 2 * made_of_others >= len(joined) > 0 or (recombined and _in_any_place(joined))
+            found = (
+                are_codes
+                or 2 * made_of_others >= len(joined) > 0
+                or (recombined and _in_any_place(joined))
+            )
         else:
             found = made_of_others > 0 or recombined or bool(joined and reading.target)
-            found = found or (separator == "|" and shares_one)
+            found = found or (separator == "|" and bool(joined))
         if found:
             return separator
     return None

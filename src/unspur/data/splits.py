@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -62,22 +62,64 @@ def pick_split(
 
 def unnamed_splits(what: str, names: Collection[str], otherwise: str) -> InputError:
     """The question to ask about splits that cannot be told from their names."""
-    listed = sorted(names, key=lambda name: (split_of(name) != "train", name))
+    listed = sorted(
+        names,
+        key=lambda name: (
+            not name.lower().startswith("tr"),
+            split_of(name) == "test" or is_held_out(name),
+            name,
+        ),
+    )
     splits = ("train", "test") if len(listed) == 2 else ("train", "val", "test")
     example = ",".join(f"{split}={name}" for split, name in zip(splits, listed, strict=False))
     return InputError(
         f"{what} splits the data into {some(listed)}, and it is not clear which is for training "
-        f"and which for testing. Say so, for example with --splits {example}. {otherwise}"
+        f"and which for testing. Say so, as in --splits {example} if that is their order. "
+        f"{otherwise}"
     )
 
 
+def split_folders(paths: Sequence[str]) -> list[str] | None:
+    """Each path's first folder that is named for a split, if they mix training with others."""
+    names = {
+        folder: next((p for p in re.split(r"[/\\]", folder) if p.isalpha() and split_of(p)), "")
+        for folder in set(map(_folder_of, paths))
+    }
+    kinds = set(map(split_of, names.values()))
+    is_mixed = "train" in kinds and len(kinds) > 1 and None not in kinds
+    return [names[_folder_of(path)] for path in paths] if is_mixed else None
+
+
+def _folder_of(path: str) -> str:
+    return path[: max(path.rfind("/"), path.rfind("\\"), 0)]
+
+
 def rows_of_split(
-    columns: pd.DataFrame, split: Split, title: str, reading: Reading, *, is_training: bool
+    columns: pd.DataFrame,
+    split: Split,
+    title: str,
+    reading: Reading,
+    *,
+    is_training: bool,
+    paths: Sequence[str] = (),
 ) -> np.ndarray | None:
-    """The mask that a column of splits gives; None if the table has no such column."""
+    """The mask that a column of splits gives; None if the table has no such column.
+
+    Failing that, the folders in ``paths`` may be splits. Or the table may have been split anew
+    from them, so the user is asked.
+    """
     if reading.split_column == "none":
         return None
     found = _split_columns(columns, reading)
+    if not found and not reading.split_column and (folders := split_folders(paths)):
+        if reading.splits:
+            return np.isin(folders, pick_split(set(folders), split, title, reading.splits))
+        if is_training:
+            train = min(folder for folder in set(folders) if split_of(folder) == "train")
+            raise InputError(
+                f"{title} lists images in the folders {some(sorted(set(folders)))}. Train on one "
+                f"with --splits train={train}, or on every row with --split-column none."
+            )
     if is_training and not found and (reading.split_column or reading.splits):
         raise InputError(
             f"{title} has no {reading.split_column or 'split'!r} column. Its other columns are "
@@ -110,7 +152,10 @@ def _split_columns(columns: pd.DataFrame, reading: Reading) -> dict[str, pd.Seri
         if fold_name(name) in labels or columns[name].head(1000).nunique() > _MOST_VALUES:
             continue
         values = _spelled_out(name, columns[name], reading)
-        if _is_split_column(fold_name(name), set(values.unique()), reading.splits):
+        distinct = set(values.unique())
+        if _is_split_column(fold_name(name), distinct, reading.splits) or (
+            _is_bare_flag(name, columns) and set(map(flag_of, distinct)) == {0, 1}
+        ):
             found[name] = values
     flags = [name for name in found if _FLAG_COLUMN.fullmatch(fold_name(name))]
     if len(flags) > 1:  # is_val beside is_test: each knows only its own rows
@@ -121,6 +166,15 @@ def _split_columns(columns: pd.DataFrame, reading: Reading) -> dict[str, pd.Seri
     return found
 
 
+def _is_bare_flag(name: str, columns: pd.DataFrame) -> bool:
+    """Whether a column is called ``test`` or ``holdout``. Among labels, ``train`` is a vehicle."""
+    word = fold_name(name)
+    if word != "train":
+        return is_held_out(word) or (word.isalpha() and split_of(word) is not None)
+    flags = (set(map(flag_of, columns[n].head(100))) <= {0, 1, -1} for n in columns)
+    return sum(flags) <= 2  # itself, and a label of two classes
+
+
 def _is_split_column(name: str, values: set[str], given: Mapping[str, str] | None) -> bool:
     if _EARLIER.search(name):
         return False
@@ -129,6 +183,7 @@ def _is_split_column(name: str, values: set[str], given: Mapping[str, str] | Non
     kinds = {split_of(value) for value in values}
     if _SET_COLUMN.fullmatch(name):
         codes = name in ("set", "subset", "usage") and values <= {"0", "1", "2", "3"}
+        codes = codes or set(map(fold_name, values)) <= {"tr", "trn", "va", "vl", "te", "ts", "tst"}
         told = given and name == "fold" and set(given) <= values
         return bool(codes or told) or "train" in kinds or {"val", "test"} <= kinds
     # Any other column must hold nothing else: patients may be called train-0 and val-1.
@@ -157,7 +212,8 @@ def _rows(values: pd.Series, split: Split, title: str, reading: Reading) -> np.n
     names = list(values.unique())
     kinds = {split_of(name, reading.splits) for name in names}
     told = any(fold_name(name) in (reading.splits or ()) for name in names)
-    if not told and len(kinds - {None}) < 2:
+    may_be_test = split == "test" and "test" not in kinds and None in kinds and not told
+    if may_be_test or (not told and len(kinds - {None}) < 2):
         if None not in kinds:  # test1 and test2
             return None
         raise unnamed_splits(title, names, "--split-column none reads every row.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -99,7 +100,11 @@ def split_mask(data: Data, title: str, request: Request) -> np.ndarray | None:
     if request.split is None:
         return None
     first = request.classes is None
-    return rows_of_split(data.columns, request.split, title, request.reading, is_training=first)
+    name = data.source.stem.lower() if data.source and data.source.is_file() else "train"
+    paths = () if re.search("train|val|test", name) else data.paths  # train.csv is one split
+    return rows_of_split(
+        data.columns, request.split, title, request.reading, is_training=first, paths=paths
+    )
 
 
 def with_labels(data: Data, labels: Labels) -> Data:
