@@ -6,6 +6,8 @@ The folder holds ``tasks.json``, which maps each task's name to::
      "shortcuts": {"waterbird": ["lake", "sea"]},    class -> words that count as naming it
      "marks": [["lake", "waterbird"]]}               what a simulated user marks; null: all classes
 
+It may also list ``examples``: a few training images that show the shortcut.
+
 That subfolder holds ``NAME.train.csv`` and ``NAME.test.csv`` (``path,label,group``), and
 ``NAME.logits.csv`` (``path`` and a column per class) with a black box's outputs on both. It may
 hold ``siglip2.npz`` (``path``, ``x``): the default encoder's embeddings, for quick trials.
@@ -34,6 +36,10 @@ DEVELOPMENT = (
     "dog-photo",
     "blond-gender",
     "style-control",
+    "lesion-site",
+    "lesion-hair",
+    "lesion-ink",
+    "xray-view",
 )
 
 Split = Literal["train", "test"]
@@ -59,6 +65,7 @@ class Task:
     logits: Path
     marks: list[tuple[str, str | None]]
     shortcuts: dict[str, list[str]]
+    examples: Sequence[Path] = ()
 
     @cached_property
     def classes(self) -> list[str]:
@@ -125,7 +132,8 @@ def load_tasks(folder: StrPath, names: Iterable[str] | None = None) -> list[Task
             folder / about["folder"] / f"{name}.{part}.csv" for part in ("train", "test", "logits")
         )
         marks = [(concept, class_name) for concept, class_name in about["marks"]]
-        tasks.append(Task(name, train, test, logits, marks, about["shortcuts"]))
+        examples = [train.parent / path for path in about.get("examples", ())]
+        tasks.append(Task(name, train, test, logits, marks, about["shortcuts"], examples))
     return tasks
 
 

@@ -69,7 +69,7 @@ def test_the_control_of_a_paste_comes_from_the_donor_s_class():
 
 def test_a_look_brings_the_other_side_s_colour_and_keeps_the_shapes():
     images = [noise(0), noise(1), Image.eval(noise(2), lambda value: value // 2)]
-    editor = LookEditor(Pictures(images.__getitem__, np.arange(3), np.array([False, False, True])))
+    editor = LookEditor(Pictures(images.__getitem__, np.zeros(3), np.array([False, False, True])))
     edited, control = (np.asarray(p, float) for p in editor(0, np.random.default_rng(0)))
     assert edited.mean() == pytest.approx(60, abs=8)
     assert control.mean() == pytest.approx(120, abs=8)

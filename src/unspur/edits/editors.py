@@ -104,7 +104,10 @@ class RegionEditor:
 
 @dataclass(frozen=True)
 class LookEditor:
-    """For the look of a scanner, a stain or a light: grain, sharpness and colour."""
+    """For the look of a scanner, a stain or a light: grain, sharpness and colour.
+
+    Colour may also be evidence, so the look comes from the picture's own class wherever it can.
+    """
 
     pictures: Pictures
 
@@ -114,7 +117,7 @@ class LookEditor:
     def __call__(self, row: int, rng: np.random.Generator) -> Pair:
         pictures, image = self.pictures, self.pictures.open(row)
         differs = pictures.shown != pictures.shown[row]
-        donor = pictures.draw(rng, differs)
+        donor = pictures.draw(rng, differs, pictures.y == pictures.y[row])
         control = pictures.draw(rng, ~differs, pictures.y == pictures.y[donor])
         return transfer_look(image, pictures.open(donor)), transfer_look(
             image, pictures.open(control)

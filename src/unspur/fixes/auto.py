@@ -42,9 +42,10 @@ class _Score:
             )
         return f"{name}: {said}."
 
-    def improves_on(self, old: "_Score") -> bool:
+    def improves_on(self, old: "_Score", chance: float) -> bool:
         """The old model has memorised these images, so only a clear loss of accuracy counts."""
-        return self.effect < old.effect - MATTERS / 2 and self.accuracy > old.accuracy - old.noise
+        least = max(old.accuracy - old.noise - MATTERS / 2, chance)
+        return self.effect < old.effect - MATTERS / 2 and self.accuracy > least
 
 
 def picks(given: FixInput) -> bool:
@@ -102,7 +103,7 @@ def fit(given: FixInput) -> Fix:
         noise = Z * np.sqrt(0.125 / images.sum())
         return _Score(float(effect), float(np.average(both, weights=images)), float(noise), on_val)
 
-    old = score(None, test.before)
+    old, chance = score(None, test.before), 1 / len(given.original.context.classes)
     tried = [old.in_words("Your model")]
     candidates: list[tuple[Fix, _Score]] = []
     for method, name, possible in (
@@ -115,7 +116,7 @@ def fit(given: FixInput) -> Fix:
         after = test.run(method.load(fix, given.original))
         fix, new = replace(fix, checks=test.checks(after)), score(fix, after)
         tried.append(new.in_words(name))
-        if new.improves_on(old) or (given.val is not None and method is by_last_layer):
+        if new.improves_on(old, chance) or (given.val is not None and method is by_last_layer):
             candidates.append((fix, new))
         if _is_enough(fix, after, test.before, used):
             break

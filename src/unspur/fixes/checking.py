@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,8 @@ class RepairTest:
     given: FixInput
     """With the trials' images reserved."""
     studies: Sequence[Study]
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """For a concept that divides the images as a tested one does, the name of that one."""
 
     @classmethod
     def of(cls, given: FixInput) -> RepairTest:
@@ -51,7 +53,9 @@ class RepairTest:
         most = int(_SHARE_OF_ROWS * len(studies[0].rows))
         held = [s.take(s.first_rows(min(_USUAL, most), min(_EXCEPTIONS, most))) for s in distinct]
         reserved = np.concatenate([study.rows.keys for study in held])
-        return cls(replace(given, reserved=reserved), held)
+        pairs = ((s, tested) for s in studies for tested in distinct if _mirrors(s, tested))
+        stand_ins = {s.concept.name: tested.concept.name for s, tested in pairs}
+        return cls(replace(given, reserved=reserved), held, stand_ins)
 
     @cached_property
     def trials(self) -> dict[str, list[Trial]]:
@@ -70,11 +74,11 @@ class RepairTest:
         """One for each marked concept."""
         found = []
         for concept in self.given.catalog.shortcuts(self.given.marks):
-            name = concept.name
-            if name in after and name in self.before:
-                found.append(check(name, self.before[name], after[name]))
-            elif after.get(name):
-                now = verdict(name, after[name])
+            name, tested = concept.name, self.stand_ins.get(concept.name, "")
+            if tested in after and tested in self.before:
+                found.append(check(name, self.before[tested], after[tested]))
+            elif after.get(tested):
+                now = verdict(name, after[tested])
                 outcome = "not removed" if now.uses == "yes" else "cannot tell"
                 said = f"A table of outputs cannot be tested. The repaired model: {now.evidence}"
                 found.append(Check(name, outcome, said, None, now))
@@ -93,5 +97,6 @@ def _link(study: Study) -> float:
 
 
 def _mirrors(one: Study, other: Study) -> bool:
-    """Whether they divide the images alike, as the two values of a column do."""
-    return len(np.unique(one.shown ^ other.shown)) == 1
+    """Whether they are one concept, or the two values of a column."""
+    are_values = one.concept.is_category and other.concept.is_category
+    return one is other or (are_values and bool((one.shown != other.shown).all()))

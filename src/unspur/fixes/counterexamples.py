@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from PIL import Image
@@ -73,7 +73,11 @@ def make(
         return []
     free = ~np.isin(rows.keys, given.reserved)
     worded = wanted & np.array([is_plain_phrase(concept) for concept in concepts], bool)
-    others = np.flatnonzero(wanted & ~worded)[:_MOST_CONCEPTS]
+    others: dict[int, list[str]] = {}  # one edit changes both values of a column that has two
+    for j in np.flatnonzero(wanted & ~worded).tolist():
+        sums = {i: data.marked.scores[:, [i, j]].sum(axis=1) for i in others}
+        first = next((i for i in others if concepts[j].is_category and (sums[i] == 1).all()), j)
+        others.setdefault(first, []).append(concepts[j].name)
 
     def editable(which: np.ndarray) -> np.ndarray:
         """A class that shows a concept, and was not marked for it, keeps it as evidence."""
@@ -86,11 +90,10 @@ def make(
         return given.memo[key]
 
     made, seed = [], given.seed
-    for j in others:
-        most, concept, keys = _MOST_SOURCES // len(others), concepts[j], rows.keys[editable([j])]
-        made += once(
-            (concept.name, seed), lambda c=concept, k=keys, m=most: _changed(c, k, m, seed)
-        )
+    most = _MOST_SOURCES // int(np.clip(len(others), 1, _MOST_CONCEPTS))
+    for j, names in list(others.items())[:_MOST_CONCEPTS]:
+        keys = rows.keys[editable(np.arange(len(concepts)) == j)]
+        made += once((*names, seed), partial(_changed, concepts[j], names, keys, most, seed))
     if of_phrases and worded.any():
         at = np.flatnonzero(editable(worded))
         at = at[even_sample(rows.y[at], rows.keys[at], _MOST_SOURCES)]
@@ -122,7 +125,9 @@ def is_plain_phrase(concept: Concept) -> bool:
     return concept.untaught is not concept or estimate(concept) is None
 
 
-def _changed(concept: Concept, keys: np.ndarray, most: int, seed: int) -> list[EditedPictures]:
+def _changed(
+    concept: Concept, names: list[str], keys: np.ndarray, most: int, seed: int
+) -> list[EditedPictures]:
     study = Study.of(concept)
     study = study.take(np.isin(study.rows.keys, keys))
     if not (edits := study.working_edits(blended=True)):
@@ -134,8 +139,8 @@ def _changed(concept: Concept, keys: np.ndarray, most: int, seed: int) -> list[E
     reason = f"Made {len(at)} counterexamples, with {concept.name!r} {how}, and as many controls."
     about = study.rows.context, study.rows.keys[at]
     return [
-        EditedPictures(*about, edited, [concept.name], True, reason),
-        EditedPictures(*about, controls, [concept.name], False),
+        EditedPictures(*about, edited, names, True, reason),
+        EditedPictures(*about, controls, names, False),
     ]
 
 

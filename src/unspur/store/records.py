@@ -183,11 +183,11 @@ class Experiments(Record):
     standard: list[Experiment]
 
     def written_into(self, findings: pd.DataFrame) -> pd.DataFrame:
-        """A findings table with these verdicts. A yes from the outputs outlasts an unknown."""
+        """A findings table with these verdicts. One that rests on no experiment changes nothing."""
         table = findings.copy()
         for name, verdict in self.verdicts.items():
             rows = table.concept.str.casefold() == name.casefold()
-            rows &= (table.uses != "yes") | (verdict.uses != "unknown")
+            rows &= (table.uses != "yes") | bool(verdict.experiments)
             table.loc[rows, ["uses", "evidence"]] = verdict.uses, verdict.evidence
         return table
 

@@ -37,7 +37,7 @@ class Probe:
         for one in self.verdicts:
             lines.append(f"Does the model use {one.concept}? {one.uses}")
             said = [experiment.sentence for experiment in one.experiments]
-            lines += [f"  {s}" for s in (said if one.uses == "yes" else [one.evidence])]
+            lines += [f"  {s}" for s in (said if said and one.uses == "yes" else [one.evidence])]
         if self.repaired:
             return "\n".join(["Before the fix", *lines, "", "After the fix", repr(self.repaired)])
         return "\n".join(lines)
@@ -51,6 +51,14 @@ def probe(original: Classifier, repaired: Classifier | None, concepts: Sequence[
     concepts = [one for concept in concepts for one in concept.expand()[:_MOST_VALUES]]
     classifiers = [original, *([repaired] if repaired and can_run(repaired) else [])]
     results = _run(classifiers, concepts)
+    listed = original.training.store.read(Findings).table.query("uses == 'yes'")
+    from_outputs = dict(zip(listed.concept, listed.evidence, strict=True))
+    results[0].verdicts[:] = [
+        one
+        if one.experiments or one.concept not in from_outputs
+        else Verdict(one.concept, "yes", from_outputs[one.concept])
+        for one in results[0].verdicts
+    ]
     with original.training.store.working():
         _store(original, results[0])
     return replace(results[0], repaired=results[1] if len(results) > 1 else None)

@@ -1,0 +1,52 @@
+"""A simulated reviewer: the only way in which true groups reach the product.
+
+It marks each card among a class's first five that shows the shortcut, and answers `teach` for
+them, 40 times in all. A card shows the shortcut if its score tells the true groups apart inside
+the classes, with an AUC of at least 0.8 on the test rows.
+"""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+import unspur
+from benchmarks.findings import auc_inside_classes
+from benchmarks.tasks import Task
+
+FIRST_CARDS, ANSWERS, SHOWS = 5, 40, 0.8
+MOST_TEST_ROWS = 120  # of each group, for judging the cards
+
+
+@dataclass(frozen=True)
+class Card:
+    concept: str
+    class_name: str
+    auc: float
+    groups: set[str]
+    """Those that show the concept."""
+
+
+def shortcut_cards(task: Task, run: unspur.Run) -> list[Card]:
+    """In the order of their ranks."""
+    test = task.rows("test").assign(path=task.files("test"))
+    test = test.groupby(["label", "group"]).head(MOST_TEST_ROWS).reset_index(drop=True)
+    scores, findings = run.scores(test[["path"]]), run.findings
+    cards = []
+    for row in findings[findings["rank"] <= FIRST_CARDS].sort_values("rank").to_dict("records"):
+        area, groups = auc_inside_classes(scores[row["concept"]].to_numpy(), test)
+        if area >= SHOWS and row["role"] != "class":
+            cards.append(Card(row["concept"], row["class"], area, groups))
+    return cards
+
+
+def review(run: unspur.Run, cards: list[Card], rows: pd.DataFrame, answers: int = ANSWERS) -> int:
+    """``rows`` has the training table's ``path`` and ``group``. Returns the answers given."""
+    group, given = dict(zip(rows["path"], rows["group"], strict=True)), 0
+    for card in cards:
+        run.mark(card.concept, class_name=card.class_name)
+    for card in {card.concept: card for card in cards}.values():
+        asked = run.teach(card.concept) if run.concepts.named(card.concept).can_be_taught else []
+        while asked and given < answers:
+            given += len(asked)
+            asked = run.teach(card.concept, {path: group[path] in card.groups for path in asked})
+    return given
