@@ -11,6 +11,7 @@ import tiny_models
 from processes import Command
 
 import unspur
+from unspur.store.folder import Folder
 
 TINY = "--encoder encoder --vocabulary words.txt"
 OUTPUTS = "data/outputs.csv"
@@ -52,7 +53,7 @@ def test_a_kill_at_any_write_leaves_the_run_as_before_or_as_after(fixed, verb):
     assert seen[0] == before != after
     assert set(seen) <= {before, after}
     assert "column:site" in after[0]
-    parts = unspur.Run("run").settings["parts"].values()
+    parts = Folder("run").settings["parts"].values()
     assert {part.name for part in Path("run/parts").iterdir()} == set(parts)
 
 

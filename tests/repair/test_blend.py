@@ -135,7 +135,11 @@ def test_six_classes_with_a_place_each_and_no_counterexamples(tmp_path):
     y = np.arange(360) % 6
     z, logits = draw(y, y, 0)
     run = unspur.find(
-        synthetic.table(y, classes), tmp_path / "run", embeddings=z, predictions=logits
+        synthetic.table(y, classes),
+        tmp_path / "run",
+        embeddings=z,
+        predictions=logits,
+        model_classes=classes,
     )
     for name, place in zip(classes, places, strict=True):
         run.mark(place, class_name=name)
