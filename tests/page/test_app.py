@@ -232,7 +232,11 @@ def test_a_run_without_images_works_without_pictures(run):
     assert client.get("/image/0").status_code == 404
 
 
-def test_the_command_prints_an_address_that_is_ready_and_stops_on_ctrl_c(run):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_the_command_prints_an_address_and_leaves_no_files_when_stopped(
+    run, stop, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     code = "from unspur.cli import main; main()"
     command = [sys.executable, "-c", code, "review", run.path, "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -241,8 +245,10 @@ def test_the_command_prints_an_address_that_is_ready_and_stops_on_ctrl_c(run):
             assert re.fullmatch(r"http://127\.0\.0\.1:\d+/\?token=\w{48}", address)
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             assert b"plain" in direct.open(address).read()
-            process.send_signal(signal.SIGINT)
+            assert list(tmp_path.glob("unspur-uploads-*"))
+            process.send_signal(stop)
             assert process.wait(60) == 0
+            assert not list(tmp_path.glob("unspur-*"))
         finally:
             process.kill()
 

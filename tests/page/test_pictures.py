@@ -3,7 +3,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
-from unspur.page.pictures import with_box, with_heat
+from unspur.page.pictures import close_up, with_box, with_heat
 
 
 def grey():
@@ -28,3 +28,11 @@ def test_heat_lights_its_own_corner_and_dims_the_rest():
     heat[0, 3] = 1
     brightness = pixels(with_heat(grey(), heat)).mean(axis=2)
     assert brightness[10, 180] > 128 > brightness[90, 20]
+
+
+def test_a_close_up_shows_the_box_and_nothing_else():
+    image, jpeg = Image.new("RGB", (200, 100), "blue"), BytesIO()
+    image.paste("red", (150, 0, 200, 50))
+    image.save(jpeg, "JPEG")
+    pixels = np.asarray(Image.open(BytesIO(close_up(jpeg.getvalue(), (0.75, 0, 1, 0.5), 64))))
+    assert pixels.shape == (64, 64, 3) and pixels[:56, 8:, 0].min() > 200

@@ -63,7 +63,7 @@ class _Views:
         self, template: str, current: int | None = -2, status: int = 200, **values: Any
     ) -> Response:
         """``current`` is the class to highlight in the list; None is the entry above them."""
-        frame = {"step": "review", "state": self._review.state(), "csrf": self._csrf}
+        frame: State = {"step": "review", "state": self._review.state(), "csrf": self._csrf}
         frame["current"] = -1 if current is None else current
         return HTMLResponse(self.part(template, **frame | values), status)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from unspur.api import Run
 from unspur.errors import InputError
 from unspur.page.held_out_sets import HeldOut
+from unspur.page.render import counted
 from unspur.page.views import Download
 
 _FORMATS = {
@@ -32,12 +33,15 @@ class Downloads:
         """While a fix is outdated, only the reports."""
         run, offered = self._run, []
         if run.last_fix and not run.outdated():
-            images = "held-out" if held_out else "training"
+            rows, kind = (
+                (held_out.rows, "held-out") if held_out else (run.training.rows, "training")
+            )
+            images = counted(len(rows), f"{kind} image")
             model = _FORMATS[run.classifier(run.last_fix).native_format]
             offered = [
                 Download("model", "Repaired model", model),
                 Download("card", "Model card", "How to load it, the marks, and the results."),
-                Download("predictions", "Predictions", f"For the {images} images, by file name."),
+                Download("predictions", "Predictions", f"For {images}, by file name."),
                 Download("weights", "Image weights", "To train your own model with."),
             ]
         offered.append(Download("report", "Report", "One file that holds no image."))

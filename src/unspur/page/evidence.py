@@ -58,8 +58,12 @@ class Evidence:
             otherwise = _verdict(tested.uses, tested.evidence, tested)
         if old and (old.uses != "unknown" or otherwise is None):
             otherwise = _verdict(old.uses, old.evidence, old)
-        is_paired = old is not None and old.uses == "yes"
-        after = _verdict(check.outcome, new.evidence if new and is_paired else check.evidence, new)
+        evidence = check.evidence
+        if old and new and old.uses == "yes":  # the same experiment again, then any that says more
+            again = zip(old.experiments, new.experiments, strict=False)
+            same = [now.sentence for was, now in again if was.sentence == old.evidence]
+            evidence = " ".join([*(s for s in same if s not in new.evidence), new.evidence])
+        after = _verdict(check.outcome, evidence, new)
         return Uses(otherwise or _verdict("unknown", ""), after)
 
     def unused(self, *, after_fix: bool) -> set[str]:

@@ -40,7 +40,7 @@ def choices(training: TrainingData) -> dict[str, tuple[Path, str]]:
         if _has_other_rows(training, source, split)
     }
     for path in sorted(source.parent.glob("*")):
-        is_data = path.suffix.lower() in _TABLES or (path.is_dir() and not source.is_file())
+        is_data = path.suffix.lower() in _TABLES or path.is_dir()
         is_named = any(word in path.name.lower() for word in _HELD_OUT_WORDS)
         if is_data and is_named and path not in (source, training.store.path):
             found[path.name] = path, "test" if "test" in path.name.lower() else "val"

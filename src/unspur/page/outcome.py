@@ -53,7 +53,7 @@ def compared(cards: Cards, fix: Fix, version: str, held_out: HeldOut | None) -> 
     else:
         rows, ids = held_out.rows, held_out.first_id + np.arange(len(held_out.rows))
     result = compare(rows, original, fix, cards.catalog)
-    figures, then = named(result, rows, held_out and held_out.name).to_dict(), None
+    figures, then = named(result, rows, held_out.name if held_out else None).to_dict(), None
     if held_out and not _recorded(store, figures):
         with suppress(OSError):  # a read-only run can still be reviewed
             store.record_evaluation(figures, version)

@@ -50,7 +50,7 @@ def write(
     listed = {(card.class_name, card.rank): card for card in cards}
     places = zip(flagged["class"], flagged["rank"], strict=True)
     suspects = [listed[place] for place in places if place in listed][:_SUSPECTS]
-    fixed = maker.fix and repair(maker, maker.fix)
+    fixed = repair(maker, maker.fix) if maker.fix else None
     unseen = [one for one in store.evaluations() if not overlap_in_words(one)]
     pictures = "inside" if embed_images else "none" if out else "beside"
     wanted = [] if pictures == "none" else _of_repair(fixed) + _by_need(cards)

@@ -3,9 +3,12 @@
 import asyncio
 import logging
 import os
+import signal
 import socket
 import threading
 import webbrowser
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -67,11 +70,10 @@ def serve(
     )
     print(page.url, flush=True)
     if not _in_notebook():
-        try:
+        with suppress(KeyboardInterrupt), _interrupted_by_signals():
             while page._thread.is_alive():
                 page._thread.join(0.5)
-        except KeyboardInterrupt:
-            page.stop()
+        page.stop()
     return page
 
 
@@ -127,6 +129,21 @@ def start(
     else:
         keys.launch = None
     return Page(f"{address}?token={keys.token}", server, thread, review)
+
+
+@contextmanager
+def _interrupted_by_signals() -> Iterator[None]:
+    """Treat a kill or a closed terminal as Ctrl+C, so that uploaded images are deleted then too."""
+    names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    fatal = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -1,0 +1,48 @@
+"""Patterns and experiments on a card, before a fix and after."""
+
+import pytest
+from browsing import loaded, press, search, visit
+from playwright.sync_api import expect
+from tagged import CLASSES, by_the_tag, tag_pattern, write_tagged
+
+from unspur.page.server import start
+from unspur.store.records import Experiments
+
+
+@pytest.fixture
+def run(find, work):
+    write_tagged(work / "tagged")
+    return find("tagged/train.csv", model=by_the_tag, model_classes=CLASSES)
+
+
+def test_a_pattern_has_close_ups_a_map_and_its_experiments_before_and_after(tab, run):
+    name = tag_pattern(run)
+    run.probe(name)
+    with start(run) as served:
+        tab.goto(served.url)
+        visit(tab, f"search?concept={name}")
+        card = tab.locator(".card[data-class=down]")
+        loaded(card.locator(".close img").first, "box=0.0000&box=0.0000")
+        loaded(card.locator(".map img"), "drawing")
+        loaded(card.locator(".pair.flipped img").first, "drawing")
+        expect(card.locator(".uses")).to_have_text("Yes")
+        expect(card).to_contain_text(run.store.read(Experiments).verdicts[name].evidence)
+
+        press(card, "Shortcut")
+        expect(tab.locator("#tally")).to_have_text("1 marked")
+        [check] = run.fix().checks
+        expect(card.locator(".uses").last).to_have_text(f"{check.outcome.capitalize()} after it")
+        card.locator(".evidence button").first.click()
+        loaded(tab.locator(".stage img").nth(1), "looks=before")
+        loaded(tab.locator(".stage img").nth(2), "looks=after")
+        visit(tab, "fix")
+        expect(tab.locator(".tested")).to_contain_text(check.after.evidence)
+        assert tab.locator(".tile").count() == 0
+
+        search(tab, "low contrast")
+        press(tab, "Test it on the model")
+        expect(tab.get_by_role("button", name="Test it")).to_have_count(0)
+        assert "pixels:contrast" in run.store.read(Experiments).verdicts
+
+    tab.goto((run.path / "report.html").as_uri())
+    loaded(tab.locator(".tested .pair img").last, "thumbnails/")
