@@ -19,7 +19,18 @@ WORDS = WordSpace(synthetic.WORDS, np.array(vocabulary.kinds()), FILLER)
 NONSENSE = unit(synthetic.CENTRE + np.random.default_rng(0).standard_normal(768) / 60)
 
 
-def findings(y, z, *, columns=None, patterns=None, asked=None, logits=None, classes=CLASSES):
+def findings(
+    y,
+    z,
+    *,
+    columns=None,
+    patterns=None,
+    asked=None,
+    logits=None,
+    classes=CLASSES,
+    distinct=False,
+    are_columns=True,
+):
     """``patterns`` have their level at 0.5. ``asked`` maps added phrases to text vectors."""
     columns, patterns, asked, rows = columns or {}, patterns or {}, asked or {}, np.arange(len(y))
 
@@ -32,8 +43,14 @@ def findings(y, z, *, columns=None, patterns=None, asked=None, logits=None, clas
         np.vstack([synthetic.WORDS, *asked.values()]).astype(np.float32),
         words=WORDS,
         class_names=np.array([synthetic.VECTORS[name] for name in classes]),
-        measured=Measured([*columns], stacked(columns), np.ones(len(columns), bool)),
-        patterns=Discovered([*patterns], stacked(patterns), np.full(len(patterns), 0.5), 384),
+        measured=Measured([*columns], stacked(columns), np.full(len(columns), are_columns)),
+        patterns=Discovered(
+            [*patterns],
+            stacked(patterns),
+            np.full(len(patterns), 0.5),
+            384,
+            is_distinct=np.full(len(patterns), distinct),
+        ),
     )
     always = [candidates.names.index(name) for name in asked]
     picks = [pick for c in range(len(classes)) for pick in candidates.ranking.best(c, always)]
@@ -165,3 +182,17 @@ def test_the_absence_of_a_pattern_is_not_flagged_again_for_the_other_class():
     table = findings(y, z, patterns=patterns | {"pattern:3": blurred(tag, seed=2)})
     assert set(table.query("flagged").concept) == {"pattern:1", "pattern:3"}
     assert table.set_index("concept").role["pattern:2"] == "weak"
+
+
+def test_distinct_patterns_keep_their_own_cards_and_lead_a_measurement():
+    y, _, z = synthetic.rows(CLASSES, {})
+    has = np.random.default_rng(3).random(len(y)) < np.where(y == 0, 0.9, 0.1)
+    seen = has & (np.arange(len(y)) % 7 > 0)
+    given = {
+        "patterns": {"pattern:1": blurred(seen), "pattern:2": blurred(seen, seed=1)},
+        "columns": {"pixels:contrast": blurred(has, seed=2)},
+        "are_columns": False,
+    }
+    assert list(flagged(findings(y, z, **given)).concept) == ["pixels:contrast"]
+    cards = flagged(findings(y, z, distinct=True, **given))
+    assert set(cards.concept) == {"pattern:1", "pattern:2"}

@@ -58,14 +58,25 @@ def explained_share(found: Survey, c: int, concept: int, others: list[int]) -> f
     return float(gaps[:-1] @ slopes / gaps[-1]) if gaps[-1] else 1.0
 
 
-def fold(compared: Comparison, same_images: float, most: int | None = None) -> list[list[int]]:
-    """Groups of concept numbers, at most ``most``. Earlier concepts come first and lead a group."""
+def fold(
+    compared: Comparison,
+    same_images: float,
+    most: int | None = None,
+    *,
+    apart: np.ndarray | None = None,
+) -> list[list[int]]:
+    """Groups of concept numbers, at most ``most``. Earlier concepts come first and lead a group.
+
+    No group has two of the concepts that are ``apart`` (m,).
+    """
     left = np.ones(len(compared.concepts), bool)
     groups: list[list[int]] = []
     while left.any() and len(groups) != most:
         leader = int(left.argmax())
         members = left & (compared.likeness(leader) >= same_images)
         members[leader] = True
+        if apart is not None:
+            members[np.flatnonzero(members & apart)[1:]] = False
         groups.append(compared.concepts[members].tolist())
         left &= ~members
     return groups

@@ -32,6 +32,8 @@ class Discovered:
     """How many candidates these were the best of. P-values are corrected for that many."""
     p_values: np.ndarray | None = None
     """(k, m) corrected p-values, for patterns whose scores were fitted to the labels."""
+    is_distinct: np.ndarray | None = None
+    """(m,) bool: the pattern is one local thing, and so not the same as another such pattern."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class Ranking:
         k, m = found.known.shape
         p, q = len(phrases), len(patterns.names) if patterns else 0
         self._is_phrase, self._is_pattern = np.arange(m) < p, np.arange(m) >= m - q
-        self._is_column = is_column
+        self._is_column, self._is_distinct = is_column, np.zeros(m, bool)
+        if patterns and patterns.is_distinct is not None:
+            self._is_distinct[m - q :] = patterns.is_distinct
         families = [phrases.chosen_from, m - p - q, patterns.chosen_from if patterns else 0]
         self._tests = np.repeat(families, [p, m - p - q, q]) * (k if k > 2 else 1)
 
@@ -144,7 +148,7 @@ class Ranking:
         """Fold the phrases ``among`` (m,). One that is both clear and strong leads."""
         settings, concepts = self._settings, np.flatnonzero(among & self._is_phrase)
         clear, strength = self._clarity[c, concepts], self.strength[c, concepts]
-        order = np.lexsort((-clear * strength**2, clear < settings.flagged_clarity))
+        order = np.lexsort((-clear * np.abs(strength), clear < settings.flagged_clarity))
         compared = compare(self.found, c, concepts[order], np.sign(strength[order]))
         return fold(compared, settings.same_images, most)
 
@@ -154,7 +158,7 @@ class Ranking:
         members |= {j: [j] for j in np.flatnonzero(among & ~self._is_phrase).tolist()}
         leaders = np.array(sorted(members, key=lambda j: -abs(self.strength[c, j])), int)
         compared = compare(self.found, c, leaders, np.sign(self.strength[c, leaders]))
-        cards = fold(compared, self._settings.same_images)
+        cards = fold(compared, self._settings.same_images, apart=self._is_distinct[leaders])
         picks = (self._card(c, [members[j] for j in card]) for card in cards)
         return sorted(picks, key=_place)[:most]
 
@@ -169,7 +173,7 @@ class Ranking:
             c, j = pick.class_index, pick.concept
             above = [i for i in flagged if self._is_phrase[i] or not self._is_phrase[j]]
             share = explained_share(self.found, c, j, above) if above else 0
-            if share >= self._settings.explained and not self._is_column[j]:
+            if share >= self._settings.explained and not (self._is_column | self._is_distinct)[j]:
                 explained.add(j)
             else:
                 flagged.append(j)
@@ -180,15 +184,28 @@ class Ranking:
         ]
 
     def _card(self, c: int, groups: list[list[int]]) -> Pick:
-        """A name helps, so a phrase or else a column leads if it is about as exact as the best."""
+        """A name helps, so a phrase or else a column leads if it is about as exact as the best.
+
+        A measurement never leads a distinct pattern: marking contrast does not remove a tag.
+        """
         picks = sorted((self.pick(c, group[0]) for group in groups), key=_place)
+        rivals = [pick for pick in picks if pick.role == picks[0].role]
+        # A vague phrase can separate the class better than the true one, by also seeing the class.
+        worded = [pick.concept for pick in rivals if self._is_phrase[pick.concept]]
+        name = max(worded, key=lambda j: self._clarity[c, j], default=None)
+        rivals = [pick for pick in rivals if pick.concept == name or pick.concept not in worded]
+        if any(self._is_distinct[pick.concept] for pick in rivals):
+            can_lead = self._is_phrase | self._is_column | self._is_pattern
+            rivals = [pick for pick in rivals if can_lead[pick.concept]]
         gap = np.abs(self.found.shares[c] - self._elsewhere[c])
-        least = self._settings.as_exact * gap[picks[0].concept]
-        exact = [p for p in picks if p.role == picks[0].role and gap[p.concept] >= least]
-        leader = max(exact, key=lambda p: (self._is_phrase[p.concept], self._is_column[p.concept]))
+        least = self._settings.as_exact * gap[rivals[0].concept]
+        preferred = (self._is_phrase, self._is_column, self._is_distinct)
+        leader = max(
+            (pick for pick in rivals if gap[pick.concept] >= least),
+            key=lambda pick: [sort[pick.concept] for sort in preferred],
+        )
         also = [j for group in groups for j in group if j != leader.concept]
-        fitting = (p.concept for p in picks if self._is_phrase[p.concept] and _is_suspect(p))
-        caption = next(fitting, None) if self._is_pattern[leader.concept] else None
+        caption = name if self._is_pattern[leader.concept] and _is_suspect(leader) else None
         return replace(leader, also=tuple(also), caption=caption)
 
     def _p_value(self, c: int, j: int) -> float:

@@ -89,7 +89,8 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
     scores = catalog.scores(names, rows)
     chance = [_p_values(column > 0, rows, len(names)) for column in scores.T[: len(kept)]]
     p_values = np.column_stack([*chance, *(candidate.p_values for candidate in candidates)])
-    return Discovered(names, scores, np.zeros(len(names)), len(names), p_values)
+    is_distinct = np.array([p.is_distinct for p in kept] + [c.is_distinct for c in candidates])
+    return Discovered(names, scores, np.zeros(len(names)), len(names), p_values, is_distinct)
 
 
 def _marked_patterns(catalog: Catalog) -> list[Pattern]:
