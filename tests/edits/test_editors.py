@@ -37,8 +37,9 @@ def test_a_subject_moves_into_another_class_s_surroundings_without_that_one_s_su
     pictures[1].paste(RED, (10, 5, 30, 15))
     subjects = np.zeros((2, 14, 14))
     subjects[0, 4:10, 4:10] = subjects[1, :4, :4] = 1
-    editor = SurroundingsEditor(pictures.__getitem__, np.arange(2), np.eye(2), subjects)
-    swapped, blanked = editor(0, np.random.default_rng(0))
+    sides = Pictures(pictures.__getitem__, np.arange(2), np.array([False, True]))
+    editor = SurroundingsEditor(sides, subjects)
+    swapped, blanked = editor(0, np.random.default_rng(0))[0], editor.moved(0, None)
     assert [swapped.getpixel(at) for at in [(70, 35), (20, 10), (130, 60)]] == [RED, GREEN, GREEN]
     assert (blanked.getpixel((70, 35)), blanked.getpixel((130, 60))) == (RED, (120, 120, 120))
 

@@ -1,10 +1,38 @@
-"""Where in each picture the subject is, as opposed to the things and places that were marked."""
+"""Where in each picture a phrase is, and where the subject is, by the encoder's words."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
+from unspur.cache import cached, digest
+from unspur.concepts.directions import unit
 from unspur.concepts.presence import cut
+from unspur.rows import Rows
 
 _ROUNDS = 2
+_CHUNK = 32
+_HIGH = 0.85  # the quantile of cells that stands for a good match
+
+
+def patch_vectors(rows: Rows) -> np.ndarray:
+    """(m, h, w, d) that can be compared with phrases, as bytes, which keep their directions."""
+    encoder, pictures = rows.context.encoder, [*map(rows.picture, range(len(rows)))]
+
+    def compute(at: Sequence[int]) -> np.ndarray:
+        vectors = encoder.patches([pictures[i] for i in at])
+        peak = np.abs(vectors).max(axis=-1, keepdims=True).clip(1e-9)
+        return np.round(127 * vectors / peak).astype(np.int8)
+
+    keys = [digest(np.asarray(picture)) for picture in pictures]
+    title = "Finding the marked regions"
+    return cached(f"patch bytes {encoder.spec}", keys, compute, batch_size=_CHUNK, progress=title)
+
+
+def phrase_masks(patches: np.ndarray, direction: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """(n, h, w) bool: where `patch_vectors` match a phrase as they do in the images ``shown``."""
+    maps = _smooth(unit(patches.astype(np.float32)) @ direction, 1.0)
+    with_it, without = (np.quantile(maps[side], _HIGH) for side in (shown, ~shown))
+    return maps > (with_it + without) / 2
 
 
 def subject_maps(

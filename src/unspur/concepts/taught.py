@@ -111,3 +111,10 @@ def estimate(concept: Concept) -> Estimate | None:
             found = learn(sources, match[0], {})
             memo[key] = found if match[1] else Estimate(found.learner, 1 - found.shown, {})
     return memo[key]
+
+
+def is_plain_phrase(concept: Concept) -> bool:
+    """Whether the encoder sees the concept from its words, and nothing sharper stands in."""
+    if concept.text_vector is None or concept.doubt():
+        return False
+    return concept.untaught is not concept or estimate(concept) is None

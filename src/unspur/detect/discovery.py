@@ -94,6 +94,7 @@ def discover(
     links = np.abs(correlation(refined > 0.5, classes))
     owners, counts = links.argmax(axis=1), np.zeros(classes.shape[1], int)
     earlier = [] if known is None else list(known.T)
+    kept, used = len(earlier), set[int]()
     ranked: list[tuple[float, Candidate]] = []
     scores = trainer.log_odds(refined)
     scores -= class_means(scores, y, classes.shape[1])[y]
@@ -104,11 +105,15 @@ def discover(
         if links[j, c] < settings.least_link or (is_vague[j] and related[j, taken].any()):
             continue
         taken.append(j)
-        if any(_is_same(shown, other, classes[:, c], settings) for other in earlier):
+        same = [_is_same(shown, other, classes[:, c], settings) for other in earlier]
+        if any(same[:kept]) or any((shown == other).all() for other in earlier):
             continue
         earlier.append(shown)
-        found = _things(dictionary, patches, matches, refined[:, j], lead[j], units, settings)
-        if not found:
+        # A tag may be in nearly the same images as the class's own object, and is still its own thing.
+        things = _things(dictionary, patches, matches, refined[:, j], lead[j], units, settings)
+        found = [one for one in things if one[1].clusters[0] not in used]
+        used.update(cluster for one in found for cluster in one[1].clusters)
+        if not things and not any(same):
             guess = 1 - refined[:, j] if flipped[j] else refined[:, j]
             regions = fit_regions(dictionary, matches, guess > 0.5)
             found = [(trainer.detector(guess), regions, False, guess > 0.5)]

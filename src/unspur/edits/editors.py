@@ -158,22 +158,24 @@ class WholeEditor:
 
 @dataclass(frozen=True)
 class SurroundingsEditor:
-    """For places and large things: the subject in another class's surroundings, and in none.
+    """For a place: the picture's subject, in the surroundings of another picture."""
 
-    Both pictures are counterexamples, so it serves repairs and not experiments.
-    """
-
-    open: Callable[[int], Image.Image]
-    y: np.ndarray
-    scores: np.ndarray
-    """(n, s) the marked concepts', in standard units."""
+    pictures: Pictures
     subjects: np.ndarray
-    """(n, h, w) near 1 on what the class is about, and near 0 where a concept shows."""
+    """(n, h, w) near 1 on what the class is about, and near 0 where the concept shows."""
+
+    def in_words(self, adds: bool) -> tuple[str, str]:
+        side = "with" if adds else "without"
+        return f"Putting surroundings {side} it behind the subject of", "others like their own"
 
     def __call__(self, row: int, rng: np.random.Generator) -> Pair:
-        distance = np.square(self.scores - self.scores[row]).sum(axis=1)
-        chances = distance * (self.y != self.y[row]) + 1e-9
-        donor = rng.choice(len(chances), p=chances / chances.sum())
-        place = inpaint(self.open(donor), self.subjects[donor] > _NEAR_SUBJECT)
-        image, around = self.open(row), self.subjects[row] < _SUBJECT
-        return composite(image, place, around), composite(image, _GREY, around)
+        differs = self.pictures.shown != self.pictures.shown[row]
+        edit, control = (self.pictures.draw(rng, side) for side in (differs, ~differs))
+        return self.moved(row, edit), self.moved(row, control)
+
+    def moved(self, row: int, donor: int | None) -> Image.Image:
+        """In the surroundings of ``donor``, whose own subject is painted out, or else in none."""
+        place = _GREY
+        if donor is not None:
+            place = inpaint(self.pictures.open(donor), self.subjects[donor] > _NEAR_SUBJECT)
+        return composite(self.pictures.open(row), place, self.subjects[row] < _SUBJECT)

@@ -69,9 +69,9 @@ def inpaint(image: Image.Image, mask: np.ndarray) -> Image.Image:
 
 
 def overlay(image: Image.Image, donor: Image.Image, mask: np.ndarray) -> Image.Image:
-    """`composite`, with the whole donor scaled to the median colour of ``image``."""
+    """`composite`, with the whole donor scaled toward the median colour of ``image``."""
     own, theirs = (np.median(np.asarray(p.resize((32, 32))), axis=(0, 1)) for p in (image, donor))
-    gains = np.eye(3, 4) * ((own + 10) / (theirs + 10))[:, None]
+    gains = np.eye(3, 4) * ((own + 10) / (theirs + 10)).clip(0.75, 1.33)[:, None]
     return composite(image, donor.convert("RGB", tuple(gains.ravel())), mask)
 
 

@@ -29,6 +29,7 @@ from unspur.store.records import Fix
 _PREFIX = "model/"
 _MOST_ROWS = 20_000
 _PASSES, _STEPS = 2, (100, 500)
+_LABEL_SHARE = 1 / 3
 _PREPARED_IN_MEMORY = 1024
 
 
@@ -74,6 +75,13 @@ def fit(given: FixInput) -> Fix:
     with_labels = all(name in covered for name in np.array(data.marked.names, object)[wanted])
     targets = _targets(pool, with_labels)
     weights = independence_weights(targets, pool.y, pool.shown[:, wanted], data.barred[wanted])
+    if any(one.is_one_way for one in made):
+        # A network can tell what was pasted from the real thing, so the real images need their own.
+        real = slice(len(pool.y) - sum(len(one.pictures) for one in made))
+        weights[:] = 1
+        weights[real] = independence_weights(
+            targets[real], pool.y[real], pool.shown[real][:, wanted], data.barred[wanted]
+        )
     if given.keeps_training_prior:
         targets = targets + np.log(data.counts / data.counts.sum())
     settings = TuningSettings()
@@ -169,14 +177,14 @@ def _read_from_embeddings(data: TrainingSet, shown: np.ndarray, z: np.ndarray) -
 
 
 def _targets(pool: _Pool, with_labels: bool) -> np.ndarray:
-    """(n, k) the teacher's logits, or the mean of those and the labels at the same strength."""
+    """(n, k) the teacher's logits, or those mixed with the labels at the same strength."""
     teacher = pool.teacher - pool.teacher.mean(axis=1, keepdims=True)
     if not with_labels:
         return teacher
     k = teacher.shape[1]
     labels, weights = np.eye(k)[pool.y] - 1 / k, balanced(pool.y, k)[:, None]
     size = np.sqrt((weights * teacher**2).sum() / (weights * labels**2).sum())
-    return (teacher + max(size, 1.0) * labels) / 2
+    return (1 - _LABEL_SHARE) * teacher + _LABEL_SHARE * max(size, 1.0) * labels
 
 
 def _train(

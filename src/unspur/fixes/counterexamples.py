@@ -10,10 +10,10 @@ from PIL import Image
 from unspur.cache import cached, digest
 from unspur.concepts.concept import Concept
 from unspur.concepts.moments import even_sample
-from unspur.concepts.subjects import subject_maps
-from unspur.concepts.taught import estimate
+from unspur.concepts.subjects import patch_vectors, subject_maps
+from unspur.concepts.taught import is_plain_phrase
 from unspur.context import Context
-from unspur.edits.editors import Pair, SurroundingsEditor
+from unspur.edits.editors import Pair, Pictures, SurroundingsEditor
 from unspur.errors import some
 from unspur.fixes.fix_input import FixInput
 from unspur.probe.study import Study
@@ -38,6 +38,8 @@ class EditedPictures:
     flips: bool | None
     """Whether the concept is the opposite of the source's. None: only its scores can tell."""
     reason: str = ""
+    is_one_way: bool = False
+    """The concept could be put in but not taken out, or the reverse."""
 
     @cached_property
     def embeddings(self) -> np.ndarray:
@@ -118,13 +120,6 @@ def caveats(names: Sequence[str], wanted: np.ndarray, made: Sequence[EditedPictu
     return []
 
 
-def is_plain_phrase(concept: Concept) -> bool:
-    """Whether the encoder sees the concept from its words, and nothing sharper stands in."""
-    if concept.text_vector is None or concept.doubt():
-        return False
-    return concept.untaught is not concept or estimate(concept) is None
-
-
 def _changed(
     concept: Concept, names: list[str], keys: np.ndarray, most: int, seed: int
 ) -> list[EditedPictures]:
@@ -139,7 +134,7 @@ def _changed(
     reason = f"Made {len(at)} counterexamples, with {concept.name!r} {how}, and as many controls."
     about = study.rows.context, study.rows.keys[at]
     return [
-        EditedPictures(*about, edited, names, True, reason),
+        EditedPictures(*about, edited, names, True, reason, len(edits) == 1),
         EditedPictures(*about, controls, names, False),
     ]
 
@@ -148,10 +143,17 @@ def _moved(
     phrases: Sequence[Concept], rows: Rows, scores: np.ndarray, seed: int
 ) -> list[EditedPictures]:
     vectors = np.array([phrase.text_vector for phrase in phrases])
-    subjects = subject_maps(_patch_vectors(rows), vectors, rows.context.class_vectors)
+    subjects = subject_maps(patch_vectors(rows), vectors, rows.context.class_vectors)
+    editor = SurroundingsEditor(Pictures(rows.picture, rows.y, rows.y > 0), subjects)
     standard = (scores - scores.mean(axis=0)) / scores.std(axis=0).clip(1e-9)
-    editor = SurroundingsEditor(rows.picture, rows.y, standard, subjects)
-    swapped, blanked = _pairs(editor, np.arange(len(rows)), seed)
+
+    def swap_and_blank(row: int, rng: np.random.Generator) -> Pair:
+        """The donor is of another class, and likelier the more it differs in the concepts."""
+        chances = np.square(standard - standard[row]).sum(axis=1) * (rows.y != rows.y[row]) + 1e-9
+        donor = rng.choice(len(chances), p=chances / chances.sum())
+        return editor.moved(row, donor), editor.moved(row, None)
+
+    swapped, blanked = _pairs(swap_and_blank, np.arange(len(rows)), seed)
     names = [phrase.name for phrase in phrases]
     reason = (
         f"Made {2 * len(rows)} counterexamples, by swapping and blanking the regions of "
@@ -172,17 +174,3 @@ def _pairs(
             pairs.append(editor(row, np.random.default_rng([1 + seed, row])))
             advance(1)
     return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-
-
-def _patch_vectors(rows: Rows) -> np.ndarray:
-    """(m, h, w, d) that can be compared with phrases, as bytes, which keep their directions."""
-    encoder, pictures = rows.context.encoder, [*map(rows.picture, range(len(rows)))]
-
-    def compute(at: Sequence[int]) -> np.ndarray:
-        vectors = encoder.patches([pictures[i] for i in at])
-        peak = np.abs(vectors).max(axis=-1, keepdims=True).clip(1e-9)
-        return np.round(127 * vectors / peak).astype(np.int8)
-
-    keys = [digest(np.asarray(picture)) for picture in pictures]
-    title = "Finding the marked regions"
-    return cached(f"patch bytes {encoder.spec}", keys, compute, batch_size=_CHUNK, progress=title)

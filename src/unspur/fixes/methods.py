@@ -7,10 +7,10 @@ import numpy as np
 
 from unspur.classifiers.base import Classifier
 from unspur.concepts.catalog import Catalog
+from unspur.concepts.taught import is_plain_phrase
 from unspur.errors import InputError, some
 from unspur.fixes import auto, by_fine_tuning, by_last_layer, by_retraining, with_encoder
 from unspur.fixes.checking import RepairTest, untested
-from unspur.fixes.counterexamples import is_plain_phrase
 from unspur.fixes.fix_input import FixInput, Method
 from unspur.metrics import decide
 from unspur.store.records import BottleneckState, Fix, Summary

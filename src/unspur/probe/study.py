@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 from PIL import Image
@@ -17,13 +18,15 @@ from unspur.concepts.moments import position_in_class
 from unspur.concepts.presence_estimate import Estimate, Learner, level_of
 from unspur.concepts.regions import Regions, fit_regions
 from unspur.concepts.separation import auc
-from unspur.concepts.taught import estimate
+from unspur.concepts.subjects import patch_vectors, phrase_masks, subject_maps
+from unspur.concepts.taught import estimate, is_plain_phrase
 from unspur.edits.editors import (
     Editor,
     LookEditor,
     MeasurementEditor,
     Pictures,
     RegionEditor,
+    SurroundingsEditor,
     WholeEditor,
 )
 from unspur.edits.whole_picture import ADJUSTMENTS, compressed, zoomed
@@ -99,19 +102,30 @@ class Study:
             yield from (MeasurementEditor(pictures, concept.field_name, a) for a in _AMOUNTS)
             return
         learner = Learner.of(concept.sources)
-        if thing := self.known and self.known.learner.thing:
+        if (vector := self._words) is not None:
+            patches, context = patch_vectors(self.rows), self.rows.context
+            direction = cast(np.ndarray, concept.untaught.direction)
+            yield RegionEditor(pictures, phrase_masks(patches, direction, self.shown), blended)
+            yield SurroundingsEditor(
+                pictures, subject_maps(patches, vector[None], context.class_vectors)
+            )
+        elif thing := self.known and self.known.learner.thing:
             flip = bool(np.mean((thing.scores(self.rows) > 0) != self.shown) > 0.5)
             yield self._region_editor(thing.regions, flip, blended)
         elif learner.dictionary is not None:
             # The thing to paste may be on either side: one scanner's tag, or the other's.
             matches, shown = learner.features[0], self._on_all_rows
             lead = auc(matches, shown[:, None])[0] - 0.5
-            flip = bool(-lead.min() > lead.max()) and concept.text_vector is None
+            flip = bool(-lead.min() > lead.max())
             regions = fit_regions(learner.dictionary, matches, shown ^ flip)
             yield self._region_editor(regions, flip, blended)
         yield LookEditor(pictures)
         yield WholeEditor(pictures, "Zooming in on", partial(zoomed, share=0.7))
         yield WholeEditor(pictures, "Compressing", partial(compressed, quality=40))
+
+    @property
+    def _words(self) -> np.ndarray | None:
+        return self.concept.text_vector if is_plain_phrase(self.concept) else None
 
     def _region_editor(self, regions: Regions, flip: bool, blended: bool) -> RegionEditor:
         with_thing = replace(self.pictures, shown=self.shown ^ flip)
@@ -148,6 +162,9 @@ class Study:
         )
 
     def _shows(self, rows: EditedRows) -> np.ndarray:
+        if self._words is not None:  # a detector could not tell it from its class
+            words = self.concept.untaught
+            return words.scores(rows) > level_of(words)
         if self._detector is not None:
             return self._detector.log_odds(rows) > 0
         return self.concept.scores(rows) > level_of(self.concept)

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from unspur.classifiers.base import Classifier, softmax
+from unspur.edits.editors import RegionEditor
 from unspur.edits.whole_picture import unfamiliar_view
 from unspur.errors import some
 from unspur.probe.study import Study, WorkingEdit
@@ -32,6 +33,8 @@ class Result:
     differences: np.ndarray | None = None
     """For an edit, (n,) of -1, 0 or 1: how each image's answer followed the concept. None if the
     controls themselves changed most answers, which leaves the edit nothing to show."""
+    is_independent: bool = True
+    """False for an edit that a repair would make in the same way, and so may have learned."""
 
 
 class Trial(ABC):
@@ -82,7 +85,8 @@ class EditTrial(Trial):
             ][::-1]
             for at in first
         ]
-        return Result(experiment, shown, differences if control.mean() < 0.5 else None)
+        usable = differences if control.mean() < 0.5 else None
+        return Result(experiment, shown, usable, isinstance(self.edit.editor, RegionEditor))
 
     def _pair(self, row: int) -> tuple[Image.Image, Image.Image]:
         return self.edit.editor(row, np.random.default_rng([0, row]))

@@ -53,7 +53,8 @@ def check(concept: str, before: Sequence[Result], after: Sequence[Result]) -> Ch
 
     It is removed if the edits now change less than half as many answers, beyond doubt, and no
     experiment shows it still in use. The exceptions had a say in how the fix was tuned, so they
-    can show a reduction, and no more.
+    can show a reduction, and no more. Nor can an edit of the very kind that the fix trained on,
+    unless exceptions bear it out.
     """
     old, new = verdict(concept, before), verdict(concept, after)
     if not after:
@@ -66,7 +67,7 @@ def check(concept: str, before: Sequence[Result], after: Sequence[Result]) -> Ch
     was, now = next(pair for pair in pairs if pair[0].effect == old.effect)
     edits = [result.differences for result in after if result.differences is not None]
     gone = False
-    if edits and new.uses != "yes":
+    if edits and new.uses != "yes" and any(result.is_independent for result in after):
         _, low, high = paired_interval(np.concatenate(edits))
         left = max(abs(one.effect) for one in new.experiments)
         gone = max(-low, high, 2 * left) < abs(old.effect) / 2
