@@ -9,7 +9,7 @@ from tagged import CLASSES, as_tensor, tag_pattern, trained_network, write_tagge
 
 import unspur
 from unspur.progress import listen
-from unspur.repair.distillation import independence_weights
+from unspur.repair.distillation import overlap_weights
 
 
 @pytest.fixture
@@ -102,6 +102,6 @@ def test_the_weights_make_the_concept_independent_of_the_targets():
     shown = rng.random(4000) < 0.5
     target = rng.normal(size=4000) + shown
     twice = np.c_[shown, shown]
-    weights = independence_weights(np.c_[target, -target], shown * 1, twice, np.ones((2, 2), bool))
+    weights = overlap_weights(np.c_[target, -target], shown * 1, twice, np.ones((2, 2), bool))
     means = [np.average(target[side], weights=weights[side]) for side in (shown, ~shown)]
     assert abs(means[0] - means[1]) < 0.1

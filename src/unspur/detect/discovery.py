@@ -109,9 +109,9 @@ def discover(
         if any(same[:kept]) or any((shown == other).all() for other in earlier):
             continue
         earlier.append(shown)
-        # A tag may be in nearly the same images as the class's own object, and is still its own thing.
+        # A tag in nearly the same images as the class's own object is still a thing of its own.
         things = _things(dictionary, patches, matches, refined[:, j], lead[j], units, settings)
-        found = [one for one in things if one[1].clusters[0] not in used]
+        found = [one for one in things if not (any(same) and one[1].clusters[0] in used)]
         used.update(cluster for one in found for cluster in one[1].clusters)
         if not things and not any(same):
             guess = 1 - refined[:, j] if flipped[j] else refined[:, j]

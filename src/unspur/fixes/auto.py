@@ -34,6 +34,11 @@ class _Score:
     """The reach of that accuracy's 95% interval."""
     on_val: float | None = None
 
+    @property
+    def worst(self) -> float:
+        """The accuracy on whichever fares worse, usual images or counterexamples."""
+        return self.accuracy - self.effect / 2
+
     def in_words(self, name: str) -> str:
         said = f"{self.effect:.0%} of answers follow the marks, {self.accuracy:.0%} are right"
         if self.on_val is not None:
@@ -126,9 +131,7 @@ def fit(given: FixInput) -> Fix:
         return _unchanged(test, [why, *tried], _more_with_the_source(given))
     # A new last layer sits on features that have memorised the images, which flatters it.
     (fix, first), (deeper, second) = candidates[0], candidates[-1]
-    if (second.on_val or 0) >= (
-        first.on_val or 0
-    ) and second.effect <= first.effect + 2 * old.noise:
+    if (second.on_val or 0) >= (first.on_val or 0) and second.worst > first.worst - MATTERS:
         fix = deeper
     if fix.method == "last-layer":
         fix = replace(by_last_layer.fit(test.given), checks=fix.checks)

@@ -37,13 +37,15 @@ def fit(given: FixInput) -> Fix:
     held_out = None if val is None else given.same_marks_on(data, val, _features(val))
     concepts, has_bias = given.catalog.shortcuts(given.marks), old.bias is not None
     made = counterexamples.make(given, rows, data, matter)
-    inputs = ([*map(given.original.as_input, one.pictures)] for one in made)
-    features = map(context.model.picture_features, inputs)
+    edited = []
+    for one in made:
+        features = context.model.picture_features([*map(given.original.as_input, one.sample)])
+        edited += one.as_edited(rows, features)
     fitted = fit_last_layer(
         data,
         LinearRepair(old.weight, np.zeros(data.k) if old.bias is None else old.bias),
         val=held_out,
-        edited=[one.as_edited(rows, x) for one, x in zip(made, features, strict=True)],
+        edited=edited,
         fit_bias=has_bias,
         training_prior=given.keeps_training_prior,
     )
@@ -53,7 +55,7 @@ def fit(given: FixInput) -> Fix:
     if concepts:
         names = some(data.marked.names)
         reasons.append(f"Gave it no credit for what {names} says about the class.")
-    reasons += [*counterexamples.reasons(made), *[MATCHED_REFIT] * fitted.matched_refit]
+    reasons += [*(one.in_words() for one in made), *[MATCHED_REFIT] * fitted.matched_refit]
     reasons += ["The repaired model needs no encoder.", prior]
     caveats = confounding_caveats(data.pooled(held_out), context.classes, edited=bool(made))
     caveats += counterexamples.caveats(data.marked.names, matter, made)

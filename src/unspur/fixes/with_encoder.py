@@ -50,7 +50,7 @@ def blend_on(given: FixInput, rows: Rows) -> tuple[Fix, Blend]:
         held_out = given.same_marks_on(data, val, z), original.logits(val).astype(np.float32)
     logits = original.logits(rows).astype(np.float32, copy=False)
     made = counterexamples.make(given, rows, data, data.relevant(logits), of_phrases=False)
-    edited = [one.as_edited(rows, one.embeddings) for one in made]
+    edited = [half for one in made for half in one.as_edited(rows, one.embeddings)]
     fitted = fit_blend(data, logits, text, units=rows.units, val=held_out, edited=edited)
     repair, reasons = fitted.repair, blend_reasons(fitted, data, text, context.classes)
     if is_probe := isinstance(original, LinearProbe):
@@ -71,7 +71,7 @@ def blend_on(given: FixInput, rows: Rows) -> tuple[Fix, Blend]:
         )
     return Fix(
         "blend",
-        [*reasons, *counterexamples.reasons(made), prior],
+        [*reasons, *(one.in_words() for one in made), prior],
         caveats,
         _state(repair, original),
     ), fitted

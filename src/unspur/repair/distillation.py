@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from unspur.concepts.moments import balanced
 from unspur.encode.hardware import fast_dtype, training
 from unspur.files import atomic
 from unspur.progress import bar
@@ -40,13 +39,14 @@ class TuningSettings:
     steps_between_checkpoints: int = 25
 
 
-def independence_weights(
-    logits: np.ndarray, y: np.ndarray, shown: np.ndarray, barred: np.ndarray, *, most: float = 10
+def overlap_weights(
+    logits: np.ndarray, y: np.ndarray, shown: np.ndarray, barred: np.ndarray
 ) -> np.ndarray:
     """(n,) weights under which the concepts ``shown`` (n, s) say nothing of ``logits`` (n, k).
 
-    They are inverse propensities, at ``most`` so large, with classes counted equally. A concept
-    stays evidence for a class that it is not ``barred`` (s, k) from.
+    A row weighs the chance that one with its logits is on the other side (Li et al. 2018), relative
+    to that chance for any row. So it weighs 1 if the two are independent, and nothing if its logits
+    give its side away. A concept stays evidence for a class that it is not ``barred`` (s, k) from.
     """
     x = (logits - logits.mean(axis=0)) / max(float(logits.std(axis=0).mean()), 1e-9)
     weights = np.ones(len(y))
@@ -54,8 +54,9 @@ def independence_weights(
         rows = np.flatnonzero(classes[y])
         present, earlier = shown[rows, j].astype(int), shown[rows, :j]
         if len(np.unique(present)) == 2:  # concepts that go together must not be counted twice
-            weights[rows] *= _chance(earlier, present) / _chance(np.c_[earlier, x[rows]], present)
-    return balanced(y, logits.shape[1]) * np.minimum(weights, most)
+            other_side = 1 - _chance(np.c_[earlier, x[rows]], present)
+            weights[rows] *= other_side / (1 - _chance(earlier, present))
+    return weights
 
 
 def _chance(x: np.ndarray, present: np.ndarray) -> np.ndarray:
@@ -149,7 +150,10 @@ def _warm_up_and_decay(progress: float) -> float:
 
 
 def _jittered(pixels: Tensor) -> Tensor:
-    """Each picture zoomed, turned and shifted a little, at random."""
+    """Each picture zoomed, turned and shifted a little, at random.
+
+    Interpolating would blur them all, and a model that reads fine texture would then be biased.
+    """
     import torch
     from torch.nn import functional
 
@@ -157,7 +161,7 @@ def _jittered(pixels: Tensor) -> Tensor:
     cos, sin = (1 + zoom) * turn.cos(), (1 + zoom) * turn.sin()
     moves = torch.stack([cos, -sin, across, sin, cos, down], dim=1).view(-1, 2, 3).to(pixels.device)
     grid = functional.affine_grid(moves, list(pixels.shape), align_corners=False)
-    moved = functional.grid_sample(pixels.float(), grid, padding_mode="border", align_corners=False)
+    moved = functional.grid_sample(pixels.float(), grid, "nearest", "border", align_corners=False)
     return torch.empty_like(pixels).copy_(moved)
 
 
