@@ -29,7 +29,6 @@ _PREFIX = "model/"
 _MOST_ROWS = 20_000
 _PASSES, _STEPS = 1, (100, 500)
 _LABEL_SHARE = 1 / 3
-_LEAST_WEIGHT = 0.05
 _PREPARED_IN_MEMORY = 1024
 
 
@@ -77,8 +76,7 @@ def fit(given: FixInput) -> Fix:
     # reason to use the concepts, and where that cannot be they count for little.
     weights, n = np.ones(len(y)), len(real.y)
     shown = (real.marked.scores > cut(real.marked.scores))[:, wanted]
-    overlap = overlap_weights(targets[:n], real.y, shown, data.barred[wanted])
-    weights[:n] = overlap.clip(_LEAST_WEIGHT, 1 / _LEAST_WEIGHT)
+    weights[:n] = overlap_weights(targets[:n], real.y, shown, data.barred[wanted])
     weights[: len(rows)] *= ~np.isin(rows.keys, given.reserved)
     weights /= np.bincount(y, weights).clip(1e-9)[y]
     if given.keeps_training_prior:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from unspur.models.trainable import Trainable
 
+_FLOOR = 0.025  # added to each chance, so that a concept that others settle changes no weight
 _RIDGE = 0.1  # of the variance of one feature
 _TOO_LARGE = "Use `--method last-layer`, or a GPU with more memory."
 
@@ -45,7 +46,7 @@ def overlap_weights(
     """(n,) weights under which the concepts ``shown`` (n, s) say nothing of ``logits`` (n, k).
 
     A row weighs the chance that one with its logits is on the other side (Li et al. 2018), relative
-    to that chance for any row. So it weighs 1 if the two are independent, and nothing if its logits
+    to that chance for any row. So it weighs 1 if the two are independent, and little if its logits
     give its side away. A concept stays evidence for a class that it is not ``barred`` (s, k) from.
     """
     x = (logits - logits.mean(axis=0)) / max(float(logits.std(axis=0).mean()), 1e-9)
@@ -55,7 +56,7 @@ def overlap_weights(
         present, earlier = shown[rows, j].astype(int), shown[rows, :j]
         if len(np.unique(present)) == 2:  # concepts that go together must not be counted twice
             other_side = 1 - _chance(np.c_[earlier, x[rows]], present)
-            weights[rows] *= other_side / (1 - _chance(earlier, present))
+            weights[rows] *= (other_side + _FLOOR) / (1 - _chance(earlier, present) + _FLOOR)
     return weights
 
 
