@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from tagged import tag_pattern, write_tagged
+from tagged import CLASSES, by_the_stripes, tag_pattern, write_tagged
 
 import unspur
 
@@ -103,3 +103,9 @@ def test_bad_answers_are_refused_and_none_is_kept(run, command, concept, rows, m
     Path("a.csv").write_text(f"path,shows\ntrain/1.png,yes\n{rows}\n")
     assert message in command(f"teach run {concept} --answers a.csv", status=2).stderr
     assert not run.store.answers()
+
+
+def test_with_a_model_and_nothing_flagged_there_is_nothing_to_probe(find, work):
+    write_tagged(work / "tagged", size=8, exceptions=0.5)
+    run = find("tagged/train.csv", model=by_the_stripes, model_classes=CLASSES)
+    assert len(run.findings) and not run.findings.flagged.any()

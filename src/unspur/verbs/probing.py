@@ -67,7 +67,7 @@ def probe(original: Classifier, repaired: Classifier | None, concepts: Sequence[
 def probe_leading_cards(original: Classifier, catalog: Catalog) -> None:
     """What ``find`` does with a model: test the first flagged cards of each class."""
     table = original.training.store.read(Findings).table
-    table = table[table.flagged].assign(size=-table.strength.abs()).sort_values(["rank", "size"])
+    table = table.assign(size=-table.strength.abs())[table.flagged].sort_values(["rank", "size"])
     names = table.concept.unique()[:_LEADING_CARDS]
     if len(names) and can_run(original):
         _store(original, _run([original], [catalog.named(name) for name in names])[0])
