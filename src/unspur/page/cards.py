@@ -55,7 +55,7 @@ class Cards:
     def __init__(self, training: TrainingData, catalog: Catalog) -> None:
         self.training, self.catalog = training, catalog
         self.rows, self.classes = training.rows, training.context.classes
-        self.ids = training.row_numbers
+        self.ids, self.scale = training.row_numbers, training.context.scale
         self.counts: list[int] = training.counts.tolist()
         self.findings = training.store.read(Findings).table
         self.has_images = any(self.rows.files)
@@ -125,7 +125,7 @@ class Cards:
         boxes: Sequence[views.Box | None] = [None] * len(found)
         if model and concept in model.ids:
             boxes = [model.box(model.index(concept), row) for row in found]
-        elif concept and found:
+        elif found and concept.startswith(Pattern.PREFIX):
             with suppress(InputError):  # images that have moved are reported where they are shown
                 boxes = self.catalog.named(concept).boxes(self.rows.take(np.array(found)))
         labels = [self.classes[self.rows.y[row]] for row in found]

@@ -25,14 +25,15 @@ def meant(cards: Cards, catalog: Catalog, text: str) -> tuple[Concept, bool]:
     The title of a card or a mark stands for its concept, and not for a phrase with those words.
     """
     typed = catalog.typed(text)
-    if not isinstance(typed, Phrase):
-        return typed, False
     names = [*cards.findings.concept.unique(), *(m.concept for m in cards.training.store.marks())]
+    if not isinstance(typed, Phrase) or typed.name in names:
+        return typed, False
     if cards.rows.measurements is not None:
         names += [Measurement.PREFIX + name for name in MEASUREMENTS]
-    known = [catalog.named(name) for name in names]
-    # A listed phrase comes first, so that a pattern with the same caption does not take its name.
-    for concept in sorted(known, key=lambda concept: not isinstance(concept, Phrase)):
+    # A phrase is its own title, and a numbered concept has its number in its title.
+    endings = {name: name.partition(":")[2] for name in names}
+    possible = [n for n, end in endings.items() if end and (end in text or not end.isdecimal())]
+    for concept in map(catalog.named, possible):
         for high in (None, True, False):
             if concept.title(high=high).casefold() == typed.name.casefold():
                 return concept, high is False

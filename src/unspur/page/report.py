@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,7 @@ _SUSPECTS, _PAIRS = 24, 3
 _FOLDER, _SWITCH = "thumbnails", "show.css"
 _SHOW_PICTURES = ":root { --picture: block; --pictures: grid; --no-pictures: none; }\n"
 _NOTEBOOK_ROWS, _NOTEBOOK_PICTURES = 12, 4
+_drawing = threading.Lock()  # the page may make a download while a fix writes its report
 
 
 def write(
@@ -84,13 +86,14 @@ def _sources(cards: Cards, pictures: list[Picture], *, inside: bool) -> dict[Pic
         return {}
     wanted = {picture: _thumbnail(cards, picture, thumbnails.SIZE) for picture in pictures}
     folder = cards.training.store.path / _FOLDER
-    kept = thumbnails.keep(folder, wanted.values())
-    if kept and not (folder / _SWITCH).exists():
-        (folder / _SWITCH).write_text(_SHOW_PICTURES)
-    addresses = {
-        name: data_url((folder / name).read_bytes()) if inside else f"{_FOLDER}/{name}"
-        for name in kept
-    }
+    with _drawing:
+        kept = thumbnails.keep(folder, wanted.values())
+        if kept and not (folder / _SWITCH).exists():
+            (folder / _SWITCH).write_text(_SHOW_PICTURES)
+        addresses = {
+            name: data_url((folder / name).read_bytes()) if inside else f"{_FOLDER}/{name}"
+            for name in kept
+        }
     return {p: addresses[made.name] for p, made in wanted.items() if made.name in kept}
 
 
@@ -98,10 +101,10 @@ def _thumbnail(cards: Cards, picture: Picture, size: int) -> thumbnails.Thumbnai
     if picture.drawing:
         jpeg = cards.drawing(picture.drawing)
         return thumbnails.Thumbnail(digest(jpeg), "", lambda: jpeg)
-    row = cards.rows.take(cards.ids.searchsorted([picture.id]))
-    how = picture.box, picture.close
-    draw = partial(drawn, row.files[0], size, *how, row.context.scale)
-    return thumbnails.Thumbnail(repr((row.cache_keys[0], *how)), row.files[0], draw)
+    row = int(cards.ids.searchsorted(picture.id))
+    file, how = cards.rows.files[row], (picture.box, picture.close, cards.scale)
+    content = repr((cards.rows.keys[row], *how))
+    return thumbnails.Thumbnail(content, file, partial(drawn, file, size, *how))
 
 
 def _of_repair(fixed: Repair | None) -> list[Picture]:

@@ -8,6 +8,7 @@ import numpy as np
 from unspur.classifiers.base import Classifier
 from unspur.concepts.column import Column
 from unspur.concepts.concept import Concept
+from unspur.concepts.phrase import Phrase
 from unspur.page.cards import Cards
 from unspur.page.views import Answer, Picture, Reason, Why
 from unspur.rows import Rows
@@ -47,10 +48,10 @@ def _answer(
     is_exact = row.context.settings.is_bottleneck
     least = max([abs(table.attrs.get("unexplained", 0)), *table.contribution.abs()]) / 4
     table = table[table.contribution.abs() > least]
-    if not is_exact:  # that a thing is missing is a reason only if the model is keyed to it
+    if not is_exact:  # a word that the image lacks is a reason only if the model is keyed to it
         used = {*cards.findings.concept[cards.findings.uses == "yes"], *(m.concept for m in marks)}
-        quantities = {one.name for one in suspects if one.is_quantity}
-        table = table[(table.score > 0) | table.concept.isin(used | quantities)]
+        used |= {one.name for one in suspects if not isinstance(one.untaught, Phrase)}
+        table = table[(table.score > 0) | table.concept.isin(used)]
     return Answer(
         title,
         stage,

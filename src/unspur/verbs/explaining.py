@@ -65,9 +65,12 @@ def _from_surrogate(
     centre, spread = scores.mean(axis=0), scores.std(axis=0).clip(1e-9)
     margin = np.nan_to_num(logits[:, chosen] - logits[:, runner_up])
     labels = 2.0 * (sample.y[:, None] == [chosen, runner_up])
-    ridge = Ridge(alpha=_RIDGE * len(sample)).fit(np.c_[(scores - centre) / spread, labels], margin)
+    x = np.c_[(scores - centre) / spread, labels]
+    # Each may count only the way that it goes with the margin, or near copies would cancel out.
+    signs = np.sign(x.T @ (margin - margin.mean()))
+    ridge = Ridge(alpha=_RIDGE * len(sample), positive=True).fit(x * signs, margin)
     shown = (score_concepts(concepts, row)[0] - centre) / spread
-    parts = ridge.coef_[: len(concepts)] * shown
+    parts = (signs * ridge.coef_)[: len(concepts)] * shown
     names = [concept.name for concept in concepts]
     table = pd.DataFrame({"concept": names, "score": shown, "contribution": parts})
     table = table.sort_values("contribution", key=abs, ascending=False, ignore_index=True)
