@@ -104,7 +104,10 @@ def run(request, make, cache, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def browser():
-    """Chromium from PATH, or the Firefox that ``UNSPUR_TEST_FIREFOX`` names."""
+    """Chromium from PATH, or the Firefox that ``UNSPUR_TEST_FIREFOX`` names.
+
+    A stock Firefox needs Playwright 1.58, and saves downloads where Playwright cannot read them.
+    """
     from playwright.sync_api import expect, sync_playwright
 
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")

@@ -93,7 +93,7 @@ def _verdict(word: str, evidence: str, tested: stored.Verdict | None = None) -> 
 
 
 def _picture(shown: stored.ShownPicture) -> Picture:
-    caption = f"{shown.caption}\nsays {shown.answer}"
+    caption = f"{shown.caption}\nsays: {shown.answer}"
     return Picture(-1, caption, caption=caption, drawing=_name(shown))
 
 
