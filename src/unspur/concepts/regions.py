@@ -37,6 +37,13 @@ class Regions:
         most = np.quantile(around, 1 - _MOST_AREA, axis=(1, 2), keepdims=True)
         return (around > 0) & (around >= most)
 
+    def hold(self, cluster: int, patches: np.ndarray, shown: np.ndarray) -> bool:
+        """Whether the best match of ``cluster`` mostly lies inside them, in the rows ``shown``."""
+        patches = patches[np.flatnonzero(shown)[:_IMAGES_TO_PLACE]]
+        best = self.dictionary.matches(patches)[..., cluster].reshape(len(patches), -1).argmax(1)
+        inside = self.masks(patches).reshape(len(patches), -1)[np.arange(len(patches)), best]
+        return bool(cluster in self.clusters or inside.mean() > 0.5)
+
 
 def fit_regions(dictionary: PatchDictionary, matches: np.ndarray, shown: np.ndarray) -> Regions:
     """``matches`` (n, m) are the images' best matches with each cluster; ``shown`` is (n,) bool."""

@@ -94,7 +94,7 @@ def discover(
     links = np.abs(correlation(refined > 0.5, classes))
     owners, counts = links.argmax(axis=1), np.zeros(classes.shape[1], int)
     earlier = [] if known is None else list(known.T)
-    kept, used = len(earlier), set[int]()
+    kept, used = len(earlier), list[Regions]()
     ranked: list[tuple[float, Candidate]] = []
     scores = trainer.log_odds(refined)
     scores -= class_means(scores, y, classes.shape[1])[y]
@@ -111,8 +111,11 @@ def discover(
         earlier.append(shown)
         # A tag in nearly the same images as the class's own object is still a thing of its own.
         things = _things(dictionary, patches, matches, refined[:, j], lead[j], units, settings)
-        found = [one for one in things if not (any(same) and one[1].clusters[0] in used)]
-        used.update(cluster for one in found for cluster in one[1].clusters)
+        twins = used if any(same) else []
+        found = [
+            t for t in things if not any(r.hold(t[1].clusters[0], patches, t[3]) for r in twins)
+        ]
+        used += [one[1] for one in found]
         if not things and not any(same):
             guess = 1 - refined[:, j] if flipped[j] else refined[:, j]
             regions = fit_regions(dictionary, matches, guess > 0.5)
