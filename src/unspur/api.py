@@ -327,7 +327,7 @@ class Run:
 
         named = [self.concepts.typed(name) for name in concepts]
         fix = None if self.outdated() else self.last_fix
-        result = probing.probe(self.classifier(None), fix and self.classifier(fix), named)
+        result = probing.probe(self.classifier(None), self.classifier(fix) if fix else None, named)
         self.report()
         return result
 

@@ -52,7 +52,8 @@ class Learner:
         training, key = sources.training_rows(), (Learner, thing and thing.definition)
         version, learner = training.memo.get(key, (None, None))
         now = sources.context.store.version(Patterns)
-        wanted = np.intersect1d(np.array(also, "S32"), training.keys) if also else []
+        wanted: np.ndarray = np.array(also, "S32")
+        wanted = np.intersect1d(wanted, training.keys) if also else wanted
         if learner is None or version != now or not np.isin(wanted, learner.rows.keys).all():
             training.memo[key] = now, (learner := Learner(training, also, thing))
         return learner
@@ -119,11 +120,11 @@ def learn(sources: Sources, base: Concept | None, answers: Mapping[str, bool]) -
     own = _likeness_to_answers(learner, said) if base is None else base.scores(rows)
     level = quantity_level(own) if base is None else level_of(base)
     first = (own > level)[:, None]
-    guesses = [trainer.refine(first, said, iterations=1), trainer.refine(first, said)]
+    from_own = [trainer.refine(first, said, iterations=1), trainer.refine(first, said)]
     classes = rows.y[:, None] == np.unique(rows.y[said == 1])[:_MOST_CLASS_GUESSES]
     patterns = [pattern.scores(rows) > 0 for pattern in _patterns(sources)]
     rivals = np.column_stack([classes, *patterns, *np.logical_not(patterns)])
-    guesses = np.hstack([*guesses, trainer.refine(rivals, said)])
+    guesses = np.hstack([*from_own, trainer.refine(rivals, said)])
     things = [learn(sources, one, answers) for one in _patterns(sources) if one.is_distinct]
     things = [one for one in things if np.array_equal(one.learner.numbers, learner.numbers)]
     found = [*things, *(Estimate(learner, guess, answers) for guess in guesses.T)]

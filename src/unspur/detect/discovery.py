@@ -98,7 +98,7 @@ def discover(
     ranked: list[tuple[float, Candidate]] = []
     scores = trainer.log_odds(refined)
     scores -= class_means(scores, y, classes.shape[1])[y]
-    related, taken = np.abs(correlation(scores, scores)) > settings.related, []
+    related, taken = np.abs(correlation(scores, scores)) > settings.related, list[int]()
     is_vague = ~is_final & (np.minimum(refined, 1 - refined).mean(axis=0) > settings.clean)
     for j in np.argsort(-links.max(axis=1), kind="stable"):
         c, shown = owners[j], refined[:, j] > 0.5
@@ -149,7 +149,8 @@ def _things(
     """
     sharpness = _sharpness(matches, guess > 0.5)
     left = np.flatnonzero(np.abs(lead) + 0.5 >= settings.distinct_thing)
-    left, things = left[np.argsort(-sharpness[left], kind="stable")], []
+    left = left[np.argsort(-sharpness[left], kind="stable")]
+    things: list[tuple[Detector, Regions, bool, np.ndarray]] = []
     while len(left) and len(things) < 2 * settings.patterns_a_class:
         own = guess if lead[left[0]] > 0 else 1 - guess
         regions = regions_around(dictionary, patches, matches, own > 0.5, left[0])

@@ -77,7 +77,7 @@ class RegionEditor:
                 return inpaint(image, mask), inpaint(image, elsewhere)
             filler = pictures.open(self._clear_at(mask, row, rng))
             return paste(image, filler, mask), paste(image, filler, elsewhere)
-        donor = pictures.draw(rng, pictures.shown, self.masks.any(axis=(1, 2)))
+        donor = pictures.draw(rng, pictures.shown, self.masks.sum(axis=(1, 2)) > 0)
         mask = self.masks[donor]
         filler = pictures.open(self._clear_at(mask, donor, rng))
         return paste(image, pictures.open(donor), mask), paste(image, filler, mask)

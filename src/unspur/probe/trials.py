@@ -126,7 +126,7 @@ class ExceptionTrial(Trial):
         right = (answers == y[:, None]).mean(axis=1)
         how = " Each was mirrored and turned a little, so that the model could not recall it."
         experiment = compare_exceptions(right, y, is_exception, how)
-        pairs = []
+        pairs: list[list[ShownPicture]] = []
         for at in sorted(np.flatnonzero(is_exception), key=lambda at: right[at])[:_SHOWN_PAIRS]:
             usual = np.flatnonzero(~is_exception & (y == y[at]))
             both = usual[len(pairs) % len(usual)], at

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 
@@ -59,7 +59,7 @@ class Verdict:
     def from_json(cls, values: dict[str, Any]) -> Self:
         experiments = [Experiment(**one) for one in values["experiments"]]
         pairs = [[ShownPicture(**picture) for picture in pair] for pair in values["pairs"]]
-        return cls(**values | {"experiments": experiments, "pairs": pairs})
+        return replace(cls(**values), experiments=experiments, pairs=pairs)
 
 
 @dataclass(frozen=True)
@@ -79,5 +79,5 @@ class Check:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
-        stages = {s: Verdict.from_json(values[s]) for s in ("before", "after") if values[s]}
-        return cls(**values | stages)
+        before, after = (values[s] and Verdict.from_json(values[s]) for s in ("before", "after"))
+        return replace(cls(**values), before=before, after=after)
