@@ -20,7 +20,7 @@ COLUMNS = [
 
 _ROLES = {
     "suspect": "Not chance.",
-    "weak": "Not chance, but it adds little.",
+    "weak": "Not chance, but weak, unclear, or explained by another card.",
     "chance": "Could be chance.",
     "unseen": "",
     "class": "It describes a class.",
@@ -77,7 +77,7 @@ def describe(
             }
             record["summary"] = _summary(record, candidates.is_quantity[j], read.sum())
         elif ranking.is_counted[j]:
-            record["summary"] = "It is missing for a whole side, so there is nothing to compare."
+            record["summary"] = "It has no values in this class, or none outside it, to compare."
         record["summary"] = f"{record['summary']} {_ROLES[pick.role]}".strip()
         records.append(record)
     table = pd.DataFrame(records, columns=COLUMNS)

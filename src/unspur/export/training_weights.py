@@ -40,8 +40,8 @@ def write(training: TrainingData, catalog: Catalog, out: Path) -> Path:
     }
     write_csv(pd.DataFrame(table), out)
     log.info(
-        "With these weights the %d images count as %.0f. Weights cannot stand in for "
-        "counterexamples that the data lacks.",
+        "With these weights, the %d images have an effective sample size of %.0f. Weights cannot "
+        "stand in for counterexamples that the data lacks.",
         *(len(rows), Weighting(weights).effective_size),
     )
     return out

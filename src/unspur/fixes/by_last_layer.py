@@ -54,7 +54,7 @@ def fit(given: FixInput) -> Fix:
         reasons.append(f"Added the {len(val):,} --val images, weighted up.")
     if concepts:
         names = some(data.marked.names)
-        reasons.append(f"Gave it no credit for what {names} says about the class.")
+        reasons.append(f"Fitted it so that using {names} gains it nothing.")
     reasons += [*(one.in_words() for one in made), *[MATCHED_REFIT] * fitted.matched_refit]
     reasons += ["The repaired model needs no encoder.", prior]
     caveats = confounding_caveats(data.pooled(held_out), context.classes, edited=bool(made))

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _PASTING = ("epochs", "bank", "pixels")
 # Each method, the options that it takes, and what it does after removal.
 _METHODS = {
-    "auto": (("epochs",), "Retrained with what the marks say about the label already given."),
+    "auto": (("epochs",), "Retrained so that using the marked concepts gains it nothing."),
     "remove": ((), "Nothing was retrained."),
     "retrain": (("epochs",), "Retrained on the same images."),
     "protopdebug": (("epochs",), "Retrained to keep other prototypes off the marked patches."),

@@ -63,7 +63,9 @@ def blend_on(given: FixInput, rows: Rows) -> tuple[Fix, Blend]:
     pooled = data.pooled(held_out[0] if held_out else None)
     caveats = confounding_caveats(pooled, context.classes, edited=bool(edited))
     if val is not None:
-        reasons.append(f"{len(val):,} held-out images were learned from, and settled the shares.")
+        reasons.append(
+            f"Learned from {len(val):,} --val images, which also set your model's share."
+        )
     elif not is_probe:
         caveats.append(
             "How good your model is on new images cannot be told from its training rows. "
@@ -102,7 +104,10 @@ def _transfer(given: FixInput, method: str, share: float | None) -> Fix:
     bad = np.where(marked.worded[:, None], marked.text - background, unit(marked.directions))
     k = len(context.classes)
     repair = fit_transfer(rows.embeddings, rows.y, k, text - background, bad, ensemble=share)
-    reasons = [f"Added the change that dropping {len(marked)} concepts makes to a white box."]
+    reasons = [
+        "Fitted a small interpretable model (a white box) with and without the marked concepts, "
+        "and added the difference to your model's outputs."
+    ]
     if share is not None:
         reasons.append(f"Your model has weight {share:g}, and the white box the rest.")
     caveat = "Transfer editing assumes calibrated logits, and can hurt a model with no shortcut."

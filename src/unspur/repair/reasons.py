@@ -55,7 +55,7 @@ def blend_reasons(
     if not blend.model_share:
         said.append("It makes the whole decision: your model's outputs are not used.")
     else:
-        less = ", less their slope on the marked concepts" * bool(len(data.marked))
+        less = ", less the part that follows the marked concepts" * bool(len(data.marked))
         said.append(
             f"It makes {1 - blend.model_share:.0%} of the decision. The rest comes from your "
             f"model's outputs{less}."
@@ -77,10 +77,10 @@ def confounding_caveats(
     if given_away.any():
         made = ", apart from edited pictures" * edited
         said.append(
-            f"The marks all but give away {some(np.array(classes)[given_away].tolist())}, and "
-            f"there are few or no counterexamples{made}. The training data cannot show that the "
-            "repair works, however well it scores there: test it on real images that break the "
-            "pattern."
+            "The marked concepts alone almost always identify "
+            f"{some(np.array(classes)[given_away].tolist())}, and there are few or no "
+            f"counterexamples{made}. The training data cannot show that the repair works, however "
+            "well it scores there: test it on real images that break the pattern."
         )
     scores, first = data.marked.scores, np.unique(data.y, return_index=True)[1]
     constant = (scores == scores[first][data.y]).all(axis=0) & (scores != scores[0]).any(axis=0)

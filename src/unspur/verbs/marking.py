@@ -153,7 +153,7 @@ def _reach_in_words(training: TrainingData, new: Mark, concept: Concept) -> list
         return []
     reached = trained.reach(concept)
     if new.accepted:
-        return ["The next fix keeps it, even if another mark reaches it."] if reached.any() else []
+        return ["The next fix keeps it, even if another mark covers it."] if reached.any() else []
     if not reached.any():
         how = "The methods auto, reweight and cbdebug still train against it."
         by_id = isinstance(trained, PrototypeBottleneck) and isinstance(concept, EncoderConcept)
@@ -163,7 +163,7 @@ def _reach_in_words(training: TrainingData, new: Mark, concept: Concept) -> list
     used = used[np.argsort(-trained.reliance.max(0)[used], kind="stable")]
     named = ", ".join(listed.spelled_out(index) for index in used[:_LISTED])
     named += f" and {len(used) - _LISTED} more" * (len(used) > _LISTED)
-    notes = [f"It reaches {len(used)} that the model uses: {named}."] if len(used) else []
+    notes = [f"It covers {len(used)} of the concepts in use: {named}."] if len(used) else []
     if unused := reached.sum() - len(used):
-        notes.append(f"It reaches {unused} unused, which retraining may not turn to.")
+        notes.append(f"It covers {unused} of the unused concepts, so retraining cannot use them.")
     return notes
