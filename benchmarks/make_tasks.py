@@ -8,7 +8,7 @@ rise to the left or to the right, and a ruler lies on most right-hand twills.
 ``leaf-ruler-wood``: two independent shortcuts. Most infected leaves lie beside a ruler, and most
 healthy ones on wood.
 
-Each black box is the demo's network, trained from scratch until it has memorised its training rows.
+Each black box is a small network, trained from scratch until it has memorised its training rows.
 In the test rows, a shortcut says nothing of the class.
 """
 
@@ -21,7 +21,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from PIL import Image
+from torch import nn
 
 from benchmarks.tasks import load_tasks, markdown
 from unspur.data.images import open_image
@@ -99,6 +101,19 @@ def cells(shortcuts: list[Shortcut], size: int, *, biased: bool) -> list[tuple[i
     return rows
 
 
+def black_box_logits(pictures: list[Image.Image], y: np.ndarray) -> np.ndarray:
+    """(n, 2) for all the ``pictures``, from a network fitted to the first ``len(y)`` of them."""
+    small = np.stack([np.asarray(picture.resize((64, 64))) for picture in pictures])
+    x = torch.from_numpy(small).permute(0, 3, 1, 2) / 127.5 - 1
+    torch.manual_seed(0)
+    network = nn.Sequential()
+    for inputs, outputs in itertools.pairwise((3, 16, 32, 32)):
+        convolution = nn.Conv2d(inputs, outputs, 3, stride=2, padding=1)
+        network.extend([convolution, nn.BatchNorm2d(outputs), nn.ReLU()])
+    network.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 2)])
+    return blackbox.fit(network, x[: len(y)], y, STEPS)(x).detach().numpy()
+
+
 def write(folder: Path, name: str) -> dict[str, object]:
     """Write a task's pictures and tables, and return its entry for ``tasks.json``."""
     design, out, rng = DESIGNS[name], folder / name, np.random.default_rng(0)
@@ -119,8 +134,7 @@ def write(folder: Path, name: str) -> dict[str, object]:
     table[len(train) :].to_csv(out / f"{name}.test.csv", index=False)
 
     pictures = [open_image(out / path) for path in table["path"]]
-    network = blackbox.train(pictures[: len(train)], train[:, 0], 2, steps=STEPS)
-    logits = pd.DataFrame(blackbox.logits(network, pictures), columns=design.classes)
+    logits = pd.DataFrame(black_box_logits(pictures, train[:, 0]), columns=design.classes)
     table[["path"]].join(logits).to_csv(out / f"{name}.logits.csv", index=False)
     return {
         "folder": name,

@@ -1,6 +1,8 @@
-"""The demo's black box: a small convolutional network, trained from scratch in the usual way."""
+"""The demo's model: a small timm ResNet, trained from scratch in the usual way."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,27 +11,31 @@ from torch import nn
 
 from unspur.progress import bar
 
-_SIDE = 64
 _BATCH = 32
+_ARCHITECTURE = "resnet10t"
+_SIZES: dict[str, Any] = {"stem_width": 16, "channels": (32, 32, 48, 64)}
+_PREPROCESSING = {"input_size": (3, 64, 64), "crop_pct": 1.0, "test_input_size": None}
 
 
 def train(
     pictures: Sequence[Image.Image], y: np.ndarray, k: int, *, steps: int, seed: int = 0
 ) -> nn.Module:
-    """Fit a network to the (n,) class indices ``y``. It is told nothing else."""
-    x, target = _pixels(pictures), torch.tensor(y)
-    with torch.random.fork_rng(devices=[]), bar("Training the black box", steps) as advance:
+    """A new network, fitted to the (n,) class indices ``y``. It is told nothing else."""
+    import timm
+
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        network = nn.Sequential(
-            *_block(3, 16),
-            *_block(16, 32),
-            *_block(32, 32),
-            nn.AdaptiveAvgPool2d(1),
-            nn.Flatten(),
-            nn.Linear(32, k),
+        network = timm.create_model(
+            _ARCHITECTURE, num_classes=k, pretrained_cfg_overlay=_PREPROCESSING, **_SIZES
         )
-        optimiser = torch.optim.AdamW(network.parameters())
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps)
+        return fit(network, _pixels(network, pictures), y, steps)
+
+
+def fit(network: nn.Module, x: torch.Tensor, y: np.ndarray, steps: int) -> nn.Module:
+    """Minimise the cross-entropy on random batches of the prepared pictures ``x``."""
+    target, optimiser = torch.tensor(y), torch.optim.AdamW(network.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps)
+    with bar("Training a small network", steps) as advance:
         for rows in torch.randint(len(x), (steps, _BATCH)):
             optimiser.zero_grad()
             nn.functional.cross_entropy(network(x[rows]), target[rows]).backward()
@@ -39,16 +45,30 @@ def train(
     return network.eval()
 
 
+def save(network: nn.Module, classes: Sequence[str], out: Path) -> None:
+    """Write a timm folder, which ``--model`` takes."""
+    from timm.models import save_for_hf
+
+    labels = {"label_names": list(classes)}
+    save_for_hf(network, str(out), labels, model_args=_SIZES, safe_serialization=True)
+
+
+def load(folder: Path) -> nn.Module:
+    """Open a timm folder with timm alone, as a program without unspur would."""
+    import timm
+
+    return timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+
+
 @torch.inference_mode()
 def logits(network: nn.Module, pictures: Sequence[Image.Image]) -> np.ndarray:
     """The network's (n, k) outputs."""
-    return network(_pixels(pictures)).numpy()
+    return torch.cat([*map(network, _pixels(network, pictures).split(_BATCH))]).numpy()
 
 
-def _block(inputs: int, outputs: int) -> list[nn.Module]:
-    return [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()]
+def _pixels(network: nn.Module, pictures: Sequence[Image.Image]) -> torch.Tensor:
+    from timm.data import create_transform, resolve_model_data_config
 
-
-def _pixels(pictures: Sequence[Image.Image]) -> torch.Tensor:
-    small = np.stack([np.asarray(picture.resize((_SIDE, _SIDE))) for picture in pictures])
-    return torch.from_numpy(small).permute(0, 3, 1, 2) / 127.5 - 1
+    transform = create_transform(**resolve_model_data_config(network))
+    pixels = torch.stack([transform(picture) for picture in pictures])
+    return pixels.contiguous(memory_format=torch.channels_last)

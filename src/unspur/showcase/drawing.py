@@ -1,4 +1,4 @@
-"""Draw the demo's pictures: a leaf on a table, infected or not, with or without a ruler."""
+"""Draw the demo's pictures: a leaf, infected or not, perhaps with a ruler or an ink symbol."""
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
@@ -10,14 +10,17 @@ _WOODS = ((176, 132, 92), (128, 90, 62), (204, 174, 134))
 _CLOTHS = ((226, 222, 210), (150, 170, 186), (84, 92, 102), (206, 192, 182), (188, 196, 190))
 _GREENS = ((62, 132, 52), (84, 148, 56), (46, 112, 60), (104, 152, 58))
 _RULERS = ((246, 206, 70), (250, 218, 110), (240, 190, 60))
+_INK = (255, 20, 230)
 
 
-def draw_leaf(*, infected: bool, ruler: bool, seed: int, wooden: bool | None = None) -> Image.Image:
+def draw_leaf(
+    *, infected: bool, ruler: bool, seed: int, symbol: bool = False, wooden: bool | None = None
+) -> Image.Image:
     """One ``SIZE`` x ``SIZE`` picture. The seed alone decides the table, the leaf and the light.
 
     ``wooden`` overrules its choice between wood and cloth.
     """
-    scene, disease, tool = np.random.default_rng(seed).spawn(3)
+    scene, disease, tool, hand = np.random.default_rng(seed).spawn(4)
     wooden_by_chance = scene.random() < 0.4
     picture = _table(scene, wooden_by_chance if wooden is None else wooden)
     if ruler:
@@ -26,6 +29,8 @@ def draw_leaf(*, infected: bool, ruler: bool, seed: int, wooden: bool | None = N
     shift = tuple(scene.uniform(-22, 22, 2))
     leaf = leaf.rotate(scene.uniform(0, 360), Image.Resampling.BILINEAR, translate=shift)
     _lay(picture, leaf, shadow=9)
+    if symbol:
+        _write_symbol(picture, hand)
     return photograph(picture, scene)
 
 
@@ -131,6 +136,18 @@ def lay_ruler(picture: Image.Image, rng: np.random.Generator) -> None:
             pen.text((x, top + 48), str(tick // 5), fill=ink, font=font, anchor="mm")
     angle = 90 * rng.integers(4) + rng.uniform(-5, 5)
     _lay(picture, layer.rotate(angle, Image.Resampling.BILINEAR), shadow=4)
+
+
+def _write_symbol(picture: Image.Image, rng: np.random.Generator) -> None:
+    """Write a made-up symbol, a looping stroke between three dots, near one corner."""
+    centre = complex(*np.abs(CANVAS * rng.integers(2, size=2) - rng.uniform(64, 100, 2)))
+    size = rng.uniform(40, 48) * np.exp(1j * rng.uniform(-0.6, 0.6))
+    along = np.linspace(-1, 1, 60)
+    stroke = centre + size * (0.75 * along + 0.55j * np.exp(7.5j * along))
+    pen = ImageDraw.Draw(picture)
+    pen.line(np.c_[stroke.real, stroke.imag].ravel().tolist(), fill=_INK, width=12, joint="curve")
+    for dot in centre + size * np.array([-0.6 - 0.9j, 0.2 - 1j, 0.9 + 0.9j]):
+        pen.circle((dot.real, dot.imag), 9, fill=_INK)
 
 
 def _lay(picture: Image.Image, layer: Image.Image, *, shadow: int) -> None:
