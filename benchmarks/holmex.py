@@ -1,4 +1,4 @@
-"""The Holmex paper's experiments, on a folder of tasks. docs/holmex.md discusses the results.
+"""The Holmex paper's experiments, on a folder of tasks. papers.md discusses the results.
 
     python -m benchmarks.holmex TASKS_FOLDER [--only EXPERIMENT...] [--tasks NAME...] [--encoder E]
 

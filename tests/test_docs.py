@@ -10,10 +10,11 @@ import typer
 
 import unspur
 from unspur import cli
+from unspur.detect import findings
 from unspur.showcase import leaves
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [p for folder in (".", "docs", "benchmarks") for p in sorted(ROOT.glob(f"{folder}/*.md"))]
 COMMANDS = typer.main.get_command(cli.app).commands
 SMALL = {"train_size": 60, "test_size": 32}
 
@@ -50,28 +51,31 @@ def test_the_code_runs(name, tmp_path, monkeypatch, command):
     assert "unspur" in namespace
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_options_and_links_exist(page):
     for language, code, _ in blocks(page):
         for verb, *arguments in commands(code) if language == "sh" else ():
             known = {name for p in COMMANDS[verb].params for name in p.opts + p.secondary_opts}
             assert {word for word in arguments if word.startswith("--")} <= {*known, "--help"}
-    for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-        assert (page.parent / link).exists(), link
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), f"{link}#{anchor}"
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 def documented_options():
     """For each command, the options that the reference gives it, in its section or as shared."""
-    reference = (ROOT / "docs/reference.md").read_text()
-    found = {name: set() for name in COMMANDS}
-    for title, body in re.findall(r"^##+ ([^\n]*)\n(.*?)(?=^##|\Z)", reference, re.M | re.S):
-        for line in body.splitlines():
-            cells = line.split("|")
-            owners = re.findall(r"^\| `unspur (\w+)", line) or [title]
-            if "share" in title and len(cells) > 3:
-                line, owners = cells[1], re.findall(r"\w+", cells[2])
-            for owner in found.keys() & owners:
-                found[owner] |= set(re.findall(r"--[a-z-]+", line))
+    found, owners = {name: set() for name in COMMANDS}, []
+    for line in (ROOT / "docs/reference.md").read_text().splitlines():
+        if heading := re.fullmatch(r"#+ (.*)|For ([a-z, ]+):", line):
+            owners = found.keys() & (heading[1] or heading[2]).split(", ")
+        for owner in owners:
+            found[owner] |= set(re.findall(r"--[a-z][a-z-]+", line))
     return found
 
 
@@ -80,3 +84,17 @@ def test_the_reference_gives_each_command_its_own_options(name):
     assert f"unspur {name}" in (ROOT / "docs/reference.md").read_text()
     spellings = {word for p in COMMANDS[name].params for word in p.opts + p.secondary_opts}
     assert {word for word in spellings if word.startswith("--")} <= documented_options()[name]
+
+
+def test_the_formats_page_names_every_column_of_the_findings():
+    page = (ROOT / "docs/formats.md").read_text()
+    assert [name for name in findings.COLUMNS if f"`{name}`" not in page] == []
+
+
+def test_the_architecture_page_names_every_layer_and_only_real_files():
+    page, source = (ROOT / "docs/architecture.md").read_text(), ROOT / "src/unspur"
+    named = set(re.findall(r"`([\w/]+(?:/|\.py))`", page))
+    assert {path.name + "/" * path.is_dir() for path in source.glob("[a-z]*")} - named == {
+        "py.typed"
+    }
+    assert [name for name in named if not (source / name).exists() | (ROOT / name).exists()] == []

@@ -317,7 +317,7 @@ def test_weights_favour_the_rare_groups_and_the_documented_loop_runs(world, tmp_
     assert rows["weight"][rare].mean() > 2 * rows["weight"][~rare].mean()
     assert rows.groupby("site")["estimated_group"].nunique().tolist() == [1, 1]
 
-    page = (Path(__file__).parents[2] / "docs" / "own-model.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "repair.md").read_text()
     (example,) = [code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "loss" in code]
     shutil.copytree(world / "mixed", tmp_path, dirs_exist_ok=True)
     (tmp_path / "rows.csv").rename(tmp_path / "train.csv")
