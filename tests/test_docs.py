@@ -16,7 +16,7 @@ from unspur.showcase import leaves
 ROOT = Path(__file__).parent.parent
 PAGES = [p for folder in (".", "docs", "benchmarks") for p in sorted(ROOT.glob(f"{folder}/*.md"))]
 COMMANDS = typer.main.get_command(cli.app).commands
-SMALL = {"train_size": 60, "test_size": 32}
+SMALL = {"train_size": 100, "test_size": 32}
 
 _BLOCK = re.compile(r"(<!-- not run -->\s*)?^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
