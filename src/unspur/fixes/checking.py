@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from unspur.classifiers.base import Classifier
+from unspur.concepts.moments import position_in_class
 from unspur.concepts.separation import correlation
 from unspur.fixes.fix_input import FixInput
 from unspur.probe.study import Study
@@ -20,6 +21,7 @@ Results = dict[str, list[Result]]
 """For each concept that is tested, the result of each of its trials."""
 
 _USUAL, _EXCEPTIONS, _SHARE_OF_ROWS = 64, 30, 0.125
+_SHARE_OF_A_CLASS = 0.25
 _MOST_CONCEPTS = 3
 _NO_MODEL = (
     "Experiments need your model itself. Run `unspur evaluate` on images that break the pattern, "
@@ -51,7 +53,8 @@ class RepairTest:
             if len(distinct) < _MOST_CONCEPTS and not any(_mirrors(study, s) for s in distinct):
                 distinct.append(study)
         most = int(_SHARE_OF_ROWS * len(studies[0].rows))
-        held = [s.take(s.first_rows(min(_USUAL, most), min(_EXCEPTIONS, most))) for s in distinct]
+        spare = [study.take(_can_be_spared(study)) for study in distinct]
+        held = [s.take(s.first_rows(min(_USUAL, most), min(_EXCEPTIONS, most))) for s in spare]
         reserved = np.concatenate([study.rows.keys for study in held])
         pairs = ((s, tested) for s in studies for tested in distinct if _mirrors(s, tested))
         stand_ins = {s.concept.name: tested.concept.name for s, tested in pairs}
@@ -89,6 +92,13 @@ class RepairTest:
 
 def untested(given: FixInput, why: str = _NO_MODEL) -> list[Check]:
     return [Check(c.name, "cannot tell", why) for c in given.catalog.shortcuts(given.marks)]
+
+
+def _can_be_spared(study: Study) -> np.ndarray:
+    """(n,) bool. The images with a concept may be one small class, which the repair needs."""
+    y = study.rows.y
+    is_early = position_in_class(y, study.rows.keys) < _SHARE_OF_A_CLASS * np.bincount(y)[y]
+    return is_early | study.is_exception
 
 
 def _link(study: Study) -> float:
