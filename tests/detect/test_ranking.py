@@ -196,3 +196,10 @@ def test_distinct_patterns_keep_their_own_cards_and_lead_a_measurement():
     assert list(flagged(findings(y, z, **given)).concept) == ["pixels:contrast"]
     cards = flagged(findings(y, z, distinct=True, **given))
     assert set(cards.concept) == {"pattern:1", "pattern:2"}
+
+
+def test_a_pattern_that_spans_two_named_things_does_not_hide_the_stronger():
+    y, shows, z = synthetic.rows(CLASSES, {"ruler": [0.98, 0.02], "umbrella": [0.93, 0.07]})
+    both = (shows["ruler"] * 1.0 + shows["umbrella"]) / 1.5
+    cards = flagged(findings(y, z, patterns={"pattern:1": blurred(both)}))
+    assert "ruler" in set(cards.concept)

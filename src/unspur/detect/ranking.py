@@ -159,8 +159,19 @@ class Ranking:
         leaders = np.array(sorted(members, key=lambda j: -abs(self.strength[c, j])), int)
         compared = compare(self.found, c, leaders, np.sign(self.strength[c, leaders]))
         cards = fold(compared, self._settings.same_images, apart=self._is_distinct[leaders])
+        cards = [part for card in cards for part in self._with_one_name(c, card)]
         picks = (self._card(c, [members[j] for j in card]) for card in cards)
         return sorted(picks, key=_place)[:most]
+
+    def _with_one_name(self, c: int, card: list[int]) -> list[list[int]]:
+        """A pattern may span two things that words tell apart, such as a cup and its table.
+
+        The clearest phrase names the card, and it must not hide a stronger one.
+        """
+        worded = [j for j in card if self._is_phrase[j] and _is_suspect(self.pick(c, j))]
+        name = max(worded, key=lambda j: self._clarity[c, j], default=0)
+        hidden = [j for j in worded if abs(self.strength[c, j]) > abs(self.strength[c, name])]
+        return [[j for j in card if j not in hidden], *([j] for j in hidden)]
 
     def _without_explained(self, picks: list[Pick], rivals: list[Pick]) -> list[Pick]:
         """Unflag a card that only follows stronger ones, among ``picks`` and ``rivals``.

@@ -16,11 +16,15 @@ from unspur.fixes import by_fine_tuning, by_last_layer, with_encoder
 from unspur.fixes.checking import RepairTest, Results
 from unspur.fixes.fix_input import FixInput
 from unspur.probe.trials import Z
-from unspur.probe.verdicts import MATTERS, verdict
+from unspur.probe.verdicts import MATTERS
 from unspur.rows import Rows
 from unspur.store.records import Fix
 
 _VAL_SHARE = 3  # one in so many --val images is kept back to compare the candidates on
+_TRY_BLEND = (
+    "If the encoder knows your classes, `--method blend` may do better. The repaired classifier "
+    "then needs the encoder as well as your model."
+)
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,7 @@ def fit(given: FixInput) -> Fix:
     if not any(used.values()) and given.val is None:
         if given.options.get("prior"):
             return replace(by_last_layer.fit(given), checks=test.checks({}))
-        return _unchanged(test, [_why_not_needed(test)])
+        return _not_needed(test)
 
     rehearsal, kept_back = _rehearsal(test.given)
 
@@ -121,14 +125,15 @@ def fit(given: FixInput) -> Fix:
         after = test.run(method.load(fix, given.original))
         fix, new = replace(fix, checks=test.checks(after)), score(fix, after)
         tried.append(new.in_words(name))
-        if new.improves_on(old, chance) or (given.val is not None and method is by_last_layer):
+        learns_val = given.val is not None and method is by_last_layer
+        if new.improves_on(old, chance) or (learns_val and (new.on_val or 0) >= (old.on_val or 0)):
             candidates.append((fix, new))
         if _is_enough(fix, after, test.before, used):
             break
 
     if not candidates:
         why = "No repair was shown to be better, so the model is left as it is."
-        return _unchanged(test, [why, *tried], _more_with_the_source(given))
+        return _unchanged(test, [why, *tried], [*_more_with_the_source(given), _TRY_BLEND])
     # A new last layer sits on features that have memorised the images, which flatters it.
     (fix, first), (deeper, second) = candidates[0], candidates[-1]
     if (second.on_val or 0) >= (first.on_val or 0) and second.worst > first.worst - MATTERS:
@@ -167,14 +172,18 @@ def _unchanged(test: RepairTest, reasons: list[str], caveats: list[str] | None =
     return Fix("none", reasons, caveats or [], checks=test.checks(test.before))
 
 
-def _why_not_needed(test: RepairTest) -> str:
-    given, anyway = test.given, "`--method last-layer` or `--method fine-tune` changes it anyway."
-    names = [concept.name for concept in given.catalog.shortcuts(given.marks)]
-    if not names:
-        return f"Nothing is marked as a shortcut, so the model is left as it is. {anyway}"
-    verdicts = {verdict(name, results).uses for name, results in test.before.items()}
-    found = "does not use" if verdicts == {"no"} else "could not be shown to use"
-    return f"In experiments your model {found} {some(names)}, so it is left as it is. {anyway}"
+def _not_needed(test: RepairTest) -> Fix:
+    """For a model that followed no marked concept in the experiments."""
+    anyway = "`--method last-layer` or `--method fine-tune` changes it anyway."
+    checks = test.checks(test.before)
+    if not checks:
+        why = "Nothing is marked as a shortcut, so the model is left as it is."
+        return _unchanged(test, [f"{why} {anyway}"])
+    is_cleared = all(check.before and check.before.uses == "no" for check in checks)
+    found = "does not use" if is_cleared else "could not be shown to use"
+    names = some([check.concept for check in checks])
+    why = f"In experiments your model {found} {names}, so it is left as it is."
+    return _unchanged(test, [f"{why} {anyway}"], [] if is_cleared else [_TRY_BLEND])
 
 
 def _more_with_the_source(given: FixInput, fix: Fix | None = None) -> list[str]:
