@@ -75,10 +75,6 @@ def keep(store: RunStore, number: int) -> None:
             save_file(arrays, draft, {"encoder": definition.encoder})
 
 
-def forget(store: RunStore, number: int) -> None:
-    _file(store, number).unlink(missing_ok=True)
-
-
 def kept_numbers(store: RunStore) -> list[int]:
     names = (file.name for file in (store.path / EXAMPLES).glob("pattern-*"))
     found = (re.fullmatch(r"pattern-(\d+)\.safetensors", name) for name in names)

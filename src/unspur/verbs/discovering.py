@@ -12,7 +12,7 @@ from unspur.concepts.separation import auc, auc_p_values
 from unspur.context import Context
 from unspur.detect.discovery import discover
 from unspur.detect.ranking import Discovered
-from unspur.errors import InputError
+from unspur.errors import InputError, some
 from unspur.progress import log
 from unspur.rows import Rows
 from unspur.store import pattern_files
@@ -21,6 +21,7 @@ from unspur.store.run_store import RunStore
 
 _LOCAL = 0.95  # the AUC with which the best place alone must tell the images apart
 _ROWS_FOR_A_MAP = 100
+_FEWEST_ROWS = 15  # of a class; with fewer, no link to it passes the test of chance
 
 
 def keep_marked_patterns(store: RunStore) -> None:
@@ -51,6 +52,7 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
     if rows.data.embeddings is not None or not context.encoder.has_patch_features:
         return None
     sample = rows.take(learning_sample(rows))
+    _warn_of_small_classes(sample)
     patches = sample.patch_features()
     dictionary = fit_dictionary(patches)
     blocks = features(sample, dictionary, patches)
@@ -91,6 +93,16 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
     p_values = np.column_stack([*chance, *(candidate.p_values for candidate in candidates)])
     is_distinct = np.array([p.is_distinct for p in kept] + [c.is_distinct for c in candidates])
     return Discovered(names, scores, np.zeros(len(names)), len(names), p_values, is_distinct)
+
+
+def _warn_of_small_classes(sample: Rows) -> None:
+    classes = np.array(sample.context.classes)
+    if len(small := classes[np.bincount(sample.y, minlength=len(classes)) < _FEWEST_ROWS]):
+        log.warning(
+            "Fewer than %d images of %s were searched for patterns, so a shortcut there that has "
+            "no name would be missed.",
+            *(_FEWEST_ROWS, some(small)),
+        )
 
 
 def _marked_patterns(catalog: Catalog) -> list[Pattern]:
