@@ -1,7 +1,7 @@
 """``fix --method auto`` for the user's own model: take the smallest change that is shown to work.
 
 The candidates are the model as it is, a new last layer, and fine-tuning. Each is tried in the same
-experiments, on images that no repair trained on.
+experiments, on images that are kept back from it until then.
 """
 
 from copy import copy
@@ -138,9 +138,9 @@ def fit(given: FixInput) -> Fix:
     (fix, first), (deeper, second) = candidates[0], candidates[-1]
     if (second.on_val or 0) >= (first.on_val or 0) and second.worst > first.worst - MATTERS:
         fix = deeper
-    if fix.method == "last-layer":
-        fix = replace(by_last_layer.fit(test.given), checks=fix.checks)
-    compared = "Compared, on images that no repair trained on:"
+    method = by_last_layer if fix.method == "last-layer" else by_fine_tuning
+    fix = replace(method.fit(test.given), checks=fix.checks)
+    compared = "Compared, on images that were kept back from them:"
     caveats = [*fix.caveats, *_more_with_the_source(given, fix)]
     return replace(
         fix, reasons=[*fix.reasons, compared, *(f"  {t}" for t in tried)], caveats=caveats

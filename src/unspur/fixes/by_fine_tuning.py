@@ -19,6 +19,7 @@ from unspur.fixes import counterexamples, with_encoder
 from unspur.fixes.counterexamples import Counterexamples
 from unspur.fixes.fix_input import FixInput
 from unspur.models.network import Layer
+from unspur.models.user_model import Model
 from unspur.repair.distillation import TuningSettings, distil, overlap_weights, regress
 from unspur.repair.encoder_head import EncoderHead
 from unspur.repair.reasons import confounding_caveats
@@ -77,19 +78,33 @@ def fit(given: FixInput) -> Fix:
     weights, n = np.ones(len(y)), len(real.y)
     shown = (real.marked.scores > cut(real.marked.scores))[:, wanted]
     weights[:n] = overlap_weights(targets[:n], real.y, shown, data.barred[wanted])
-    weights[: len(rows)] *= ~np.isin(rows.keys, given.reserved)
+    weights[: len(rows)] *= ~(np.isin(rows.keys, given.reserved) & given.is_rehearsal)
     weights /= np.bincount(y, weights).clip(1e-9)[y]
     if given.keeps_training_prior:
         targets = targets + np.log(data.counts / data.counts.sum())
     settings, count = TuningSettings(), np.count_nonzero(weights)
     passes = given.options.get("epochs", _PASSES) * count // settings.batch_size
     steps = max(passes, 1) if "epochs" in given.options else int(np.clip(passes, *_STEPS))
-    state = _train(given, parts, targets, weights / weights.mean(), replace(settings, steps=steps))
+    weights /= weights.mean()
+
+    # The images that were kept back for the check may be most of the exceptions, so training goes
+    # on from the network that was checked, with them.
+    key = (FineTuned, *given.marks, given.seed)
+    start = None if given.is_rehearsal else given.memo.get(key)
+    more = -(-steps // 2) if start else 0
+    model = (
+        context.model.with_weights(start) if start else _refitted(given, parts, targets, weights)
+    )
+    state = _train(given, model, parts, targets, weights, replace(settings, steps=more or steps))
+    if given.is_rehearsal:
+        given.memo[key] = state
 
     labels = " and from the labels" * with_labels
     reasons = [
-        f"Fine-tuned the later half of your model's layers for {steps} steps, on "
-        f"{count:,} pictures.",
+        f"Fine-tuned the later half of your model's layers for {steps + more} steps, on "
+        f"{count:,} pictures."
+        + f" The last {more} steps came after the check, and added its images."
+        * bool(more),
         f"It learned from a classifier on the encoder that ignores the marks{labels}. That "
         f"classifier gets {head.accuracy:.0%} right in cross-validation.",
         *(one.in_words(len(one.sources)) for one in made),
@@ -161,15 +176,15 @@ def _targets(teacher: np.ndarray, y: np.ndarray, with_labels: bool) -> np.ndarra
     return (1 - _LABEL_SHARE) * teacher + _LABEL_SHARE * max(size, 1.0) * labels
 
 
-def _train(
-    given: FixInput,
-    parts: Sequence[_Pictures],
-    targets: np.ndarray,
-    weights: np.ndarray,
-    settings: TuningSettings,
-) -> dict[str, np.ndarray]:
-    context, starts = given.original.context, np.cumsum([0, *(len(part.y) for part in parts)])
-    model = context.model
+def _starts(parts: Sequence[_Pictures]) -> np.ndarray:
+    return np.cumsum([0, *(len(part.y) for part in parts)])
+
+
+def _refitted(
+    given: FixInput, parts: Sequence[_Pictures], targets: np.ndarray, weights: np.ndarray
+) -> Model:
+    """The user's model, with the last layer that fits the targets best."""
+    model, starts = given.original.context.model, _starts(parts)
     model.logits(given.training.rows.files[:1], fast=True)  # with a loader, finds the layers
     if (old := model.layer) is not None:
         features = [part.features() for part in parts]
@@ -179,7 +194,18 @@ def _train(
         network: Any = model.network
         first = model.native(Layer(weight, bias if has_bias else None))
         model = model.with_weights(network.layer_tensors(first))
-    student = model.trainable()
+    return model
+
+
+def _train(
+    given: FixInput,
+    model: Model,
+    parts: Sequence[_Pictures],
+    targets: np.ndarray,
+    weights: np.ndarray,
+    settings: TuningSettings,
+) -> dict[str, np.ndarray]:
+    context, starts, student = given.original.context, _starts(parts), model.trainable()
 
     @lru_cache(_PREPARED_IN_MEMORY)
     def prepared(at: int) -> Any:

@@ -32,12 +32,11 @@ class FixInput:
     options: dict[str, Any] = field(default_factory=dict)
     """The method's own options, such as ``ensemble`` or ``epochs``; only those that were given."""
     reserved: np.ndarray = field(default_factory=lambda: np.zeros(0, "S32"))
-    """Content hashes of the images for the check. No edit is made of them, nor is a network
-    fine-tuned on them."""
+    """Content hashes of the images for the check. No edit is made of them."""
     is_rehearsal: bool = False
     """Whether the fit is only for the check, and so leaves the reserved images out altogether."""
     memo: dict[Any, Any] = field(default_factory=dict)
-    """Edited pictures, which every fit made from this input shares."""
+    """Edited pictures and tuned weights, which every fit made from this input shares."""
 
     def rows(self, most: int | None = None) -> Rows:
         """The training rows to fit on."""

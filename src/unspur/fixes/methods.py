@@ -73,7 +73,7 @@ def what_changed(fix: Fix, catalog: Catalog) -> Literal["inputs", "marks"] | Non
 
 
 def _fit_and_check(name: str, method: Method, given: FixInput) -> Fix:
-    """A quick repair is fitted twice: without the check's images to test it, then on them all."""
+    """A repair is fitted twice: without the check's images to test it, then on them all."""
     context = given.original.context
     if context.settings.is_bottleneck:
         why = "It was retrained on every training image. `unspur probe` tests it on edited ones."
@@ -83,10 +83,14 @@ def _fit_and_check(name: str, method: Method, given: FixInput) -> Fix:
     if not context.has_model and all(map(is_plain_phrase, given.catalog.shortcuts(given.marks))):
         return replace(method.fit(given), checks=untested(given))
     test = RepairTest.of(given)
+    rehearsal = replace(test.given, is_rehearsal=True)
+    if name == "fine-tune" and any(test.trials.values()):  # its second fit continues its first
+        after = test.run(load(method.fit(rehearsal), given.original))
+        return replace(method.fit(test.given), checks=test.checks(after))
     fix = method.fit(test.given)
     tested = load(fix, given.original)
-    if fix.method != "fine-tune" and tested.runs_on_pictures and any(test.trials.values()):
-        tested = load(method.fit(replace(test.given, is_rehearsal=True)), given.original)
+    if tested.runs_on_pictures and any(test.trials.values()):
+        tested = load(method.fit(rehearsal), given.original)
     return replace(fix, checks=test.checks(test.run(tested)))
 
 
