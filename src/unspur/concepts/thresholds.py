@@ -21,10 +21,10 @@ class RankingSettings:
     faint: float = 0.1
     """How far under the midpoint of the two groups a phrase's level lies. A thing that is small in
     its picture scores between them."""
-    contrast: float = 1.0
+    contrast: float = 1.2
     """The least difference in mean score between the images with and without a phrase. Under it,
     the encoder does not tell them apart."""
-    listed_clarity: float = 2.0
+    listed_clarity: float = 2.3
     """The least clarity of a listed phrase (see `unspur.detect.phrases.clarity`)."""
     flagged_clarity: float = 2.6
     """The least clarity of a flagged phrase."""
