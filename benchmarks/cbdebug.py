@@ -1,13 +1,15 @@
 """Repeat Table 1 of the CBDebug paper for both kinds of bottleneck, through the public API.
 
     python -m benchmarks.cbdebug TASKS_FOLDER [--tasks NAME...] [--kinds KIND...] [--seeds N]
-                                 [--rows ROW...]
+                                 [--rows ROW...] [--reviewed]
 
-The marks are the phrases in tasks.json. Times include reading the images only if they are not in
-the cache yet: point UNSPUR_CACHE at an empty folder to measure that.
+The marks are the phrases in tasks.json or, with ``--reviewed``, each of the model's concepts that
+shows the shortcut (see `benchmarks.reviewer`). Times include reading the images only if they are
+not in the cache yet: point UNSPUR_CACHE at an empty folder to measure that.
 """
 
 import argparse
+import math
 import resource
 import sys
 import tempfile
@@ -17,6 +19,7 @@ from functools import partial
 import pandas as pd
 
 import unspur
+from benchmarks.reviewer import shortcut_cards
 from benchmarks.tasks import load_tasks, markdown
 
 KINDS = ("prototypes", "concepts")
@@ -40,7 +43,7 @@ def timed(work):
     return result, {"CPU s": time.process_time() - cpu, "wall s": time.perf_counter() - wall}
 
 
-def measure(task, kind, seed, rows, folder):
+def measure(task, kind, seed, rows, folder, reviewed=False):
     """Train one model, and yield a record for it and for each of ``rows``."""
 
     def record(row, cost):
@@ -67,7 +70,11 @@ def measure(task, kind, seed, rows, folder):
     yield record("original", cost)
     if "no-marks" in rows:
         yield fixed("no-marks")
-    for concept, class_name in task.marks:
+    marks = task.marks
+    if reviewed:
+        marks = [(card.concept, None) for card in shortcut_cards(task, run, first=math.inf)]
+        print(f"{task.name}: marked {len(marks)} of {len(run.findings)}", flush=True)
+    for concept, class_name in marks:
         run.mark(concept, class_name=class_name)
     for row in rows:
         if row != "no-marks" and (row, kind) != ("protopdebug", "concepts"):
@@ -91,13 +98,14 @@ def main(argv=None):
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=[r for r in ROWS if r != SLOW])
+    parser.add_argument("--reviewed", action="store_true")
     options = parser.parse_args(argv)
     for task in load_tasks(options.folder, options.tasks):
         for kind in options.kinds:
             records = []
             for seed in range(options.seeds):
                 with tempfile.TemporaryDirectory() as folder:
-                    for record in measure(task, kind, seed, options.rows, folder):
+                    for record in measure(task, kind, seed, options.rows, folder, options.reviewed):
                         print(f"seed {seed}: {record}", file=sys.stderr, flush=True)
                         records.append(record)
             print(f"\n## {task.name}, {kind}\n\n{summary(records)}", flush=True)

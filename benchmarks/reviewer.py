@@ -26,13 +26,13 @@ class Card:
     """Those that show the concept."""
 
 
-def shortcut_cards(task: Task, run: unspur.Run) -> list[Card]:
+def shortcut_cards(task: Task, run: unspur.Run, first: float = FIRST_CARDS) -> list[Card]:
     """In the order of their ranks."""
     test = task.rows("test").assign(path=task.files("test"))
     test = test.groupby(["label", "group"]).head(MOST_TEST_ROWS).reset_index(drop=True)
     scores, findings = run.scores(test[["path"]]), run.findings
     cards = []
-    for row in findings[findings["rank"] <= FIRST_CARDS].sort_values("rank").to_dict("records"):
+    for row in findings[findings["rank"] <= first].sort_values("rank").to_dict("records"):
         area, groups = auc_inside_classes(scores[row["concept"]].to_numpy(), test)
         if area >= SHOWS and row["role"] != "class":
             cards.append(Card(row["concept"], row["class"], area, groups))
