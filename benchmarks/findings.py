@@ -74,6 +74,7 @@ def measure(task: Task, folder: Path, *, shipped: bool, shuffles: int) -> dict[s
     cards = judged(task, run, shipped=shipped)
     named, showing = _best(cards[cards["names"]]), _best(cards[cards["auc"] >= SHOWS])
     shortcut = cards[cards["flagged"] & (cards["names"] | (cards["auc"] >= SHOWS))]
+    shortcut = shortcut.dropna(subset="auc")  # no class has both groups in the test rows
     errors = 100 * (shortcut["share_in_class"] - shortcut["true_share"]).abs().to_numpy()
 
     rng, alarms, data = np.random.default_rng(0), 0, given["data"]

@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -79,3 +80,9 @@ def command(capsys, monkeypatch):
 def program():
     """The installed ``unspur``, for tests that need a process of its own."""
     return str(Path(sys.executable).with_name("unspur"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _children_hear_ctrl_c():
+    """A shell starts background jobs with SIGINT ignored, and child processes would inherit it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

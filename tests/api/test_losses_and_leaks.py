@@ -149,9 +149,9 @@ def test_a_copied_run_follows_the_files_that_were_copied_with_it(find, work, kin
 
 
 def test_the_gate_cannot_pass_on_a_class_that_it_could_not_read(find, command):
+    Path("data/train/red/0.png").write_bytes(b"")
     run = find()
     run.mark(*run.findings.concept.unique(), accept=True)
-    Path("data/train/red/0.png").write_bytes(b"")
     command(f"{FIND} --fail-on-shortcut")
     for number in range(22):
         Path(f"data/train/red/{number}.png").write_bytes(b"")

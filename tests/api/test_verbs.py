@@ -172,6 +172,9 @@ def test_moving_the_run_or_the_data_changes_nothing(found, moved, caplog):
     run = unspur.Run(run)
     same(run.predict(f"{data}/test.csv", predictions=f"{data}/outputs.csv"), expected)
     run.fix()
+    if moved == ["data"]:  # the run cannot know where its images went, and so cannot edit them
+        assert "No counterexamples can be made" in caplog.text
+        return
     same(run.predict(f"{data}/test.csv", predictions=f"{data}/outputs.csv"), expected)
     assert "changed" not in caplog.text
 

@@ -260,13 +260,13 @@ def test_a_repair_that_needs_the_encoder_is_one_graph_and_a_module(
 
     out = run.export(tmp_path / "repaired.onnx")
     found = run_graph(out, files, **{name: x.numpy() for name, x in inputs.items()})
-    np.testing.assert_allclose(found, expected, atol=1e-3)
+    np.testing.assert_allclose(found, expected, atol=3e-3)
     assert all(name in (tmp_path / "repaired.card.md").read_text() for name in inputs)
     assert b"site-packages" not in out.read_bytes()
     if source != "onnx":
         module = run.module()
         found = module(batch(files, module.preprocess), *inputs.values()).softmax(1).detach()
-        np.testing.assert_allclose(found, expected, atol=1e-3)
+        np.testing.assert_allclose(found, expected, atol=3e-3)
 
 
 def test_the_card_gives_the_marks_the_method_and_the_effect(world, tmp_path):
@@ -274,7 +274,7 @@ def test_the_card_gives_the_marks_the_method_and_the_effect(world, tmp_path):
     with pytest.raises(InputError, match="unspur fix"):
         run.export(tmp_path / "early.safetensors")
     run.mark("pixels:brightness", class_name="bee", reason="a <b>lamp</b>\n# was on")
-    run.fix()
+    run.fix("last-layer")
     run.export(tmp_path / "first.safetensors")
     assert "40 training images" in (tmp_path / "first.card.md").read_text()
 

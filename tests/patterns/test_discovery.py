@@ -25,8 +25,9 @@ def test_a_tag_is_found_on_the_side_that_has_it_and_not_again():
     found, places, has_tag = patterns()
     assert (found[0].shown == has_tag).all()
     assert places[0][:2, :2].min() > 0.5 > places[0][2:, 2:].max()
-    again = patterns(known=has_tag[:, None])[0]
+    again = patterns(known=has_tag[:, None] - 0.5)[0]
     assert not any((one.shown == has_tag).mean() > 0.95 for one in again)
+    assert len(again) == len(found) - 1
 
 
 @pytest.mark.parametrize("exceptions", [0, 15])
@@ -45,3 +46,10 @@ def test_shuffled_labels_give_no_pattern():
 def test_the_model_s_features_suggest_guesses_but_prove_nothing():
     memorised = Y[:, None] + 0.01 * np.random.default_rng(1).normal(size=(N, 40))
     assert not patterns(tag=0.0, model_matches=memorised)[0]
+
+
+def test_an_earlier_pattern_hides_no_other_thing_in_the_same_images():
+    found, _, has_tag = patterns(exceptions=0, evidence=6.0)
+    again = patterns(exceptions=0, evidence=6.0, known=has_tag[:, None] - 0.5)[0]
+    assert len(again) == len(found) - 1
+    assert any((one.shown == has_tag).all() for one in again)

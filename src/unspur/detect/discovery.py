@@ -75,7 +75,7 @@ def discover(
         features: blocks of (n, f). The first is each row's best match with each cluster.
         model_matches: the same for clusters of the user's model's features. They only suggest
             guesses: a model that has memorised its labels would pass any test of chance.
-        known: (n, p) bool, the presence of the run's earlier patterns, which are not repeated.
+        known: (n, p) the scores of the run's earlier patterns, which are not repeated.
     """
     matches, classes = features[0], y[:, None] == np.arange(y.max() + 1)
     tests = matches.shape[1] * classes.shape[1]
@@ -93,8 +93,7 @@ def discover(
     flipped = -lead.min(axis=1) > lead.max(axis=1)
     links = np.abs(correlation(refined > 0.5, classes))
     owners, counts = links.argmax(axis=1), np.zeros(classes.shape[1], int)
-    earlier = [] if known is None else list(known.T)
-    kept, used = len(earlier), list[Regions]()
+    earlier, used = list[np.ndarray](), list[Regions]()
     ranked: list[tuple[float, Candidate]] = []
     scores = trainer.log_odds(refined)
     scores -= class_means(scores, y, classes.shape[1])[y]
@@ -106,7 +105,7 @@ def discover(
             continue
         taken.append(j)
         same = [_is_same(shown, other, classes[:, c], settings) for other in earlier]
-        if any(same[:kept]) or any((shown == other).all() for other in earlier):
+        if any((shown == other).all() for other in earlier):
             continue
         earlier.append(shown)
         # A tag in nearly the same images as the class's own object is still a thing of its own.
@@ -131,7 +130,27 @@ def discover(
         if counts[c] < settings.patterns_a_class:
             chosen.append(candidate)
             counts[c] += 1
+    # An earlier pattern takes its own place, so that accepting it brings up no weaker one.
+    for column in [] if known is None else known.T:
+        likeness = [_likeness(one, column, features, classes, settings) for one in chosen]
+        if any(likeness):
+            del chosen[int(np.argmax(likeness))]
     return chosen
+
+
+def _likeness(
+    candidate: Candidate,
+    known: np.ndarray,
+    features: Sequence[np.ndarray],
+    classes: np.ndarray,
+    settings: DiscoverySettings,
+) -> float:
+    """The correlation of its scores with ``known`` (n,), or 0 if they divide the rows otherwise."""
+    members = classes[:, correlation(candidate.shown[:, None], classes).argmax()]
+    if not _is_same(candidate.shown, known > 0, members, settings):
+        return 0.0
+    own = [features[0][:, candidate.regions.clusters]] if candidate.is_distinct else features
+    return float(abs(correlation(candidate.detector(own)[:, None], known[:, None])[0, 0]))
 
 
 def _things(

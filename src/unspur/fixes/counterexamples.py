@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -18,13 +19,17 @@ from unspur.edits.editors import Pair, Pictures, SurroundingsEditor
 from unspur.errors import some
 from unspur.fixes.fix_input import FixInput
 from unspur.probe.study import Study
-from unspur.progress import bar
+from unspur.progress import bar, log
 from unspur.repair.training_set import Edited, TrainingSet
 from unspur.rows import Rows
 
 _SAMPLE = 300  # sources whose pictures are encoded, for all concepts together
 _MOST_CONCEPTS = 4
 _CHUNK = 32
+_MOVED = (
+    "The training images, such as %s, are no longer there. No counterexamples can be made, so "
+    "the repair may remove less. %s"
+)
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,12 @@ def make(
     for the check are neither edited nor cut from.
     """
     concepts = given.catalog.shortcuts(given.marks)
-    if not wanted.any() or not rows.can_be_edited:
+    worded = wanted & np.array([is_plain_phrase(concept) for concept in concepts], bool)
+    if not (wanted if of_phrases else wanted & ~worded).any():
+        return []
+    if not rows.can_be_edited:
+        if rows.files[0] and rows.data.embeddings is None and not Path(rows.files[0]).exists():
+            log.warning(_MOVED, rows.files[0], rows.context.store.how_to_remake)
         return []
     is_free = np.zeros(len(rows), bool)
     is_free[np.unique(rows.keys, return_index=True)[1]] = True
@@ -99,7 +109,6 @@ def make(
         classes = data.barred[which].all(axis=0)
         return np.flatnonzero(is_free & (classes[rows.y] | (classes.sum() < 2)))
 
-    worded = wanted & np.array([is_plain_phrase(concept) for concept in concepts], bool)
     others: dict[int, list[str]] = {}  # one edit changes both values of a column that has two
     for j in np.flatnonzero(wanted & ~worded).tolist():
         sums = {i: data.marked.scores[:, [i, j]].sum(axis=1) for i in others}

@@ -57,7 +57,7 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
     dictionary = fit_dictionary(patches)
     blocks = features(sample, dictionary, patches)
     kept = _kept_patterns(catalog)
-    known = np.array([pattern.scores(sample) > 0 for pattern in kept], bool)
+    known = np.array([pattern.scores(sample) for pattern in kept])
     candidates = discover(
         dictionary,
         patches,
@@ -92,7 +92,10 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
     chance = [_p_values(column > 0, rows, len(names)) for column in scores.T[: len(kept)]]
     p_values = np.column_stack([*chance, *(candidate.p_values for candidate in candidates)])
     is_distinct = np.array([p.is_distinct for p in kept] + [c.is_distinct for c in candidates])
-    return Discovered(names, scores, np.zeros(len(names)), len(names), p_values, is_distinct)
+    # The order settles ties between cards, so it must not depend on which patterns are marked.
+    at = np.argsort([pattern.number or 0 for pattern in kept] + list(found))
+    names, levels = [names[j] for j in at], np.zeros(len(names))
+    return Discovered(names, scores[:, at], levels, len(names), p_values[:, at], is_distinct[at])
 
 
 def _warn_of_small_classes(sample: Rows) -> None:
