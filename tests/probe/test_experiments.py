@@ -118,3 +118,12 @@ def test_a_paired_interval_covers_the_truth():
     rng = np.random.default_rng(0)
     draws = rng.choice([-1, 0, 1], (400, 60), p=[0.05, 0.75, 0.2])
     assert np.mean([low < 0.15 < high for _, low, high in map(paired_interval, draws)]) > 0.93
+
+
+def test_a_phrase_that_is_not_seen_is_never_said_to_be_used_or_removed(audit, monkeypatch):
+    run, _ = audit(by_the_tag)
+    monkeypatch.setattr("unspur.concepts.phrase.is_seen", lambda *_: False)
+    (found,) = run.probe("umbrella").verdicts
+    assert (found.uses, found.experiments) == ("unknown", [])
+    run.mark("umbrella")
+    assert [check.outcome for check in run.fix().checks] == ["cannot tell"]

@@ -62,6 +62,8 @@ class Study:
         shown = (
             known.probabilities(rows) > 0.5 if known else concept.scores(rows) > level_of(concept)
         )
+        if not known and concept.doubt():  # its scores are noise, which follows other things
+            shown = np.zeros(len(rows), bool)
         k = len(rows.context.classes)
         shares = np.bincount(rows.y, shown, k) / np.bincount(rows.y, minlength=k).clip(1)
         return cls(concept, rows, shown, shares > (shares.min() + shares.max()) / 2, known)
