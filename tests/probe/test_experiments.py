@@ -107,6 +107,8 @@ def test_no_needs_an_experiment_that_could_have_said_yes(results, uses):
         ([edit(1)], [edit(0)], "cannot tell"),
         ([exceptions(3)], [exceptions(30)], "reduced"),
         ([edit(90), exceptions(3)], [edit(0), exceptions(6)], "reduced"),
+        ([edit(90), exceptions(18)], [edit(0), exceptions(27)], "reduced"),
+        ([edit(90), exceptions(3)], [edit(0), exceptions(30)], "removed"),
         ([], [], "cannot tell"),
     ],
 )

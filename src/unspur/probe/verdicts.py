@@ -52,9 +52,10 @@ def check(concept: str, before: Sequence[Result], after: Sequence[Result]) -> Ch
     """What a fix did to a concept, from the same trials on the model before and after it.
 
     It is removed if the edits now change less than half as many answers, beyond doubt, and no
-    experiment shows it still in use. The exceptions had a say in how the fix was tuned, so they
-    can show a reduction, and no more. Nor can an edit of the very kind that the fix trained on,
-    unless exceptions bear it out.
+    experiment shows it still in use. Exceptions that showed it in use must show that halving too,
+    since a model can learn to ignore edits alone. They had a say in how the fix was tuned, so by
+    themselves they show a reduction, and no more. Nor can an edit of the very kind that the fix
+    trained on, unless exceptions bear it out.
     """
     old, new = verdict(concept, before), verdict(concept, after)
     if not after:
@@ -71,6 +72,8 @@ def check(concept: str, before: Sequence[Result], after: Sequence[Result]) -> Ch
         _, low, high = paired_interval(np.concatenate(edits))
         left = max(abs(one.effect) for one in new.experiments)
         gone = max(-low, high, 2 * left) < abs(old.effect) / 2
+        real = [(a, b) for a, b in pairs if a.kind == "exceptions" and shows_use(a)]
+        gone &= all(b.high < a.effect / 2 for a, b in real)
     if gone:
         outcome = "removed"
     elif has_fallen(was, now):
