@@ -86,3 +86,8 @@ def program():
 def _children_hear_ctrl_c():
     """A shell starts background jobs with SIGINT ignored, and child processes would inherit it."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    """The manual's code takes longest, so it starts first and the other worker does the rest."""
+    items.sort(key=lambda item: item.path.name != "test_docs.py")

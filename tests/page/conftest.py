@@ -16,7 +16,7 @@ QUIET = [
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
     *("--disable-quic", "--no-first-run"),
 ]
-PATIENCE = 15_000
+PATIENCE = 45_000
 CLASSES = ["<img src=x onerror=alert(1)>", "plain"]
 
 

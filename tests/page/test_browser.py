@@ -21,6 +21,7 @@ def test_the_whole_loop_needs_no_terminal(page, run, data, tmp_path):
     press(page, "Shortcut")
     expect(page.locator("#tally")).to_have_text("1 marked")
     page.get_by_role("link", name="Fix", exact=False).first.click()
+    page.wait_for_load_state()
     press(page, "Fix")
     expect(page.locator("h1")).to_have_text("Before and after")
     expect(page.locator("#outcome")).to_contain_text("Measure it on images")
@@ -40,6 +41,7 @@ def test_the_whole_loop_needs_no_terminal(page, run, data, tmp_path):
 
     with page.expect_download() as download:
         page.get_by_role("link", name="Repaired model").click()
+        page.wait_for_load_state()
     assert download.value.suggested_filename == "run-repaired.zip"
     zipfile.ZipFile(download.value.path()).extractall(tmp_path)
     encoder = run.context.settings.encoder["name"]
@@ -71,6 +73,7 @@ def test_open_search_mark_fix_and_see_why(page, run):
     ]
 
     page.get_by_role("link", name="Go on to the fix").click()
+    page.wait_for_load_state()
     press(page, "Fix")
     expect(page.locator("#outcome")).to_contain_text("20 held-out images")
     expect(page.locator("#outcome")).not_to_contain_text("Measure it on images")
@@ -78,6 +81,7 @@ def test_open_search_mark_fix_and_see_why(page, run):
     assert page.locator(".shift").count() == 2 * run.context.settings.is_bottleneck
 
     page.get_by_role("link", name="Review").click()
+    page.wait_for_load_state()
     page.locator(".shot button").first.click()
     why = page.get_by_role("dialog", name="Why this image got its answer")
     expect(why.locator(".stage")).to_have_count(3)
