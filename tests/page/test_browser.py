@@ -41,7 +41,6 @@ def test_the_whole_loop_needs_no_terminal(page, run, data, tmp_path):
 
     with page.expect_download() as download:
         page.get_by_role("link", name="Repaired model").click()
-        page.wait_for_load_state()
     assert download.value.suggested_filename == "run-repaired.zip"
     zipfile.ZipFile(download.value.path()).extractall(tmp_path)
     encoder = run.context.settings.encoder["name"]
