@@ -102,7 +102,6 @@ def loop(options: argparse.Namespace) -> Iterator[dict[str, object]]:
         cold, marking = find(), mark()
         read = f"{len(unspur.Run(run).training.rows)} of {len(task.files('train'))} images"
         both = cold + stock.seconds("fix", run)
-        fitted = f"{len(unspur.Run(run).training.rows)} images"
         warm = []
         for _ in range(options.warm_rounds):
             shutil.rmtree(run)
@@ -110,7 +109,7 @@ def loop(options: argparse.Namespace) -> Iterator[dict[str, object]]:
     theirs = by_stock()
     yield {"work": f"{options.stock} on every image, and scikit-learn", "seconds": theirs}
     yield {"work": f"find, cold ({read})", "seconds": cold, "times faster": theirs / cold}
-    yield {"work": f"find and fix, cold ({fitted})", "seconds": both, "times faster": theirs / both}
+    yield {"work": "find and fix, cold", "seconds": both, "times faster": theirs / both}
     if not warm:
         return
     yield {"work": "find, warm", "seconds": median(times[0] for times in warm)}
