@@ -97,12 +97,10 @@ def fit(given: FixInput) -> Fix:
 
     rehearsal, kept_back = _rehearsal(test.given)
 
-    def score(fix: Fix | None, results: Results) -> _Score:
+    def score(classifier: Classifier, results: Results) -> _Score:
         found = [results[name][i].experiment for name, trials in used.items() for i in trials]
         on_val = None
         if kept_back is not None:
-            load = by_last_layer.load if fix and fix.method == "last-layer" else by_fine_tuning.load
-            classifier = load(fix, given.original) if fix else given.original
             on_val = float((classifier.logits(kept_back).argmax(axis=1) == kept_back.y).mean())
         if not found:
             return _Score(0.0, 0.0, 0.0, on_val)
@@ -112,7 +110,7 @@ def fit(given: FixInput) -> Fix:
         noise = Z * np.sqrt(0.125 / images.sum())
         return _Score(float(effect), float(np.average(both, weights=images)), float(noise), on_val)
 
-    old, chance = score(None, test.before), 1 / len(given.original.context.classes)
+    old, chance = score(given.original, test.before), 1 / len(given.original.context.classes)
     tried = [old.in_words("Your model")]
     candidates: list[tuple[Fix, _Score]] = []
     for method, name, possible in (
@@ -122,8 +120,9 @@ def fit(given: FixInput) -> Fix:
         if not possible:
             continue
         fix = method.fit(rehearsal)
-        after = test.run(method.load(fix, given.original))
-        fix, new = replace(fix, checks=test.checks(after)), score(fix, after)
+        repaired = method.load(fix, given.original)
+        after = test.run(repaired)
+        fix, new = replace(fix, checks=test.checks(after)), score(repaired, after)
         tried.append(new.in_words(name))
         learns_val = given.val is not None and method is by_last_layer
         if new.improves_on(old, chance) or (learns_val and (new.on_val or 0) >= (old.on_val or 0)):

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from filelock import FileLock
-
 from unspur.errors import InputError
-from unspur.store.folder import ANSWERS, MARKS_LOCK, write_json
+from unspur.store.folder import ANSWERS, write_json
+from unspur.store.marks_file import lock
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ def read(run: Path) -> dict[str, Answers]:
 @contextmanager
 def editing(run: Path) -> Iterator[dict[str, Answers]]:
     """Yield the answers to change in place. Two writers never lose each other's changes."""
-    with FileLock(run / MARKS_LOCK):
+    with lock(run):
         answers = read(run)
         yield answers
         entries = [
