@@ -163,7 +163,7 @@ class Loop:
 
     def _clarc(self, method):
         """It is given the true groups, and the default strength of `clarc`."""
-        images = user_model.normalised(user_model.pixels(self.rows["path"]))
+        images = user_model.normalised(user_model.pixels(self.rows["path"], self.task.side))
         labels = torch.tensor(pd.Index(self.task.classes).get_indexer(self.rows["label"]))
         concept = torch.tensor(self.rows["group"].isin(self._cards("train")[0].groups).to_numpy())
         return self._scored(clarc(self._trained("train"), images, labels, concept, method=method))

@@ -6,7 +6,9 @@ The folder holds ``tasks.json``, which maps each task's name to::
      "shortcuts": {"waterbird": ["lake", "sea"]},    class -> words that count as naming it
      "marks": [["lake", "waterbird"]]}               what a simulated user marks; null: all classes
 
-It may also list ``examples``: a few training images that show the shortcut.
+It may also list ``examples``, a few training images that show the shortcut, and ``side``, the
+pixels that the user's model sees. An *ordinary* task names the one ``class`` of which a minority
+has an artefact; its groups are ``artefact`` and ``clean``.
 
 That subfolder holds ``NAME.train.csv`` and ``NAME.test.csv`` (``path,label,group``), and
 ``NAME.logits.csv`` (``path`` and a column per class) with a black box's outputs on both. It may
@@ -40,6 +42,8 @@ DEVELOPMENT = (
     "lesion-hair",
     "lesion-ink",
     "xray-view",
+    "flowers-credit",
+    "signs-sticker",
 )
 
 Split = Literal["train", "test"]
@@ -66,6 +70,9 @@ class Task:
     marks: list[tuple[str, str | None]]
     shortcuts: dict[str, list[str]]
     examples: Sequence[Path] = ()
+    side: int = 160
+    artefact_class: str | None = None
+    """Only an ordinary task has one."""
 
     @cached_property
     def classes(self) -> list[str]:
@@ -133,7 +140,18 @@ def load_tasks(folder: StrPath, names: Iterable[str] | None = None) -> list[Task
         )
         marks = [(concept, class_name) for concept, class_name in about["marks"]]
         examples = [train.parent / path for path in about.get("examples", ())]
-        tasks.append(Task(name, train, test, logits, marks, about["shortcuts"], examples))
+        task = Task(
+            name,
+            train,
+            test,
+            logits,
+            marks,
+            about["shortcuts"],
+            examples,
+            side=about.get("side", Task.side),
+            artefact_class=about.get("class"),
+        )
+        tasks.append(task)
     return tasks
 
 

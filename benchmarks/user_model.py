@@ -21,22 +21,25 @@ from benchmarks.tasks import Task, load_tasks, markdown
 from unspur.encode.hardware import fast_dtype
 from unspur.files import atomic
 
-SIDE, EPOCHS, BATCH = 160, 8, 32
+EPOCHS = 8
+BATCH = 32
 MOST_ROWS = 1200
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def training_rows(task: Task, rows: str = "train") -> pd.DataFrame:
-    """``path, label, group`` with absolute paths. A large task is cut to `MOST_ROWS`."""
+    """``path, label, group`` with absolute paths. Only an ordinary task exceeds `MOST_ROWS`."""
     table = task.train.with_name(f"{task.name}.fair.csv") if rows == "fair" else task.train
     found = task.rows(table).assign(path=task.files(table))
-    return found.sample(MOST_ROWS, random_state=0) if len(found) > MOST_ROWS else found
+    if task.artefact_class or len(found) <= MOST_ROWS:
+        return found
+    return found.sample(MOST_ROWS, random_state=0)
 
 
-def pixels(files) -> torch.Tensor:
-    """(n, 3, SIDE, SIDE) from 0 to 1: each whole picture, with no crop."""
+def pixels(files, side: int) -> torch.Tensor:
+    """(n, 3, side, side) from 0 to 1: each whole picture, with no crop."""
     pictures = (Image.open(file).convert("RGB") for file in files)
-    squares = [np.asarray(p.resize((SIDE, SIDE), Image.Resampling.BICUBIC)) for p in pictures]
+    squares = [np.asarray(p.resize((side, side), Image.Resampling.BICUBIC)) for p in pictures]
     return torch.tensor(np.stack(squares)).permute(0, 3, 1, 2) / 255
 
 
@@ -65,7 +68,8 @@ def trained(task: Task, work: Path, rows: str = "train") -> Path:
     if folder.exists():
         return folder
     table = training_rows(task, rows)
-    x, y = pixels(table["path"]), torch.tensor(pd.Index(task.classes).get_indexer(table["label"]))
+    x = pixels(table["path"], task.side)
+    y = torch.tensor(pd.Index(task.classes).get_indexer(table["label"]))
     rarity = torch.tensor(1 / table.groupby(["label", "group"])["path"].transform("size").values)
     torch.manual_seed(0)
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(task.classes))
@@ -85,7 +89,7 @@ def trained(task: Task, work: Path, rows: str = "train") -> Path:
             loss.backward()
             optimiser.step()
             schedule.step()
-    size = (3, SIDE, SIDE)
+    size = (3, task.side, task.side)
     whole = {"input_size": size, "test_input_size": size, "crop_pct": 1.0, "crop_mode": "squash"}
     model.pretrained_cfg = model.pretrained_cfg | whole | {"test_crop_pct": 1.0}
     model = model.to(memory_format=torch.contiguous_format)
@@ -103,7 +107,7 @@ def load(folder: Path) -> torch.nn.Module:
 @torch.inference_mode()
 def test_logits(model: torch.nn.Module, task: Task) -> np.ndarray:
     """(n, k) at full precision."""
-    batches = pixels(task.files("test")).split(BATCH)
+    batches = pixels(task.files("test"), task.side).split(BATCH)
     return torch.cat([model(normalised(batch)) for batch in batches]).numpy()
 
 
