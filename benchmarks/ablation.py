@@ -23,10 +23,11 @@ from unspur.encode.encoder import Encoder
 from unspur.repair.blend import fit_blend
 from unspur.repair.encoder_head import gaussian_calibrated
 from unspur.repair.erase import barred_classes
-from unspur.repair.linear import LinearRepair, fit_anchored, fit_softmax
-from unspur.repair.repair_settings import RepairSettings
+from unspur.repair.linear import LinearRepair, fit_anchored
+from unspur.repair.settings import RepairSettings
 from unspur.repair.text_prior import TextVectors
 from unspur.repair.training_set import TrainingSet
+from unspur.stats.softmax_regression import fit_softmax
 
 SOURCES = (
     "waterbirds-95",

@@ -26,9 +26,10 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.tasks import DEVELOPMENT, load_tasks, markdown
 from unspur.concepts import vocabulary
-from unspur.concepts.moments import balanced
 from unspur.encode.encoder import Encoder
-from unspur.repair.linear import LinearRepair, fit_softmax
+from unspur.repair.linear import LinearRepair
+from unspur.stats.moments import balanced
+from unspur.stats.softmax_regression import fit_softmax
 
 
 def jtt(z, y, groups, marked, z_test, *, first_l2=0.1, upweight=100, l2=1e-6):

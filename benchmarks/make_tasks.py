@@ -27,7 +27,8 @@ from torch import nn
 
 from benchmarks.tasks import load_tasks, markdown
 from unspur.data.images import open_image
-from unspur.showcase import blackbox, drawing
+from unspur.demos import drawing
+from unspur.demos import model as blackbox
 
 TRAIN_SIZE, TEST_SIZE = 800, 400
 STEPS = 2000

@@ -23,7 +23,7 @@ import unspur
 from benchmarks.tasks import load_tasks, markdown
 from unspur.encode.hardware import fast_dtype
 from unspur.models.loading import load_model
-from unspur.repair.linear import fit_softmax
+from unspur.stats.softmax_regression import fit_softmax
 
 TASKS = ("waterbirds-95", "waterbirds-100", "blond-gender")
 FINE_TUNING_ROWS = 1200

@@ -15,7 +15,7 @@ import numpy as np
 import unspur
 from benchmarks.repair import Trial, parser
 from benchmarks.tasks import Task, load_tasks, markdown
-from unspur.training import sampling
+from unspur.run import sampling
 
 
 def measure(task: Task, folder: Path) -> Iterator[dict[str, object]]:

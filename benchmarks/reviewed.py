@@ -24,7 +24,7 @@ from benchmarks import user_model
 from benchmarks.clarc import clarc
 from benchmarks.reviewer import ANSWERS, review, shortcut_cards
 from benchmarks.tasks import Task, load_tasks, markdown
-from unspur.store.records import Experiments
+from unspur.run.records import Experiments
 
 SEEDED = ("default", "fine-tune", "table")
 

@@ -30,8 +30,8 @@ from benchmarks import stock
 from benchmarks.tasks import load_tasks, markdown
 from unspur.cache import ArrayCache
 from unspur.concepts import vocabulary
+from unspur.demos.drawing import draw_leaf
 from unspur.encode.encoder import Encoder
-from unspur.showcase.drawing import draw_leaf
 
 CLASSES = ["healthy", "infected"]
 INPUTS = {"phone": (24, (4032, 3024)), "many": (1000, None)}  # count, and size if not as drawn

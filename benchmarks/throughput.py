@@ -23,10 +23,10 @@ from PIL import Image
 
 from benchmarks import stock
 from benchmarks.tasks import markdown
+from unspur.demos.drawing import draw_leaf
 from unspur.encode import hardware, stream
 from unspur.encode.encoder import Encoder
 from unspur.models.loading import load_model
-from unspur.showcase.drawing import draw_leaf
 
 Row = dict[str, object]
 

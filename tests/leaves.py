@@ -21,8 +21,8 @@ def load():
 
 
 if __name__ == "__main__":
+    from unspur.demos.drawing import draw_leaf
     from unspur.encode.encoder import Encoder
-    from unspur.showcase.drawing import draw_leaf
 
     encoder = Encoder.choose()
     pictures = [

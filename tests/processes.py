@@ -15,7 +15,7 @@ _context.set_forkserver_preload(
         "transformers.models.clip.modeling_clip",
         "transformers.models.auto.modeling_auto",
         "unspur.cli",
-        "unspur.verbs.finding",
+        "unspur.commands.find",
         "unspur.bottleneck.prototypes",
     ]
 )

@@ -10,8 +10,8 @@ import typer
 
 import unspur
 from unspur import cli
+from unspur.demos import leaves
 from unspur.detect import findings
-from unspur.showcase import leaves
 
 ROOT = Path(__file__).parent.parent
 PAGES = [p for folder in (".", "docs", "benchmarks") for p in sorted(ROOT.glob(f"{folder}/*.md"))]

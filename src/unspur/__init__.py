@@ -7,15 +7,15 @@ from unspur.errors import InputError
 
 if TYPE_CHECKING:
     from unspur.api import Run, embed, find, train
+    from unspur.demos import demo
     from unspur.page.server import serve as review
-    from unspur.showcase import demo
 
 __all__ = ["InputError", "Run", "demo", "embed", "find", "review", "train"]
 
 # Imported on first use, so that quick commands do not wait for pandas or torch.
 _HOMES = {
     "Run": ("api", "Run"),
-    "demo": ("showcase", "demo"),
+    "demo": ("demos", "demo"),
     "embed": ("api", "embed"),
     "find": ("api", "find"),
     "review": ("page.server", "serve"),

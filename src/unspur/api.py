@@ -8,33 +8,37 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from unspur.classifiers.base import Classifier
-from unspur.classifiers.kinds import concept_catalog, original_classifier
+from unspur import methods
+from unspur.commands import amend as amending
+from unspur.commands import explain as explaining
+from unspur.commands import mark as marking
+from unspur.commands import predict as predicting
+from unspur.commands import revert as reverting
+from unspur.commands.amend import Amendment, Change
+from unspur.commands.output_files import OutputFile
 from unspur.concepts import scope
 from unspur.concepts.concept import Concept
-from unspur.context import Context
 from unspur.data.reading import ReadingOptions
 from unspur.encode.spec import DEFAULT_ENCODER
 from unspur.errors import InputError
 from unspur.files import StrPath
-from unspur.fixes import methods
-from unspur.fixes.fix_input import FixInput
-from unspur.page import report_marks
+from unspur.kinds import concept_catalog, original_classifier
 from unspur.progress import log
-from unspur.rows import Rows
-from unspur.store.records import Findings, Fix
-from unspur.store.run_store import RunStore
-from unspur.training.training_data import TrainingData
-from unspur.verbs import amending, explaining, marking, predicting, reverting
-from unspur.verbs.amending import Amendment, Change
-from unspur.verbs.output_files import OutputFile
+from unspur.repair.fix_input import FixInput
+from unspur.report import marks as report_marks
+from unspur.run.classifier import Classifier
+from unspur.run.context import Context
+from unspur.run.records import Findings, Fix
+from unspur.run.rows import Rows
+from unspur.run.store import RunStore
+from unspur.run.training_data import TrainingData
 
 if TYPE_CHECKING:
     import pandas as pd
     from torch import nn
 
+    from unspur.commands.probe import Probe
     from unspur.evaluate.evaluation import Evaluation
-    from unspur.verbs.probing import Probe
 
 _CHANGES = {"inputs": "The data, the model, the encoder or the vocabulary", "marks": "The marks"}
 
@@ -83,7 +87,7 @@ def find(
         reading: how to read ``data``, such as ``label_column`` or ``target``. See `ReadingOptions`.
     """
     options = dict(locals())
-    from unspur.verbs import finding
+    from unspur.commands import find as finding
 
     del options["embed_images"]
     run = Run(finding.find(**options))
@@ -116,7 +120,7 @@ def train(
         options: as for `unspur.find`, such as ``encoder``, ``embeddings`` or ``class_names``.
     """
     given = dict(locals())
-    from unspur.verbs import training_bottlenecks
+    from unspur.commands import train as training_bottlenecks
 
     del given["embed_images"], given["options"]
     run = Run(training_bottlenecks.train(**given, **options))
@@ -256,7 +260,7 @@ class Run:
 
     def search(self, concept: str, *, examples: Sequence[StrPath] = ()) -> pd.DataFrame:
         """How any concept goes with each class, in the columns of `findings`."""
-        from unspur.verbs import finding
+        from unspur.commands import find as finding
 
         if not examples:
             return finding.search(self.training, self.concepts.typed(concept))
@@ -314,7 +318,7 @@ class Run:
         Returns:
             Paths as the training table spells them; none when more answers would not help.
         """
-        from unspur.verbs import teaching
+        from unspur.commands import teach as teaching
 
         return teaching.teach(self.training, self.concepts, concept, answers, count=count, new=new)
 
@@ -323,7 +327,7 @@ class Run:
 
         With no ``concepts``, a standard set: blanking, cropping, tinting, blurring and JPEG.
         """
-        from unspur.verbs import probing
+        from unspur.commands import probe as probing
 
         named = [self.concepts.typed(name) for name in concepts]
         fix = None if self.outdated() else self.last_fix
@@ -440,7 +444,8 @@ class Run:
 
     def export(self, out: StrPath, *, weights: bool = False) -> Path:
         """Write the repaired model for use without unspur, or a weight for each training image."""
-        from unspur.export import model_files, training_weights
+        from unspur.commands import export as model_files
+        from unspur.commands import export_weights as training_weights
 
         out = Path(out).expanduser()
         if weights:
@@ -460,9 +465,9 @@ class Run:
         ``embed_images`` puts the pictures inside the report. The run's own keeps that choice, and
         otherwise has them beside it. A copy otherwise has none.
         """
+        from unspur.commands.export import vacant
         from unspur.data.tables import write_csv
-        from unspur.export.model_files import vacant
-        from unspur.page import report
+        from unspur.report import document as report
 
         if out is None:
             write_csv(self.findings, self.path / "findings.csv")
@@ -474,7 +479,7 @@ class Run:
         return f"Run({str(self.path)!r}: {self.kind}, {len(self.classes)} classes)"
 
     def _repr_html_(self) -> str:
-        from unspur.page import report
+        from unspur.report import document as report
 
         return report.notebook_html(self.training, self.concepts)
 

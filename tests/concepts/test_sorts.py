@@ -17,7 +17,7 @@ from unspur.concepts.examples import Examples
 from unspur.concepts.measurement import Measurement
 from unspur.concepts.phrase import Phrase
 from unspur.data.measure import MEASUREMENTS
-from unspur.store.marks_file import Mark
+from unspur.run.marks_file import Mark
 
 EXAMPLE, OTHER_EXAMPLE = "data/train/red/9.png", "data/train/blue/9.png"
 

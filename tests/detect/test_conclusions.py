@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 
-from unspur.detect.conclusions import about_copies, about_sources, conflicting_copies, source_splits
+from unspur.detect.sources_and_copies import (
+    about_copies,
+    about_sources,
+    conflicting_copies,
+    source_splits,
+)
 
 Y = np.arange(300) % 3
 UNITS = np.arange(300)

@@ -9,7 +9,7 @@ from PIL import Image
 import unspur
 from unspur.cli import _show_findings
 from unspur.detect.findings import COLUMNS
-from unspur.training import sampling
+from unspur.run import sampling
 
 CLASSES = ["horse", "guitar", "pizza"]
 

@@ -9,8 +9,8 @@ import pytest
 from squares import write_squares
 
 import unspur
+from unspur import methods
 from unspur.evaluate.audit_record import Heading, assemble
-from unspur.fixes import methods
 
 OUTPUTS = "data/outputs.csv"
 

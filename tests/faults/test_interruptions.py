@@ -11,7 +11,7 @@ import tiny_models
 from processes import Command
 
 import unspur
-from unspur.store.folder import Folder
+from unspur.run.folder import Folder
 
 TINY = "--encoder encoder --vocabulary words.txt"
 OUTPUTS = "data/outputs.csv"

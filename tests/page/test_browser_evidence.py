@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from tagged import CLASSES, by_the_tag, tag_pattern, write_tagged
 
 from unspur.page.server import start
-from unspur.store.records import Experiments
+from unspur.run.records import Experiments
 
 
 @pytest.fixture

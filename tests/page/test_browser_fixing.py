@@ -7,10 +7,9 @@ from browsing import press, visit
 from playwright.sync_api import expect
 
 import unspur
-from unspur import progress
+from unspur import methods, progress
 from unspur.errors import InputError
-from unspur.fixes import methods
-from unspur.store.records import Fix
+from unspur.run.records import Fix
 
 
 @pytest.fixture
@@ -108,7 +107,7 @@ def test_a_failure_is_told_once(fixed, monkeypatch):
     def refuse(self):
         raise InputError("The training data has changed.")
 
-    monkeypatch.setattr("unspur.training.training_data.TrainingData.check_unchanged", refuse)
+    monkeypatch.setattr("unspur.run.training_data.TrainingData.check_unchanged", refuse)
     with fixed.expect_response("**/job/dismiss"):
         press(fixed, "Fix again")
     expect(fixed.locator("#ended")).to_have_text("The training data has changed.")

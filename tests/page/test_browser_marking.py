@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from unspur.api import Run
 from unspur.errors import InputError
 from unspur.page import session
-from unspur.store.records import Findings
+from unspur.run.records import Findings
 
 
 @pytest.fixture

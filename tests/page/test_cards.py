@@ -3,10 +3,10 @@ import re
 import numpy as np
 import pytest
 
-from unspur.page import thumbnails
-from unspur.page.cards import Cards
-from unspur.page.shifts import shifts
-from unspur.store.records import Findings
+from unspur.report import thumbnails
+from unspur.report.cards import Cards
+from unspur.report.shifts import shifts
+from unspur.run.records import Findings
 
 
 def cards_of(run):
@@ -72,7 +72,7 @@ def test_of_two_classes_an_absence_that_mirrors_a_finding_is_not_put_first(run):
 def test_the_report_reuses_its_thumbnails_or_holds_them_itself(run, monkeypatch):
     linked = sources((run.path / "report.html").read_text())
     assert linked and all((run.path / source).is_file() for source in linked)
-    monkeypatch.setattr("unspur.page.report.drawn", lambda *how: 1 / 0)
+    monkeypatch.setattr("unspur.report.document.drawn", lambda *how: 1 / 0)
     whole = run.report(embed_images=True).read_text()
     assert len(sources(whole)) == len(linked)
     assert all(source.startswith("data:image/jpeg") for source in sources(whole))

@@ -1,9 +1,9 @@
 import pytest
 from browsing import marks
 
+from unspur.commands.amend import Amendment
 from unspur.errors import InputError
 from unspur.page.history import History
-from unspur.verbs.amending import Amendment
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import synthetic
 
 import unspur
 from unspur.metrics import calibration_error
-from unspur.repair.linear import LinearRepair, fit_scales, log_softmax
+from unspur.repair.linear import LinearRepair, fit_scales
+from unspur.stats.softmax_regression import log_softmax
 
 CLASSES = ["cow", "guitar"]
 TIED, EVEN = [0.95, 0.05], [0.5, 0.5]

@@ -12,8 +12,8 @@ from unspur.concepts import vocabulary
 from unspur.concepts.directions import from_phrases, from_scores, unit
 from unspur.concepts.marked import Marked
 from unspur.repair.blend import fit_blend, fit_probe
-from unspur.repair.lastlayer import fit_last_layer
 from unspur.repair.reasons import blend_reasons, confounding_caveats
+from unspur.repair.refit import fit_last_layer
 from unspur.repair.text_prior import TextVectors
 from unspur.repair.training_set import Edited, TrainingSet
 

@@ -16,8 +16,8 @@ from torch.nn import functional
 from unspur.bottleneck.backbone import Backbone
 from unspur.bottleneck.model import Bottleneck, Head, Inputs
 from unspur.bottleneck.training import LESS_MEMORY, class_loss, count_epochs, descend
-from unspur.concepts.moments import balanced
 from unspur.encode import hardware
+from unspur.stats.moments import balanced
 
 PROTOTYPES = 256
 PRESENT = 0.1

@@ -13,10 +13,10 @@ from torch import Tensor
 from unspur.bottleneck.augment import Pastes, pasted, plan_pastes
 from unspur.bottleneck.model import Bottleneck, Inputs, Reading, read
 from unspur.bottleneck.training import fit
-from unspur.concepts.moments import class_means
 from unspur.errors import InputError, some
 from unspur.repair.offset import shortcut_offset
 from unspur.repair.weights import Weighting, permutation_weights
+from unspur.stats.moments import class_means
 
 METHODS = ("auto", "remove", "retrain", "protopdebug", "augment", "reweight", "cbdebug")
 

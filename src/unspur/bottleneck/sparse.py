@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unspur.repair.linear import log_softmax, minimise
+from unspur.stats.softmax_regression import log_softmax, minimise
 
 _ADDED_PER_CLASS = 25
 _MOST_ROUNDS = 12

@@ -13,11 +13,11 @@ from torch.nn import functional
 
 from unspur.bottleneck.model import Bottleneck, Inputs, read
 from unspur.bottleneck.sparse import sparse_head
-from unspur.concepts.moments import balanced, class_means
 from unspur.encode import hardware
 from unspur.errors import InputError
 from unspur.files import atomic
 from unspur.progress import bar, log
+from unspur.stats.moments import balanced, class_means
 
 Loss = Callable[[np.ndarray, int], Tensor]
 """From the rows of a batch and the epoch to the loss."""

@@ -22,8 +22,8 @@ from unspur.concepts.taught import Taught, estimate
 from unspur.data.measure import MEASUREMENTS
 from unspur.data.names import check_phrase
 from unspur.errors import InputError
-from unspur.rows import Rows
-from unspur.store.marks_file import Mark
+from unspur.run.marks_file import Mark
+from unspur.run.rows import Rows
 
 SORTS: tuple[type[Concept], ...] = (Measurement, Column, Prototype, Pattern, Examples, Phrase)
 """The first that can parse a name has it."""

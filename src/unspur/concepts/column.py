@@ -10,7 +10,8 @@ import numpy as np
 from unspur.concepts.concept import Concept, FieldConcept
 from unspur.data.columns import read_column
 from unspur.errors import InputError, some
-from unspur.rows import Rows
+from unspur.run.marks_file import COLUMN_PREFIX
+from unspur.run.rows import Rows
 
 if TYPE_CHECKING:
     from unspur.data.dataset import Data
@@ -20,7 +21,7 @@ _MOST_CODES = 10  # a column of numbers with no more values than this holds code
 
 
 class Column(FieldConcept):
-    PREFIX = "column:"
+    PREFIX = COLUMN_PREFIX
 
     def expand(self, rows: Rows | None = None) -> Sequence[Concept]:
         data = (self.sources.training_rows() if rows is None else rows).data

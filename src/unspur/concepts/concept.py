@@ -10,10 +10,10 @@ from typing import ClassVar, Protocol, Self
 import numpy as np
 
 from unspur.concepts.directions import project
-from unspur.context import Context
-from unspur.edits.paste import Box
-from unspur.rows import Rows
-from unspur.store.marks_file import Mark
+from unspur.data.boxes import Box
+from unspur.run.context import Context
+from unspur.run.marks_file import Mark
+from unspur.run.rows import Rows
 
 
 class PrototypeModel(Protocol):

@@ -8,7 +8,7 @@ from PIL import Image
 
 from unspur.data.images import Decoded
 from unspur.data.measure import measure
-from unspur.rows import Rows, per_row
+from unspur.run.rows import Rows, per_row
 
 
 class EditedRows(Rows):

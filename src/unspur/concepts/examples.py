@@ -10,7 +10,7 @@ from unspur.concepts.concept import EncoderConcept, Sources
 from unspur.concepts.directions import from_examples
 from unspur.data.dataset import read_data
 from unspur.errors import InputError
-from unspur.rows import Rows
+from unspur.run.rows import Rows
 
 
 @dataclass(frozen=True)

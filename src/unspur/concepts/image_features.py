@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from unspur.cache import READER_VERSION, cached
-from unspur.concepts.moments import even_sample
 from unspur.concepts.patch_dictionary import PatchDictionary
-from unspur.context import Context
-from unspur.rows import Rows
-from unspur.store.pattern_files import DICTIONARY, Patterns
+from unspur.run.context import Context
+from unspur.run.pattern_files import DICTIONARY, Patterns
+from unspur.run.rows import Rows
+from unspur.stats.moments import even_sample
 
 MOST_ROWS = 1500
 """How many images patterns are learned from. Their patch features are kept in the cache."""

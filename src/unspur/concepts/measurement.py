@@ -7,7 +7,7 @@ import numpy as np
 from unspur.concepts.concept import Concept, FieldConcept
 from unspur.data.measure import FORMATS, MEASUREMENTS
 from unspur.errors import InputError, some
-from unspur.rows import Rows
+from unspur.run.rows import Rows
 
 _COLOUR = ("warmth", "tint", "saturation")
 _LOW_AND_HIGH = {

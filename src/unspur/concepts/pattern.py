@@ -13,11 +13,11 @@ from unspur.concepts.image_features import features, stored_dictionary
 from unspur.concepts.patch_dictionary import PatchDictionary
 from unspur.concepts.regions import Regions
 from unspur.concepts.self_training import Detector
-from unspur.edits.paste import Box
+from unspur.data.boxes import Box
 from unspur.errors import InputError
-from unspur.rows import Rows
-from unspur.store import pattern_files
-from unspur.store.records import Findings
+from unspur.run import pattern_files
+from unspur.run.records import Findings
+from unspur.run.rows import Rows
 
 _CLOSE_UP = 2  # cells on each side of the best one
 _MOSTLY = 0.75  # the share of its sightings that must fall in a fifth of the picture

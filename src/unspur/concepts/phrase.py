@@ -10,9 +10,9 @@ from unspur.concepts.concept import EncoderConcept, Sources
 from unspur.concepts.directions import from_phrases
 from unspur.concepts.thresholds import RankingSettings
 from unspur.concepts.word_space import word_space
-from unspur.context import Context
-from unspur.rows import Rows
-from unspur.store.records import VocabularySample
+from unspur.run.context import Context
+from unspur.run.records import VocabularySample
+from unspur.run.rows import Rows
 
 _SAMPLE_ROWS = 2000
 

@@ -13,11 +13,11 @@ from unspur.concepts.image_features import features, learning_sample, run_dictio
 from unspur.concepts.pattern import Pattern
 from unspur.concepts.presence import quantity_level
 from unspur.concepts.self_training import Detector, SelfTraining, sigmoid, with_class_shares
-from unspur.concepts.separation import correlation
 from unspur.errors import InputError
-from unspur.rows import Rows
-from unspur.store.pattern_files import Patterns
-from unspur.store.records import Findings
+from unspur.metrics.separation import correlation
+from unspur.run.pattern_files import Patterns
+from unspur.run.records import Findings
+from unspur.run.rows import Rows
 
 _SUREST = 0.95  # however sure a guess is, one answer against it costs only so much
 _OWN_SCORE = 4.0  # what agreeing with the concept's own score is worth, in log-likelihood

@@ -7,7 +7,7 @@ import numpy as np
 
 from unspur.concepts.concept import Concept, PrototypeModel, Sources
 from unspur.errors import InputError
-from unspur.rows import Rows
+from unspur.run.rows import Rows
 
 
 class Prototype(Concept):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.patch_dictionary import PatchDictionary
-from unspur.concepts.separation import auc
+from unspur.metrics.separation import auc
 
 _MOST_CLUSTERS = 12
 _NEARLY_THE_BEST = 0.85

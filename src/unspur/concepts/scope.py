@@ -6,7 +6,7 @@ import numpy as np
 
 from unspur.concepts.concept import Concept
 from unspur.errors import InputError, some
-from unspur.store.marks_file import Mark
+from unspur.run.marks_file import Mark
 
 
 def verdict(marks: Sequence[Mark], concept: Concept, class_name: str) -> Mark | None:

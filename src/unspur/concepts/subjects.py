@@ -7,7 +7,7 @@ import numpy as np
 from unspur.cache import cached, digest
 from unspur.concepts.directions import unit
 from unspur.concepts.presence import cut
-from unspur.rows import Rows
+from unspur.run.rows import Rows
 
 _ROUNDS = 2
 _CHUNK = 32

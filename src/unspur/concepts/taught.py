@@ -16,11 +16,11 @@ from unspur.concepts.presence_estimate import (
     learn,
     matching_pattern,
 )
-from unspur.concepts.separation import auc
-from unspur.edits.paste import Box
-from unspur.rows import Rows
-from unspur.store.answers_file import Answers
-from unspur.store.records import Findings
+from unspur.data.boxes import Box
+from unspur.metrics.separation import auc
+from unspur.run.answers_file import Answers
+from unspur.run.records import Findings
+from unspur.run.rows import Rows
 
 _CERTAIN = 3.0  # the least log-odds of an image that has an answer
 _WORDS_FIT = 0.85  # the AUC from which a phrase's words still describe what was taught

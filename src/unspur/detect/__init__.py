@@ -1,1 +1,6 @@
-"""Find shortcuts. Arrays in, arrays out."""
+"""Find what goes with each class, and rank it for review."""
+
+import lazy_loader
+
+# `__init__.pyi` lists the names. Each is imported on first use, so that quick commands stay quick.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -17,7 +17,7 @@ from unspur.detect import holmex
 from unspur.detect.candidates import Candidates, LabelledRows, Measured
 from unspur.detect.findings import describe
 from unspur.detect.ranking import Discovered, Pick
-from unspur.rows import Rows
+from unspur.run.rows import Rows
 
 _HOLMEX_ROWS = 20
 _MOST_COLUMN_ROWS = 3

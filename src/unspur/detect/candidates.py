@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.directions import project, unit
-from unspur.concepts.moments import class_means
 from unspur.concepts.presence import quantity_level
 from unspur.concepts.thresholds import RankingSettings
 from unspur.concepts.word_space import WordSpace
 from unspur.detect.phrases import phrase_levels, prepare_phrases
 from unspur.detect.ranking import Discovered, Ranking
 from unspur.detect.survey import Survey, sample_rows, survey
+from unspur.stats.moments import class_means
 
 _CENTRE_ROWS = 8192
 _LEAST_OWN_ROWS = 30

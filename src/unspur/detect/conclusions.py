@@ -1,120 +1,50 @@
-"""Faults of a whole data set, which are said once and before any card."""
+"""What ``find`` and ``train`` say of the data as a whole, before any card."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
-from unspur.errors import some
+from unspur.concepts.column import Column
+from unspur.data.measure import FORMATS, MEASUREMENTS
+from unspur.data.tables import write_csv
+from unspur.detect.sources_and_copies import (
+    about_copies,
+    about_sources,
+    conflicting_copies,
+    source_splits,
+)
+from unspur.run.rows import Rows
 
-_OVERLAP = 0.03  # the share of any class that may fall on the wrong side
-_LEAST_UNITS = 10  # of a class and of the rest; fewer can be apart by chance
-_NAMED = 3
-
-
-@dataclass(frozen=True)
-class Split:
-    """A property of the files or the metadata that tells one class from all the others."""
-
-    class_index: int
-    source: str
-    values: str
-    """The class's values, in words."""
-    share_in_class: float
-    share_elsewhere: float
+_CONFLICTS = "conflicts.csv"
 
 
-def source_splits(
-    sources: Mapping[str, np.ndarray], y: np.ndarray, units: np.ndarray
-) -> list[Split]:
-    """Where a source separates a class almost completely.
-
-    ``sources`` maps a name such as "file format" to its (n,) values: floats for a quantity, and
-    objects for a category. NaN and None are missing.
-    """
-    splits = []
-    for source, values in sources.items():
-        known = ~pd.isna(values)
-        values, labels = values[known], y[known]
-        sizes = np.bincount(labels, minlength=y.max() + 1)
-        unit_counts = pd.Series(units[known]).groupby(labels).nunique()
-        own_values = _ranges if values.dtype.kind == "f" else _categories
-        for c, words, counts in own_values(values, labels, sizes):
-            shares = counts / sizes.clip(1)
-            is_apart = shares[c] >= 1 - _OVERLAP and np.delete(shares, c).max() <= _OVERLAP
-            if is_apart and min(unit_counts[c], unit_counts.sum() - unit_counts[c]) >= _LEAST_UNITS:
-                elsewhere = (counts.sum() - counts[c]) / (sizes.sum() - sizes[c])
-                splits.append(Split(c, source, words, float(shares[c]), float(elsewhere)))
-    return splits
+def conclusions(everything: Rows, read: Rows, columns: Sequence[Column] = ()) -> list[str]:
+    """A paragraph for each fault. ``read`` are those of ``everything`` that were decoded."""
+    return [*_on_sources(read, columns), *_on_copies(everything)]
 
 
-def about_sources(splits: Sequence[Split], classes: Sequence[str]) -> str:
-    """One paragraph for all ``splits``, of which there is at least one."""
-    if len(classes) == 2:  # what sets one apart sets the other apart
-        splits = list({split.source: split for split in reversed(splits)}.values())[::-1]
-    facts = [
-        f"{split.source} is {split.values} in {split.share_in_class:.0%} of "
-        f"{classes[split.class_index]} and {split.share_elsewhere:.0%} of the rest"
-        for split in splits
-    ]
-    more = f"; and {len(facts) - _NAMED} more like these" * (len(facts) > _NAMED)
-    first = splits[0]
-    name = classes[first.class_index]
-    others = classes[1 - first.class_index] if len(classes) == 2 else "the other classes"
-    return (
-        f"These classes come from different sources: {'; '.join(facts[:_NAMED])}{more}. "
-        "A model can score well by recognising the source, so this data cannot show what it "
-        f"learned. Collect images of {others} from the source of {name} ({first.source} "
-        f"{first.values}), and images of {name} from the source of {others}. Converting or "
-        "resizing the files does not remove the difference."
-    )
+def _on_sources(rows: Rows, columns: Sequence[Column]) -> list[str]:
+    sources = {f"column {column.field_name!r}": column.values(rows) for column in columns}
+    if rows.measurements is not None:
+        measured = dict(zip(MEASUREMENTS, rows.measurements.T, strict=True))
+        sources |= {
+            "file format": np.array(FORMATS, object)[measured["format"].astype(int)],
+            "image size (the side of a square of that area)": measured["size"].round(),
+            "aspect ratio": measured["aspect ratio"].round(2),
+        }
+    splits = source_splits(sources, rows.y, rows.units)
+    return [about_sources(splits, rows.context.classes)] if splits else []
 
 
-def conflicting_copies(keys: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
-    """The row numbers of each image that is there under several labels.
+def _on_copies(rows: Rows) -> list[str]:
+    """Also lists them in the run folder."""
+    import pandas as pd
 
-    ``keys`` (n,) are hashes of content, empty where there is none.
-    """
-    rows = pd.DataFrame({"key": np.unique(keys, return_inverse=True)[1], "y": y})[keys != b""]
-    rows = rows[rows.duplicated("key", keep=False)]
-    rows = rows[rows.groupby("key")["y"].transform("nunique") > 1]
-    return [copies.index.to_numpy() for _, copies in rows.groupby("key", sort=False)]
-
-
-def about_copies(copies: Sequence[np.ndarray], paths: Sequence[str], labels: Sequence[str]) -> str:
-    """One paragraph for the groups of `conflicting_copies`, of which there is at least one."""
-    first = {labels[row]: paths[row] for row in copies[0]}
-    example = " and ".join(f"{path} ({label})" for label, path in list(first.items())[:2])
-    count = "1 image is" if len(copies) == 1 else f"{len(copies):,} images are"
-    return (
-        f"{count} in the data more than once with different labels, such as {example}. "
-        "Identical images cannot belong to different classes: correct the labels or drop the "
-        "copies."
-    )
-
-
-_Values = Iterator[tuple[int, str, np.ndarray]]
-"""For each class: its number, its own values in words, and (k,) how many rows have those."""
-
-
-def _ranges(values: np.ndarray, y: np.ndarray, sizes: np.ndarray) -> _Values:
-    order = np.argsort(values)
-    ordered, labels = values[order], y[order]
-    for c, own in pd.Series(values).groupby(y):
-        low, high = np.quantile(own, (_OVERLAP / 3, 1 - _OVERLAP / 3), method="nearest")
-        inside = labels[ordered.searchsorted(low) : ordered.searchsorted(high, "right")]
-        words = " to ".join(dict.fromkeys(f"{bound:,.6g}" for bound in (low, high)))
-        yield c, words, np.bincount(inside, minlength=len(sizes))
-
-
-def _categories(values: np.ndarray, y: np.ndarray, sizes: np.ndarray) -> _Values:
-    codes, names = pd.factorize(values, sort=True)
-    table = np.zeros((len(sizes), len(names)))
-    np.add.at(table, (y, codes), 1)
-    owners = (table / sizes.clip(1)[:, None]).argmax(axis=0)
-    for c in np.unique(owners).tolist():
-        own = np.flatnonzero(owners == c)
-        if len(own) ** 2 <= sizes[c]:  # more values than that name patients or lots, not sources
-            listed = some([str(names[j]) for j in own[np.argsort(-table[c, own])]], _NAMED)
-            yield c, f"one of {listed}" if len(own) > 1 else listed, table[:, own].sum(axis=1)
+    listing, copies = rows.context.store.path / _CONFLICTS, conflicting_copies(rows.keys, rows.y)
+    if not copies:
+        listing.unlink(missing_ok=True)
+        return []
+    paths, labels = rows.data.paths, rows.data.labels or []
+    table = [(at, paths[row], labels[row]) for at, same in enumerate(copies, 1) for row in same]
+    write_csv(pd.DataFrame(table, columns=["image", "path", "label"]), listing)
+    return [f"{about_copies(copies, paths, labels)} {_CONFLICTS} in the run folder lists them."]

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unspur.concepts.moments import class_means
 from unspur.concepts.patch_dictionary import PatchDictionary
 from unspur.concepts.regions import Regions, fit_regions, regions_around
 from unspur.concepts.self_training import Detector, SelfTraining
-from unspur.concepts.separation import auc, auc_p_values, correlation
+from unspur.metrics.separation import auc, auc_p_values, correlation
+from unspur.stats.moments import class_means
 
 
 @dataclass(frozen=True)

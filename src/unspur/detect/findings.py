@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unspur.concepts.moments import even_sample
 from unspur.detect.candidates import Candidates
 from unspur.detect.model_use import NO_MODEL, NOT_MEASURED, Verdict, class_outputs, variation
 from unspur.detect.ranking import Pick
+from unspur.stats.moments import even_sample
 
 COLUMNS = [
     *("class", "rank", "concept", "strength", "flagged", "role", "also", "share_in_class"),

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.directions import unit
-from unspur.concepts.moments import class_gaps
 from unspur.detect.survey import Survey
+from unspur.stats.moments import class_gaps
 
 
 @dataclass(frozen=True)

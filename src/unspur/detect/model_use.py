@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from unspur.concepts.moments import balanced, class_gaps
+from unspur.stats.moments import balanced, class_gaps
 
 _CLEARLY = 0.7  # the share of pairs that the outputs must order by the concept
 _CHANCE = 0.001

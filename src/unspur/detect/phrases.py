@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.directions import from_phrases, project, unit
-from unspur.concepts.moments import class_gaps
 from unspur.concepts.presence import cut_high
 from unspur.concepts.thresholds import RankingSettings
 from unspur.concepts.word_space import SCALE_ROWS, WordSpace
 from unspur.detect.survey import Survey
+from unspur.stats.moments import class_gaps
 
 _LIVING = ("animal", "plant")
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from unspur.concepts.moments import class_means
+from unspur.stats.moments import class_means
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 """From (r,) row numbers to their (r, m) scores. NaN is a missing value."""

@@ -13,11 +13,11 @@ from unspur.concepts.catalog import Catalog
 from unspur.errors import some
 from unspur.evaluate import wording
 from unspur.evaluate.wording import Figures
-from unspur.fixes.methods import what_changed
-from unspur.store.experiment_records import Verdict
-from unspur.store.marks_file import Mark
-from unspur.store.records import Experiments, Findings, Fix, Summary
-from unspur.training.training_data import TrainingData
+from unspur.methods import what_changed
+from unspur.run.experiment_records import Verdict
+from unspur.run.marks_file import Mark
+from unspur.run.records import Experiments, Findings, Fix, Summary
+from unspur.run.training_data import TrainingData
 
 _MOST_ROWS = 24  # in a list of classes or of groups
 _MODELS = {

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from unspur import methods
 from unspur.cache import digest
-from unspur.classifiers.base import Classifier
 from unspur.concepts.catalog import Catalog
 from unspur.errors import InputError
 from unspur.evaluate import controls as fitted_controls
 from unspur.evaluate.evaluation import Evaluation
 from unspur.evaluate.groups import Groups, find_groups
-from unspur.evaluate.paired import Difference, auroc_gain, mean_group_gain
-from unspur.fixes import methods
-from unspur.metrics import score, sensitivity_at
-from unspur.rows import Rows
-from unspur.store.records import Fix, StoredRows
+from unspur.metrics.accuracy import score, sensitivity_at
+from unspur.metrics.paired import Difference, auroc_gain, mean_group_gain
+from unspur.run.classifier import Classifier
+from unspur.run.records import Fix, StoredRows
+from unspur.run.rows import Rows
 
 WORTHWHILE_GAIN = 0.02
 """The gain in mean group accuracy from which marks are said to have helped."""

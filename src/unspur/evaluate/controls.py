@@ -8,17 +8,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from unspur import methods
 from unspur.cache import digest
-from unspur.classifiers.base import Classifier
 from unspur.concepts.catalog import Catalog
-from unspur.context import Context
 from unspur.data.dataset import Data
 from unspur.errors import InputError
-from unspur.fixes import methods, with_encoder
-from unspur.fixes.fix_input import FixInput
 from unspur.progress import log, quiet
-from unspur.rows import Rows
-from unspur.store.records import Control, Fix
+from unspur.repair import with_encoder
+from unspur.repair.fix_input import FixInput
+from unspur.run.classifier import Classifier
+from unspur.run.context import Context
+from unspur.run.records import Control, Fix
+from unspur.run.rows import Rows
 
 _KEPT_OF_VAL = ("y", "units", "embeddings", "logits")
 

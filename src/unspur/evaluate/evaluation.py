@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from unspur.evaluate import wording
-from unspur.evaluate.paired import Difference
-from unspur.metrics import Scores
+from unspur.metrics.accuracy import Scores
+from unspur.metrics.paired import Difference
 
 _MOST_CLASSES_IN_MATRIX = 12
 

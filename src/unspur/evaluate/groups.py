@@ -10,10 +10,10 @@ from unspur.concepts.catalog import Catalog, score_concepts
 from unspur.concepts.concept import Concept
 from unspur.concepts.presence import cut, quantity_level
 from unspur.errors import InputError
-from unspur.metrics import Cells, split_into_cells
+from unspur.metrics.accuracy import Cells, split_into_cells
 from unspur.progress import log
-from unspur.rows import Rows
-from unspur.store.marks_file import Mark
+from unspur.run.marks_file import Mark
+from unspur.run.rows import Rows
 
 SMALLEST_CELL = 10
 """In a smaller cell, one image moves the accuracy by more than ten points."""

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from unspur.data.boxes import Box
 from unspur.data.images import open_image
 from unspur.data.scale import PixelScale
 
-Box = tuple[float, float, float, float]  # left, top, right and bottom, as fractions of a picture
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
 
 

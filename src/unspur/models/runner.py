@@ -21,6 +21,7 @@ from unspur.cache import (
     content_keys,
     digest,
 )
+from unspur.data.boxes import Box
 from unspur.data.images import UnreadableImage, open_image
 from unspur.data.scale import PixelScale
 from unspur.encode import hardware
@@ -29,7 +30,7 @@ from unspur.errors import InputError
 from unspur.models import converted
 from unspur.models.converted import Converted
 from unspur.models.network import Network, probes
-from unspur.models.resizing import WHOLE, Box, Resizing, measured_box
+from unspur.models.resizing import WHOLE, Resizing, measured_box
 from unspur.progress import bar, log
 
 _LOADED_AT_ONCE = 64

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image, ImageStat
 
-from unspur.models.resizing import Box
+from unspur.data.boxes import Box
 
 if TYPE_CHECKING:
     from torch import Tensor, nn

@@ -1,1 +1,1 @@
-"""The review page, `report.html` and notebook tables."""
+"""The review page: a local server on top of the API."""

@@ -15,14 +15,14 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import Field
 from starlette.exceptions import HTTPException
 
+from unspur.commands.amend import Amendment
 from unspur.data.images import UnreadableImage
 from unspur.errors import InputError
 from unspur.page.guard import Guard, Keys
-from unspur.page.render import STATIC, render
 from unspur.page.session import PICTURES_A_PAGE, NoSuchImage, Review, page_of
-from unspur.page.views import Picture
 from unspur.progress import log
-from unspur.verbs.amending import Amendment
+from unspur.report.render import STATIC, render
+from unspur.report.views import Picture
 
 # On Windows these come from the registry, where scripts are often text/plain, and would not run.
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}

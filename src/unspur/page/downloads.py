@@ -9,9 +9,9 @@ from pathlib import Path
 
 from unspur.api import Run
 from unspur.errors import InputError
-from unspur.page.held_out_sets import HeldOut
-from unspur.page.render import counted
-from unspur.page.views import Download
+from unspur.report.outcome import HeldOut
+from unspur.report.render import counted
+from unspur.report.views import Download
 
 _FORMATS = {
     "transformers": "A transformers folder, as your model was, in a zip file.",

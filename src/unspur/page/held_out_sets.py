@@ -1,27 +1,17 @@
 """Labelled images that the page only measures on: finding sets beside the data, and uploads."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from unspur.errors import InputError
 from unspur.progress import quiet
-from unspur.rows import Rows
-from unspur.training.training_data import TrainingData
+from unspur.run.rows import Rows
+from unspur.run.training_data import TrainingData
 
 _TABLES = (".csv", ".tsv", ".parquet", ".xlsx", ".jsonl")
 _HELD_OUT_WORDS = ("val", "test", "held", "hold", "dev", "extern")
 _MOST_CHOICES = 20
-
-
-@dataclass(frozen=True, eq=False)
-class HeldOut:
-    """``first_id`` is the picture id of its first row."""
-
-    name: str
-    rows: Rows
-    first_id: int
 
 
 def choices(training: TrainingData) -> dict[str, tuple[Path, str]]:

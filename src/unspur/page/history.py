@@ -3,11 +3,11 @@
 import threading
 
 from unspur.api import Run
+from unspur.commands.amend import Amendment, Change
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.errors import InputError
-from unspur.store.marks_file import Mark
-from unspur.verbs.amending import Amendment, Change
+from unspur.run.marks_file import Mark
 
 
 class History:

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from unspur.commands import find as finding
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.concepts.measurement import Measurement
 from unspur.concepts.phrase import Phrase
 from unspur.data.measure import MEASUREMENTS
-from unspur.page.cards import Cards
-from unspur.page.clearest import lowest
-from unspur.page.shifts import showing
-from unspur.page.views import Lookup
-from unspur.verbs import finding
+from unspur.report.cards import Cards
+from unspur.report.clearest import lowest
+from unspur.report.shifts import showing
+from unspur.report.views import Lookup
 
 _GALLERY, _LINKED_CARDS = 18, 3
 

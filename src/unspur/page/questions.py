@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from unspur.commands import teach as teaching
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.concepts.phrase import Phrase
 from unspur.concepts.presence_estimate import level_of
 from unspur.errors import InputError
 from unspur.page import lookup
-from unspur.page.cards import Cards
-from unspur.page.clearest import lowest
-from unspur.page.views import Strip, Teaching
-from unspur.verbs import teaching
+from unspur.report.cards import Cards
+from unspur.report.clearest import lowest
+from unspur.report.views import Strip, Teaching
 
 _QUESTIONS, _EXCEPTIONS, _CLASSES = 10, 4, 6
 

@@ -12,20 +12,21 @@ import numpy as np
 
 from unspur.api import Run
 from unspur.cache import digest
-from unspur.classifiers.base import Classifier
 from unspur.data.names import check_phrase
 from unspur.errors import InputError
-from unspur.page import held_out_sets, lookup, questions, report_marks, views, why
-from unspur.page.cards import Cards
+from unspur.page import held_out_sets, lookup, questions, why
 from unspur.page.downloads import Downloads
-from unspur.page.held_out_sets import HeldOut
 from unspur.page.history import History
 from unspur.page.job import Job, Task
-from unspur.page.outcome import Compared, compared, outcome
-from unspur.page.pictures import drawn, with_heat, with_map
 from unspur.page.uploads import Uploads
-from unspur.rows import Rows
-from unspur.store.records import Experiments, Findings, Fix, StoredRows
+from unspur.report import marks as report_marks
+from unspur.report import views
+from unspur.report.cards import Cards
+from unspur.report.outcome import Compared, HeldOut, compared, outcome
+from unspur.report.pictures import drawn, with_heat, with_map
+from unspur.run.classifier import Classifier
+from unspur.run.records import Experiments, Findings, Fix, StoredRows
+from unspur.run.rows import Rows
 
 CARDS_A_PAGE, PICTURES_A_PAGE = 8, 60
 _SMALL, _LARGE = 320, 1024

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from unspur.classifiers.base import Classifier
+from unspur.commands import explain as explaining
 from unspur.concepts.column import Column
 from unspur.concepts.concept import Concept
 from unspur.concepts.phrase import Phrase
-from unspur.page.cards import Cards
-from unspur.page.views import Answer, Picture, Reason, Why
-from unspur.rows import Rows
-from unspur.store.marks_file import Mark
-from unspur.verbs import explaining
+from unspur.report.cards import Cards
+from unspur.report.views import Answer, Picture, Reason, Why
+from unspur.run.classifier import Classifier
+from unspur.run.marks_file import Mark
+from unspur.run.rows import Rows
 
 _CHANCES, _REASONS, _AGAINST = 3, 4, 1
 

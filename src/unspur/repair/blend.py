@@ -13,9 +13,10 @@ import numpy as np
 from unspur.repair.corrected_logits import correct_logits
 from unspur.repair.encoder_head import EncoderHead, fit_encoder_head, zero_shot_accuracy
 from unspur.repair.held_out import match_plain_refit
-from unspur.repair.linear import LinearRepair, fit_scales, fit_softmax, weighted_sum
+from unspur.repair.linear import LinearRepair, fit_scales, weighted_sum
 from unspur.repair.text_prior import TextVectors
 from unspur.repair.training_set import Edited, TrainingSet, pooled_units
+from unspur.stats.softmax_regression import fit_softmax
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unspur.concepts.moments import class_gaps, class_means
 from unspur.repair.linear import LinearRepair, mean_margin
 from unspur.repair.training_set import TrainingSet
+from unspur.stats.moments import class_gaps, class_means
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import numpy as np
 from unspur.encode.hardware import fast_dtype, training
 from unspur.files import atomic
 from unspur.progress import bar
-from unspur.repair.linear import fit_softmax, log_softmax
+from unspur.stats.softmax_regression import fit_softmax, log_softmax
 
 if TYPE_CHECKING:
     from torch import Tensor, nn

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unspur.concepts.moments import Moments, moments
 from unspur.progress import bar
 from unspur.repair.linear import LinearRepair, fit_anchored
 from unspur.repair.text_prior import TextVectors, fit_text_prior
 from unspur.repair.training_set import Edited, TrainingSet
+from unspur.stats.moments import Moments, moments
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.marked import Marked
-from unspur.concepts.moments import balanced, class_means
 from unspur.concepts.presence import sharpened
+from unspur.stats.moments import balanced, class_means
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from unspur.concepts.moments import class_means
-from unspur.repair.linear import LARGE, LinearRepair, fit_softmax, weighted_sum
+from unspur.repair.linear import LinearRepair, weighted_sum
 from unspur.repair.training_set import TrainingSet
+from unspur.stats.moments import class_means
+from unspur.stats.softmax_regression import LARGE, fit_softmax
 
 
 def fit_push(

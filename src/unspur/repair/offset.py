@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unspur.repair.linear import LARGE, fit_softmax, log_softmax
+from unspur.stats.softmax_regression import LARGE, fit_softmax, log_softmax
 
 
 def shortcut_offset(v: np.ndarray, y: np.ndarray, k: int, *, l2: float = 1e-3) -> np.ndarray:

@@ -9,11 +9,11 @@ import numpy as np
 
 from unspur.concepts.directions import from_scores
 from unspur.concepts.marked import Marked
-from unspur.concepts.moments import Moments, balanced, class_means, moments, position_in_class
 from unspur.repair.erase import Eraser, fit_eraser
 from unspur.repair.linear import fit_scales, mean_margin
 from unspur.repair.offset import shortcut_offset
-from unspur.repair.repair_settings import RepairSettings
+from unspur.repair.settings import RepairSettings
+from unspur.stats.moments import Moments, balanced, class_means, moments, position_in_class
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from unspur.errors import InputError
-from unspur.repair.linear import LinearRepair, fit_softmax
+from unspur.repair.linear import LinearRepair
+from unspur.stats.softmax_regression import fit_softmax
 
 # An image's cosines with phrases differ by hundredths. Unscaled, any ordinary penalty would leave
 # the white boxes almost flat, and their difference too small to move the black box.

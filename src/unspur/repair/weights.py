@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unspur.concepts.moments import balanced
 from unspur.errors import InputError
-from unspur.repair.linear import fit_softmax, log_softmax
+from unspur.stats.moments import balanced
+from unspur.stats.softmax_regression import fit_softmax, log_softmax
 
 _LARGEST_LOG_ODDS = 8.0
 _LEAF_ROWS = 2, 10

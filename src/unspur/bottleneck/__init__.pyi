@@ -1,0 +1,9 @@
+from .model import Bottleneck as Bottleneck
+from .model import Head as Head
+from .prototypes import PIPNet as PIPNet
+from .prototypes import train_prototypes as train_prototypes
+from .retrain import Debugged as Debugged
+from .retrain import debug as debug
+from .text import ConceptNet as ConceptNet
+from .text import train_concepts as train_concepts
+from .training import fit as fit

@@ -1,1 +1,0 @@
-"""Everything that gives logits, repaired or not, behind one interface: `base.Classifier`."""

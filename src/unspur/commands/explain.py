@@ -1,0 +1,79 @@
+"""``explain``: the concepts behind one prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from unspur.concepts.catalog import Catalog, score_concepts
+from unspur.concepts.concept import Concept, EncoderConcept
+from unspur.run.classifier import Classifier
+from unspur.run.records import Findings
+from unspur.run.rows import Rows
+from unspur.stats.moments import even_sample
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SAMPLE_ROWS = 1000
+_RIDGE = 0.02  # for each row
+
+
+def explain(
+    classifier: Classifier, row: Rows, catalog: Catalog, *, among: Sequence[Concept] | None = None
+) -> pd.DataFrame:
+    """``concept, contribution`` and more. ``attrs`` holds the ``prediction``.
+
+    ``among`` are the concepts to explain a black box by; by default, its classes' listed phrases.
+    """
+    probabilities, classes = classifier.probabilities(row), row.context.classes
+    chosen = int(classifier.decide(probabilities)[0])
+    table = classifier.own_explanation(row, chosen)
+    if table is None:
+        runner_up = next(int(c) for c in np.argsort(-probabilities[0]) if c != chosen)
+        if among is None:
+            findings = row.context.store.read(Findings).table
+            listed = findings.concept[findings["class"].isin([classes[chosen], classes[runner_up]])]
+            among = [
+                c for c in map(catalog.named, listed.unique()) if isinstance(c, EncoderConcept)
+            ]
+        table = _from_surrogate(classifier, row, among, chosen, runner_up)
+        table.attrs["runner_up"] = classes[runner_up]
+    table.attrs["prediction"] = [*classes, ""][chosen]
+    return table
+
+
+def _from_surrogate(
+    classifier: Classifier, row: Rows, concepts: Sequence[Concept], chosen: int, runner_up: int
+) -> pd.DataFrame:
+    """A black box has no sum to read, so this fits one: its margin on ``concepts`` and the labels.
+
+    Without the labels, whatever goes with a class would seem to drive a model that is only right.
+    ``attrs`` holds the part of this image's margin that the concepts leave ``unexplained``.
+    """
+    import pandas as pd
+    from sklearn.linear_model import Ridge
+
+    training = classifier.training
+    if not concepts:
+        return pd.DataFrame(columns=["concept", "score", "contribution"])
+    rows = training.rows
+    sample = rows.take(even_sample(rows.y, rows.keys, _SAMPLE_ROWS))
+    logits, scores = classifier.logits(sample), score_concepts(concepts, sample)
+    centre, spread = scores.mean(axis=0), scores.std(axis=0).clip(1e-9)
+    margin = np.nan_to_num(logits[:, chosen] - logits[:, runner_up])
+    labels = 2.0 * (sample.y[:, None] == [chosen, runner_up])
+    x = np.c_[(scores - centre) / spread, labels]
+    # Each may count only the way that it goes with the margin, or near copies would cancel out.
+    signs = np.sign(x.T @ (margin - margin.mean()))
+    ridge = Ridge(alpha=_RIDGE * len(sample), positive=True).fit(x * signs, margin)
+    shown = (score_concepts(concepts, row)[0] - centre) / spread
+    parts = (signs * ridge.coef_)[: len(concepts)] * shown
+    names = [concept.name for concept in concepts]
+    table = pd.DataFrame({"concept": names, "score": shown, "contribution": parts})
+    table = table.sort_values("contribution", key=abs, ascending=False, ignore_index=True)
+    own = classifier.logits(row)[0]
+    table.attrs["unexplained"] = float(own[chosen] - own[runner_up] - margin.mean() - parts.sum())
+    return table

@@ -1,0 +1,47 @@
+"""``export --weights``: a weight for each image, for the user's own training."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from unspur.commands.export import vacant
+from unspur.concepts.catalog import Catalog
+from unspur.concepts.presence import fit_grouping
+from unspur.data.tables import write_csv
+from unspur.errors import InputError
+from unspur.progress import log
+from unspur.repair.weights import Weighting, permutation_weights
+from unspur.run.training_data import TrainingData
+
+
+def write(training: TrainingData, catalog: Catalog, out: Path) -> Path:
+    """``p(y) / p(y | marked concepts)`` for each readable training image, with mean 1 by class.
+
+    Where a class lacks counterexamples, the ratio alone would all but remove the class: one that
+    comes from a single site gets ``p(y)`` throughout.
+    """
+    vacant(out)
+    training.check_unchanged()
+    marks = catalog.marks_in_force()
+    if not marks:
+        run = shlex.quote(str(training.store.path))
+        raise InputError(f"Weights need marks. Run `unspur mark {run} CONCEPT` first.")
+    rows = training.everything()
+    marked, order = catalog.marked(marks, rows), np.argsort(rows.keys, kind="stable")
+    weighting = permutation_weights(marked.scores[order], rows.y[order], folds=min(5, len(rows)))
+    weights = weighting.weights[np.argsort(order)]
+    weights /= (np.bincount(rows.y, weights) / np.bincount(rows.y))[rows.y]
+    table = {
+        "path": rows.data.paths,
+        "weight": weights,
+        "estimated_group": fit_grouping(marked)(marked.scores),
+    }
+    write_csv(pd.DataFrame(table), out)
+    log.info(
+        "With these weights, the %d images have an effective sample size of %.0f. Weights cannot "
+        "stand in for counterexamples that the data lacks.",
+        *(len(rows), Weighting(weights).effective_size),
+    )
+    return out

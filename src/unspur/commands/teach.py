@@ -1,0 +1,93 @@
+"""``teach``: record a person's yes and no, and choose the images to ask about next."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from unspur.concepts import vocabulary
+from unspur.concepts.catalog import Catalog
+from unspur.concepts.concept import Concept
+from unspur.concepts.pattern import Pattern
+from unspur.concepts.phrase import Phrase
+from unspur.concepts.presence_estimate import answered, learn
+from unspur.concepts.taught import Taught
+from unspur.data.answers import read_answers
+from unspur.errors import InputError
+from unspur.run.answers_file import Answers
+from unspur.run.training_data import TrainingData
+
+_FIRST_ANSWERS = 10
+_NEGLIGIBLE = 0.1  # the number of images that are expected to be misjudged, in all
+
+
+def teach(
+    training: TrainingData, catalog: Catalog, name: str, answers: Any, *, count: int, new: bool
+) -> list[str]:
+    """See `Run.teach`."""
+    shows: dict[str, bool | None] = {}
+    if answers is not None:
+        teachable(catalog, name, new=new)
+        rows = training.listed_rows()
+        given = read_answers(answers, rows.data.paths, rows.files, rows.data.root)
+        shows = {rows.keys[row].decode(): said for row, said in given.items() if rows.keys[row]}
+    concept, paths = record(catalog, name, shows, new=new), training.rows.data.paths
+    return [paths[row] for row in next_rows(concept, count)]
+
+
+def teachable(catalog: Catalog, name: str, *, new: bool = False) -> Concept:
+    """The concept that a user names. ``new`` asks for one that only answers will define."""
+    concept = catalog.typed(name)
+    if not concept.can_be_taught:
+        raise InputError(
+            f"{concept.name} is read from the data, so there is nothing to teach. Name a phrase, a "
+            "pattern, or a concept made from examples."
+        )
+    is_marked = any(map(concept.is_covered_by, catalog.sources.context.store.marks()))
+    # A word of the vocabulary is taken too: this `find` or the next may list it, as a phrase.
+    words = catalog.sources.context.settings.vocabulary or vocabulary.phrases()
+    is_word = new and concept.name.casefold() in map(str.casefold, words)
+    if new and (is_marked or is_word or not isinstance(concept, Phrase)):
+        raise InputError(f"There is already a concept {concept.name!r}. Choose another name.")
+    return concept.expand()[0]
+
+
+def record(
+    catalog: Catalog, name: str, shows: Mapping[str, bool | None], *, new: bool = False
+) -> Concept:
+    """Add answers by content hash; None withdraws one. Returns the concept as it now is."""
+    concept = teachable(catalog, name, new=new)
+    if not shows:
+        return concept
+    concept.keep()
+    with catalog.sources.context.store.editing_answers() as stored:
+        old = stored.get(concept.name.casefold(), Answers(concept.name, name_only=new))
+        merged = {key: said for key, said in {**old.shows, **shows}.items() if said is not None}
+        if old.name_only and merged and not any(merged.values()):
+            raise InputError(f"Answer yes for at least one image that shows {concept.name!r}.")
+        stored[concept.name.casefold()] = replace(old, shows=merged)
+    return catalog.named(concept.name)
+
+
+def next_rows(concept: Concept, count: int) -> np.ndarray:
+    """Places in the training rows to ask about, the most useful first; none if that is no use.
+
+    They are the images most likely to be misjudged. Until a phrase has a yes and a no, they are
+    its clearest cases instead, which show what the person means by it.
+    """
+    found = concept.estimate if isinstance(concept, Taught) else learn(concept.sources, concept, {})
+    rows = found.learner.rows
+    said = answered(rows, found.answers)
+    chances = found.probabilities(rows)
+    doubt = np.minimum(chances, 1 - chances) + found.disputed
+    if not isinstance(concept.untaught, Pattern) and not {0, 1} <= set(said):
+        by_score = np.argsort(-concept.scores(rows), kind="stable")
+        order = np.c_[by_score, by_score[::-1]].ravel()[: len(rows)]
+    elif len(found.answers) >= _FIRST_ANSWERS and doubt.sum() < _NEGLIGIBLE:
+        return np.zeros(0, int)
+    else:
+        order = np.lexsort((np.abs(found.log_odds(rows)), -doubt.round(4)))
+    order = order[np.isnan(said[order])]
+    first = np.sort(np.unique(rows.keys[order], return_index=True)[1])  # one of each copy
+    return found.learner.numbers[order[first][:count]]

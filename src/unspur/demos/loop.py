@@ -1,0 +1,65 @@
+"""Find, mark, fix, export and evaluate on the demo's data, through the calls that a user makes."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from unspur.api import Run, find
+from unspur.data.images import open_image
+from unspur.demos import leaves
+from unspur.demos import model as blackbox
+from unspur.demos.simulated_user import card_of_the_symbol
+from unspur.demos.story import Demo
+from unspur.files import StrPath
+from unspur.metrics.accuracy import Scores, score
+from unspur.run.classifier import softmax
+
+
+def demo(
+    out: StrPath = "unspur-demo",
+    *,
+    train_size: int = 200,
+    test_size: int = 160,
+    seed: int = leaves.SEED,
+) -> Demo:
+    """Plant a shortcut that has no name, train a network on it, then find it and remove it.
+
+    ``out`` is left with ``train/``, ``test/``, ``test.csv``, ``answers.csv``, the network in
+    ``model/`` with its ``predictions.csv``, ``run/``, and the exported network in ``repaired/``.
+    It must be new, empty, or an earlier demo's.
+    """
+    out = Path(out).expanduser()
+    drawn = leaves.write(out, train_size=train_size, test_size=test_size, seed=seed)
+    run = find(out / "train", out / "run", model=out / "model")
+
+    run.fix("zero-shot")
+    zero_shot = run.evaluate(out / "test.csv").after
+
+    card = _look_at_the_cards(run, out, drawn[drawn.split == "train"])
+    marked, rank = (None, None) if card is None else (card["concept"], int(card["rank"]))
+    if marked:
+        run.mark(marked, reason="Ink beside a leaf is not a disease (simulated user).")
+    fix = run.fix(seed=seed)
+    evaluation = run.evaluate(out / "test.csv")
+    after = _score_without_unspur(run.export(out / "repaired"), out / "test.csv")
+    assert zero_shot is not None and evaluation.control is not None
+    return Demo(
+        out, run, marked, rank, fix, evaluation.before, zero_shot, evaluation.control, after
+    )
+
+
+def _look_at_the_cards(run: Run, out: Path, drawn: pd.DataFrame) -> pd.Series | None:
+    findings = run.findings
+    scores = run.scores(out / "train").set_index("path").loc[drawn.path.str.removeprefix("train/")]
+    return card_of_the_symbol(findings[findings["class"] == leaves.CLASSES[1]], scores, drawn)
+
+
+def _score_without_unspur(model: Path, table: Path) -> Scores:
+    """timm opens the exported folder and runs it, so the figures are those of what is shipped."""
+    test = pd.read_csv(table)
+    logits = blackbox.logits(
+        blackbox.load(model), [open_image(table.parent / path) for path in test.path]
+    )
+    y = np.array([leaves.CLASSES.index(label) for label in test.label])
+    return score(y, softmax(logits), leaves.CLASSES, groups=test.group.to_numpy())

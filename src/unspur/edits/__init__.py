@@ -1,1 +1,0 @@
-"""Edits of pictures, shared by the experiments, the repairs and CBDebug. Pictures in and out."""

@@ -1,0 +1,84 @@
+"""Put what one picture shows into another: CutMix, compositing through a mask, and mixup.
+
+Places are fractions of a picture's width and height, so pictures of any size can be combined.
+Every function returns a new picture with the size of ``image``.
+"""
+
+import numpy as np
+from PIL import Image
+
+from unspur.data.boxes import Box
+
+
+def in_pixels(box: Box, size: tuple[int, int]) -> tuple[int, int, int, int]:
+    """``box`` in a picture of ``size`` (width, height): inside it, and at least one pixel."""
+    width, height = size
+    left = min(max(round(box[0] * width), 0), width - 1)
+    top = min(max(round(box[1] * height), 0), height - 1)
+    right = min(max(round(box[2] * width), left + 1), width)
+    bottom = min(max(round(box[3] * height), top + 1), height)
+    return left, top, right, bottom
+
+
+def crop(image: Image.Image, box: Box) -> Image.Image:
+    """The part of ``image`` inside ``box``."""
+    return image.crop(in_pixels(box, image.size))
+
+
+def paste(image: Image.Image, donor: Image.Image, box: Box, *, at: Box) -> Image.Image:
+    """CutMix: ``donor``'s ``box``, stretched to cover ``at`` in ``image``."""
+    left, top, right, bottom = in_pixels(at, image.size)
+    pasted = image.copy()
+    pasted.paste(crop(donor, box).resize((right - left, bottom - top)), (left, top))
+    return pasted
+
+
+def composite(image: Image.Image, donor: Image.Image, mask: np.ndarray) -> Image.Image:
+    """Show ``donor`` where ``mask`` is 1 and ``image`` where it is 0.
+
+    ``mask`` is (h, w), boolean or between 0 and 1, at any resolution. It is enlarged smoothly,
+    so that the seam is no cue.
+    """
+    levels = np.round(np.clip(mask, 0.0, 1.0) * 255).astype(np.uint8)
+    smooth = Image.fromarray(levels).resize(image.size, Image.Resampling.BILINEAR)
+    return Image.composite(donor.resize(image.size), image, smooth)
+
+
+def mixup(image: Image.Image, donor: Image.Image, *, share: float = 0.25) -> Image.Image:
+    """Blend the two pictures; ``share`` is the donor's part."""
+    return Image.blend(image, donor.resize(image.size), share)
+
+
+def transplant(image: Image.Image, donor: Image.Image, mask: np.ndarray) -> Image.Image:
+    """`composite`, with the donor's colours shifted to match ``image`` around the mask."""
+    donor = donor.resize(image.size)
+    shift = _surroundings(image, mask) - _surroundings(donor, mask)
+    bands = [
+        np.asarray(Image.fromarray(band).resize(image.size, Image.Resampling.BILINEAR))
+        for band in shift.transpose(2, 0, 1)
+    ]
+    matched = np.asarray(donor, np.float32) + np.stack(bands, axis=2)
+    return composite(image, Image.fromarray(matched.clip(0, 255).astype(np.uint8)), mask)
+
+
+def inpaint(image: Image.Image, mask: np.ndarray) -> Image.Image:
+    """The picture with ``mask`` (h, w) painted out in the colours around it."""
+    paint = _surroundings(image, mask).round().astype(np.uint8)
+    return composite(image, Image.fromarray(paint), mask)
+
+
+def overlay(image: Image.Image, donor: Image.Image, mask: np.ndarray) -> Image.Image:
+    """`composite`, with the whole donor scaled toward the median colour of ``image``."""
+    own, theirs = (np.median(np.asarray(p.resize((32, 32))), axis=(0, 1)) for p in (image, donor))
+    gains = np.eye(3, 4) * ((own + 10) / (theirs + 10)).clip(0.75, 1.33)[:, None]
+    return composite(image, donor.convert("RGB", tuple(gains.ravel())), mask)
+
+
+def _surroundings(image: Image.Image, mask: np.ndarray) -> np.ndarray:
+    """(h, w, 3) for each cell, the mean colour of the nearby cells that are outside the mask."""
+    from scipy.ndimage import gaussian_filter
+
+    small = np.asarray(image.resize(mask.shape[::-1], Image.Resampling.BOX), np.float32)
+    outside = (mask[..., None] == 0).astype(np.float32) + np.float32(1e-6)
+    reach = (len(mask) / 10, len(mask) / 10, 0)
+    return gaussian_filter(small * outside, reach) / gaussian_filter(outside, reach)

@@ -1,1 +1,0 @@
-"""What leaves a run: the repaired model, its card, and training weights."""

@@ -1,1 +1,0 @@
-"""The methods of ``fix``. Each fits a `Fix` from a `FixInput`, and loads it as a classifier."""

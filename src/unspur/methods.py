@@ -1,0 +1,106 @@
+"""The methods by name: fitting a fix, loading one, and telling whether it is still current."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from unspur.bottleneck import fixes as bottleneck_fixes
+from unspur.concepts.catalog import Catalog
+from unspur.concepts.taught import is_plain_phrase
+from unspur.errors import InputError, some
+from unspur.metrics.accuracy import decide
+from unspur.repair import auto, fine_tune, last_layer, with_encoder
+from unspur.repair.checking import RepairTest, untested
+from unspur.repair.fix_input import FixInput, Method
+from unspur.run.classifier import Classifier
+from unspur.run.records import BottleneckState, Fix, Summary
+from unspur.run.store import RunStore
+
+BLACK_BOX_METHODS = {
+    "auto": Method(auto.fit, None, ("prior",)),
+    "blend": Method(with_encoder.blend, with_encoder.load, ("prior",)),
+    "last-layer": Method(last_layer.fit, last_layer.load, ("prior",)),
+    "fine-tune": Method(fine_tune.fit, fine_tune.load, ("prior", "epochs")),
+    "none": Method(auto.leave_alone, auto.load_unchanged, ("prior",)),
+    "transfer": Method(with_encoder.transfer, with_encoder.load, ("good",)),
+    "transfer-ensemble": Method(
+        with_encoder.transfer_ensemble, with_encoder.load, ("good", "ensemble")
+    ),
+    "zero-shot": Method(with_encoder.zero_shot, with_encoder.load),
+}
+BOTTLENECK_METHODS = bottleneck_fixes.methods()
+
+
+def fit(name: str, given: FixInput, *, threshold: float | None = None, check: bool = False) -> Fix:
+    """Fit a repair, and record in it what it was made from. It is not stored.
+
+    ``check`` also tests by experiment what it did to each marked concept.
+    """
+    method, store = _named(name, given.original), given.training.store
+    if stray := [option for option in given.options if option not in method.options]:
+        raise InputError(f"The method {name!r} does not take {some(stray)}. Leave it out.")
+    decide(np.zeros((0, len(store.settings.classes))), threshold)  # refuses a bad one before work
+    definitions = given.catalog.definitions(given.marks)
+    return replace(
+        _fit_and_check(name, method, given) if check else method.fit(given),
+        marks=list(given.marks),
+        threshold=threshold,
+        stamp=_stamp(store),
+        inputs=store.read(Summary).inputs,
+        definitions=definitions,
+        val_keys=np.zeros(0, "S32") if given.val is None else given.val.keys,
+    )
+
+
+def load(fix: Fix, original: Classifier) -> Classifier:
+    """The repaired classifier."""
+    method = _named(fix.method, original)
+    assert method.load is not None
+    repaired = method.load(fix, original)
+    repaired.threshold = fix.threshold
+    return repaired
+
+
+def what_changed(fix: Fix, catalog: Catalog) -> Literal["inputs", "marks"] | None:
+    """Why the fix is outdated, if it is. After a change of marks it can still be run."""
+    store = catalog.sources.context.store
+    if fix.stamp != _stamp(store) or fix.inputs not in (None, store.read(Summary).inputs):
+        return "inputs"
+    marks = catalog.marks_in_force()
+    if fix.marks != marks or fix.definitions != catalog.definitions(marks):
+        return "marks"
+    return None
+
+
+def _fit_and_check(name: str, method: Method, given: FixInput) -> Fix:
+    """A repair is fitted twice: without the check's images to test it, then on them all."""
+    context = given.original.context
+    if context.settings.is_bottleneck:
+        why = "It was retrained on every training image. `unspur probe` tests it on edited ones."
+        return replace(method.fit(given), checks=untested(given, why))
+    if name == "auto" and auto.picks(given):
+        return method.fit(given)
+    if not context.has_model and all(map(is_plain_phrase, given.catalog.shortcuts(given.marks))):
+        return replace(method.fit(given), checks=untested(given))
+    test = RepairTest.of(given)
+    rehearsal = replace(test.given, is_rehearsal=True)
+    if name == "fine-tune" and any(test.trials.values()):  # its second fit continues its first
+        after = test.run(load(method.fit(rehearsal), given.original))
+        return replace(method.fit(test.given), checks=test.checks(after))
+    fix = method.fit(test.given)
+    tested = load(fix, given.original)
+    if tested.runs_on_pictures and any(test.trials.values()):
+        tested = load(method.fit(rehearsal), given.original)
+    return replace(fix, checks=test.checks(test.run(tested)))
+
+
+def _named(name: str, original: Classifier) -> Method:
+    methods = BOTTLENECK_METHODS if original.context.settings.is_bottleneck else BLACK_BOX_METHODS
+    if name not in methods:
+        raise InputError(f"There is no method {name!r} for this run. Use {some(methods, 9)}.")
+    return methods[name]
+
+
+def _stamp(store: RunStore) -> str:
+    return store.read(Summary).stamp + (store.version(BottleneckState) or "")

@@ -1,0 +1,63 @@
+"""Differences between two classifiers on the same rows, with 95% intervals.
+
+Rows that both get right, or both wrong, add no uncertainty, so these intervals are much narrower
+than those of the two scores. Rows of one unit, such as a patient, count as one observation.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from unspur.metrics.accuracy import Cells, placements
+
+
+@dataclass(frozen=True)
+class Difference:
+    value: float
+    low: float
+    high: float
+
+
+def mean_group_gain(
+    right: np.ndarray, baseline: np.ndarray, cells: Cells, units: np.ndarray
+) -> Difference:
+    """From (n,) bool answers of a classifier and its baseline, and (n,) integer ``units``."""
+    gain, sizes = right.astype(float) - baseline, np.bincount(cells.cell)
+    means = np.bincount(cells.cell, gain[cells.rows]) / sizes
+    share = cells.judged / sizes / cells.judged.sum()
+    residuals = (gain[cells.rows] - means[cells.cell]) * share[cells.cell]
+    unseen = _unseen_variance(cells.cell, units[cells.rows], share * sizes)
+    value = float(cells.row_weights(len(gain)) @ gain)
+    return _interval(value, residuals, units[cells.rows], unseen)
+
+
+def auroc_gain(
+    positive: np.ndarray, scores: np.ndarray, baseline: np.ndarray, units: np.ndarray
+) -> Difference:
+    """DeLong's interval, summed by unit as Obuchowski (1997) does. Both sides must have rows."""
+    gain = placements(positive, scores) - placements(positive, baseline)
+    value = float(gain[positive].mean())
+    sizes = np.where(positive, positive.sum(), (~positive).sum())
+    unseen = _unseen_variance(positive.astype(int), units, np.ones(2))
+    return _interval(value, (gain - value) / sizes, units, unseen)
+
+
+def _unseen_variance(part: np.ndarray, units: np.ndarray, weights: np.ndarray) -> float:
+    """As Agresti and Min (2005) do, add to each part half a unit that each side wins alone.
+
+    Two classifiers that agree on a few units are not thereby known to be equal.
+    """
+    counts = np.bincount(np.unique(np.c_[part, units], axis=0)[:, 0])
+    return float(np.square(weights / counts).sum())
+
+
+def _interval(
+    value: float, residuals: np.ndarray, units: np.ndarray, extra_variance: float
+) -> Difference:
+    sums = np.bincount(np.unique(units, return_inverse=True)[1], residuals)
+    if len(sums) < 2:
+        return Difference(value, -1.0, 1.0)
+    variance = sums @ sums * len(sums) / (len(sums) - 1) + extra_variance
+    reach = float(stdtrit(len(sums) - 1, 0.975) * np.sqrt(variance))
+    return Difference(value, max(value - reach, -1.0), min(value + reach, 1.0))

@@ -1,0 +1,13 @@
+from .blend import Blend as Blend
+from .blend import fit_blend as fit_blend
+from .distillation import distil as distil
+from .erase import Eraser as Eraser
+from .erase import fit_eraser as fit_eraser
+from .linear import LinearRepair as LinearRepair
+from .offset import shortcut_offset as shortcut_offset
+from .refit import fit_last_layer as fit_last_layer
+from .training_set import TrainingSet as TrainingSet
+from .transfer import fit_transfer as fit_transfer
+from .transfer import fit_white_box as fit_white_box
+from .weights import Weighting as Weighting
+from .weights import permutation_weights as permutation_weights

@@ -1,0 +1,86 @@
+"""What a method of ``fix`` is given, and what it must provide."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from unspur.concepts.catalog import Catalog
+from unspur.errors import InputError
+from unspur.repair.erase import barred_classes
+from unspur.repair.training_set import TrainingSet
+from unspur.run.classifier import Classifier
+from unspur.run.marks_file import Mark
+from unspur.run.records import Fix
+from unspur.run.rows import Rows
+from unspur.run.training_data import TrainingData
+
+
+@dataclass(frozen=True)
+class FixInput:
+    """To fit a control or a rival, `dataclasses.replace` its marks or options."""
+
+    original: Classifier
+    catalog: Catalog
+    marks: Sequence[Mark]
+    """Shortcuts, and any class for which one of them is accepted."""
+    val: Rows | None = None
+    seed: int = 0
+    options: dict[str, Any] = field(default_factory=dict)
+    """The method's own options, such as ``ensemble`` or ``epochs``; only those that were given."""
+    reserved: np.ndarray = field(default_factory=lambda: np.zeros(0, "S32"))
+    """Content hashes of the images for the check. No edit is made of them."""
+    is_rehearsal: bool = False
+    """Whether the fit is only for the check, and so leaves the reserved images out altogether."""
+    memo: dict[Any, Any] = field(default_factory=dict)
+    """Edited pictures and tuned weights, which every fit made from this input shares."""
+
+    def rows(self, most: int | None = None) -> Rows:
+        """The training rows to fit on."""
+        return self.without_reserved(self.training.for_fit(most))
+
+    def without_reserved(self, rows: Rows) -> Rows:
+        return rows.take(~np.isin(rows.keys, self.reserved)) if self.is_rehearsal else rows
+
+    @property
+    def training(self) -> TrainingData:
+        return self.original.training
+
+    @property
+    def keeps_training_prior(self) -> bool:
+        prior = self.options.get("prior", "balanced")
+        if prior not in ("balanced", "training"):
+            raise InputError("The prior is 'balanced' or 'training'. Choose one of them.")
+        return prior == "training"
+
+    @property
+    def prior_in_words(self) -> str:
+        if self.keeps_training_prior:
+            return "Probabilities assume that classes are as common as in training."
+        return "Probabilities assume that all classes are equally common."
+
+    def training_set(self, rows: Rows, z: np.ndarray) -> TrainingSet:
+        """Some training ``rows`` with the marks, over their embeddings or features ``z`` (n, d)."""
+        marked, centre = self.catalog.marked(self.marks, rows), rows.context.text.centre
+        barred = barred_classes(marked, rows.y)
+        return TrainingSet(z, rows.y, marked, barred, centre, self.training.counts)
+
+    def same_marks_on(self, data: TrainingSet, rows: Rows, z: np.ndarray) -> TrainingSet:
+        """``data``, moved to other ``rows``, such as `val`."""
+        scores = self.catalog.scores_for_repair(
+            self.catalog.shortcuts(self.marks), rows, is_training=False
+        )
+        marked = replace(data.marked, scores=scores)
+        return replace(data, z=z, y=rows.y, marked=marked)
+
+
+@dataclass(frozen=True)
+class Method:
+    fit: Callable[[FixInput], Fix]
+    """Stores no fix. The result's ``method`` may be another's, as it is for ``auto``."""
+    load: Callable[[Fix, Classifier], Classifier] | None
+    """From a fix and the original classifier to the repaired one."""
+    options: tuple[str, ...] = ()

@@ -1,0 +1,78 @@
+"""``fix --method last-layer``: refit the last layer of the user's own model."""
+
+import numpy as np
+
+from unspur.errors import InputError, some
+from unspur.models.network import Layer
+from unspur.repair import counterexamples
+from unspur.repair.fix_input import FixInput
+from unspur.repair.linear import LinearRepair
+from unspur.repair.reasons import MATCHED_REFIT, confounding_caveats
+from unspur.repair.refit import fit_last_layer
+from unspur.repair.repaired_model import NewLastLayer
+from unspur.run.classifier import Classifier
+from unspur.run.records import Fix
+from unspur.run.rows import Rows
+
+_MOST_ROWS = 40_000
+
+
+def load(fix: Fix, original: Classifier) -> NewLastLayer:
+    return NewLastLayer(original.training, Layer(fix.state["weight"], fix.state.get("bias")))
+
+
+def fit(given: FixInput) -> Fix:
+    prior, context = given.prior_in_words, given.original.context
+    if not context.has_model:
+        raise InputError(
+            "The method 'last-layer' refits your model, and this run does not have it. Run "
+            "`unspur find` with --model, or use the default method."
+        )
+    context.model.features(given.training.rows.files[:1], fast=True)  # refuses one with no layer
+    old = context.model.layer
+    assert old is not None
+    rows, val = given.rows(_MOST_ROWS), given.val
+    data = given.training_set(rows, _features(rows))
+    matter = data.relevant(old(data.z))
+    held_out = None if val is None else given.same_marks_on(data, val, _features(val))
+    concepts, has_bias = given.catalog.shortcuts(given.marks), old.bias is not None
+    made = counterexamples.make(given, rows, data, matter)
+    edited = []
+    for one in made:
+        features = context.model.picture_features([*map(given.original.as_input, one.sample)])
+        edited += one.as_edited(rows, features)
+    fitted = fit_last_layer(
+        data,
+        LinearRepair(old.weight, np.zeros(data.k) if old.bias is None else old.bias),
+        val=held_out,
+        edited=edited,
+        fit_bias=has_bias,
+        training_prior=given.keeps_training_prior,
+    )
+    reasons = [f"Refitted the last layer on {len(rows):,} images."]
+    if val is not None:
+        reasons.append(f"Added the {len(val):,} --val images, weighted up.")
+    if concepts:
+        names = some(data.marked.names)
+        reasons.append(f"Fitted it so that using {names} gains it nothing.")
+    reasons += [*(one.in_words() for one in made), *[MATCHED_REFIT] * fitted.matched_refit]
+    reasons += ["The repaired model needs no encoder.", prior]
+    caveats = confounding_caveats(data.pooled(held_out), context.classes, edited=bool(made))
+    caveats += counterexamples.caveats(data.marked.names, matter, made)
+    new = Layer(fitted.layer.weight, fitted.layer.bias if has_bias else None)
+    return _as_fix(new, reasons, caveats)
+
+
+def _features(rows: Rows) -> np.ndarray:
+    features = rows.context.model.features(rows.files, fast=True, ray=rows.context.ray)
+    if (gone := np.isnan(features).any(axis=1)).any():
+        raise InputError(
+            f"The model cannot read {gone.sum()} images ({some(np.array(rows.files)[gone], 2)}). "
+            f"{rows.context.store.how_to_remake}"
+        )
+    return features
+
+
+def _as_fix(new: Layer, reasons: list[str], caveats: list[str]) -> Fix:
+    state = {name: x.astype(np.float32) for name, x in vars(new).items() if x is not None}
+    return Fix("last-layer", reasons, caveats, state)

@@ -1,0 +1,167 @@
+"""Classifiers that are linear in the encoder's embedding, plus a share of the user's logits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+
+from unspur.models.portable import Portable, on_encoder
+from unspur.repair.blend import fit_probe
+from unspur.repair.linear import LinearRepair
+from unspur.run.black_box import UserModel
+from unspur.run.classifier import Classifier
+from unspur.run.records import LinearWeights
+from unspur.run.rows import Rows
+from unspur.run.training_data import TrainingData
+
+
+class EncoderClassifier(Classifier):
+    """``repair`` added to the logits of ``original``, as far as it keeps them."""
+
+    uses_encoder = True
+
+    def __init__(self, original: Classifier, repair: LinearRepair) -> None:
+        super().__init__(original.training)
+        self.original, self.repair = original, repair
+
+    @property
+    def keeps_original(self) -> bool:
+        return bool(np.any(self.repair.keep))
+
+    def logits(self, rows: Rows) -> np.ndarray:
+        # A table is read even where none of it is kept, so that every fix takes the same inputs.
+        outputs = rows.logits if self.keeps_original or self.context.has_table else None
+        return np.where(rows.ok[:, None], self.repair(rows.embeddings, outputs), np.nan)
+
+    @property
+    def runs_on_pictures(self) -> bool:
+        return not self.keeps_original or self.original.runs_on_pictures
+
+    def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        outputs = self.original.picture_logits(pictures) if self.keeps_original else None
+        return self.repair(self.context.encoder.pictures(pictures), outputs)
+
+    def portable(self, *, for_onnx: bool) -> Portable:
+        """For one label of a model that has several: all its outputs, with that one repaired."""
+        from unspur.models.standalone import AmongOutputs, WithEncoder
+
+        portable = super().portable(for_onnx=for_onnx)
+        if not self._has_other_outputs or portable.user_scores is None:
+            return portable
+        (scores, as_logits), model = portable.user_scores, self.context.model
+        inner = next(part for part in portable.module.modules() if isinstance(part, WithEncoder))
+        inner.own = as_logits if self.keeps_original else None
+        assert model.label is not None
+        portable.module = AmongOutputs(portable.module, scores, model.label, as_logits.scale)
+        portable.metadata["classes"] = model.outputs
+        portable.notes.append(
+            f"The outputs are your model's own, and only `{model.classes[1]}` differs."
+        )
+        return portable
+
+    @property
+    def _has_other_outputs(self) -> bool:
+        return self.context.has_model and self.context.model.label is not None
+
+    def _portable(self, *, for_onnx: bool) -> Portable:
+        import torch
+
+        from unspur.models.standalone import WithEncoder
+
+        repair, k = self.repair, len(self.context.classes)
+        kept = repair.kept(np.eye(k)) if self.keeps_original else None
+        portable = on_encoder(
+            self.context.encoder,
+            self.context.classes,
+            lambda encoder: WithEncoder(encoder, repair.weight, repair.bias, kept),
+        )
+        is_needed = self.keeps_original or self._has_other_outputs
+        is_included = is_needed and self._include_original(portable, for_onnx=for_onnx)
+        if self.keeps_original and not is_included:
+            portable.module.own = torch.nn.Identity()
+            portable.examples["model_logits"] = torch.eye(2, k)
+            portable.notes.append(
+                "Input `model_logits`: your model's logits, or the logarithms of its "
+                "probabilities, in the order of the outputs."
+            )
+            if target := self.context.layout.target:
+                portable.notes.append(f"That is 0, then the log odds of `{target}`.")
+        return portable
+
+    def _include_original(self, portable: Portable, *, for_onnx: bool) -> bool:
+        """Make the user's model compute the second input, if it can be part of the export."""
+        import torch
+
+        from unspur.models.module import ModuleNetwork
+        from unspur.models.onnx_network import OnnxNetwork
+        from unspur.models.standalone import AsLogits, with_inputs
+
+        if not isinstance(self.original, UserModel):
+            return False
+        model, images = self.context.model, self.original.sample_images()
+        network = model.network
+        if not isinstance(network, ModuleNetwork | OnnxNetwork):
+            return False
+        prepared = [network.prepare(image) for image in images]
+        scores = network.scores(prepared)
+        as_logits = AsLogits(model.scale_of(scores, prepared), model.columns, model.label)
+        if isinstance(network, OnnxNetwork):
+            if not for_onnx:
+                return False
+            portable.module.own, portable.user_graph = as_logits, network.model
+            portable.user_scores = torch.nn.Identity(), as_logits
+            portable.examples["model_scores"] = torch.tensor(scores)
+        else:
+            if (plain := with_inputs(network.module, network.prepare, images)) is None:
+                return False
+            portable.module.own = torch.nn.Sequential(plain[0], as_logits)
+            portable.user_scores = plain[0], as_logits
+            portable.examples["model_pixels"] = plain[1]
+        portable.metadata["model_preprocessing"] = network.settings
+        portable.notes.append(
+            "Input `model_pixels`: the same images, preprocessed as for your model."
+        )
+        return True
+
+
+class LinearProbe(Classifier):
+    """The model to repair, for a user who brings none. It is fitted on first use, and stored."""
+
+    uses_encoder = True
+
+    @cached_property
+    def weights(self) -> LinearRepair:
+        return from_record(self.training.store.optional(LinearWeights) or _fit(self.training))
+
+    def logits(self, rows: Rows) -> np.ndarray:
+        return np.where(rows.ok[:, None], self.weights(rows.embeddings), np.nan)
+
+    def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        return self.weights(self.context.encoder.pictures(pictures))
+
+    def folded_into(self, repair: LinearRepair) -> LinearRepair:
+        """The same repair with none of the probe kept apart, since that is linear too."""
+        if not np.any(repair.keep):
+            return repair
+        probe = self.weights
+        weight, bias = repair.kept(probe.weight.T).T, repair.kept(probe.bias[None])[0]
+        return LinearRepair(repair.weight + weight, repair.bias + bias)
+
+
+def to_record(repair: LinearRepair) -> LinearWeights:
+    keep = np.broadcast_to(repair.keep, repair.bias.shape)
+    return LinearWeights(*(np.array(x, np.float32) for x in (repair.weight, repair.bias, keep)))
+
+
+def from_record(record: LinearWeights) -> LinearRepair:
+    return LinearRepair(record.weight, record.bias, record.keep)
+
+
+def _fit(training: TrainingData) -> LinearWeights:
+    rows = training.for_fit()
+    record = to_record(fit_probe(rows.embeddings, rows.y, len(training.context.classes)))
+    training.store.commit(record)
+    return record

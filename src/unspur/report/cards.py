@@ -1,0 +1,347 @@
+"""A run's findings as cards with pictures, for the review page and the static reports."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from unspur.bottleneck.classifier import BottleneckClassifier
+from unspur.bottleneck.prototype_classifier import PrototypeBottleneck
+from unspur.concepts.catalog import Catalog
+from unspur.concepts.concept import Concept, EncoderConcept, FieldConcept
+from unspur.concepts.image_features import learning_sample
+from unspur.concepts.pattern import Pattern
+from unspur.concepts.prototype import Prototype
+from unspur.concepts.taught import Taught
+from unspur.errors import InputError
+from unspur.kinds import listed_bottleneck, trained_bottleneck
+from unspur.methods import what_changed
+from unspur.report import views
+from unspur.report.clearest import Ranked, by_class
+from unspur.report.evidence import Evidence
+from unspur.report.pictures import blank, with_map
+from unspur.report.render import counted
+from unspur.report.views import Card, Picture, Strip
+from unspur.run.marks_file import Mark
+from unspur.run.records import Findings, Fix
+from unspur.run.training_data import TrainingData
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHOWN, _EXCEPTIONS, _PATCHES = 5, 4, 10
+_ROLES = {
+    "suspect": "Possible shortcut",
+    "class": "Describes the class",
+    "weak": "Less likely a shortcut",
+    "chance": "Could be chance",
+    "unseen": "Not seen in these images",
+}
+_MAP, _MAP_SIDE = "map of ", 256
+
+
+class Cards:
+    """Cards and pictures for the run's training rows as they are now.
+
+    A picture's id is its row in the whole training data, so it outlives a fix that reads more rows.
+    """
+
+    def __init__(self, training: TrainingData, catalog: Catalog) -> None:
+        self.training, self.catalog = training, catalog
+        self.rows, self.classes = training.rows, training.context.classes
+        self.ids, self.scale = training.row_numbers, training.context.scale
+        self.counts: list[int] = training.counts.tolist()
+        self.findings = training.store.read(Findings).table
+        self.has_images = any(self.rows.files)
+        self.bottleneck, self.trained = listed_bottleneck(training), trained_bottleneck(training)
+        fix = training.store.optional(Fix)
+        self.fix = fix if fix and what_changed(fix, catalog) != "inputs" else None
+        """The stored fix, unless it was made for other data or another model."""
+        self.evidence = Evidence(training, self.bottleneck, self.fix)
+        self._reach = cache(self._find_reach)
+        self._index = {name: index for index, name in enumerate(self.classes)}
+        flagged = self._in_order(self.findings[self.findings.flagged])
+        self._suspects = list(
+            zip(map(str.casefold, flagged.concept), flagged["class"], strict=True)
+        )
+        self._by_content = np.argsort(self.rows.keys, kind="stable")
+
+    def outline(self) -> views.Outline:
+        suspects = self.unanswered([])
+        entries = [
+            views.ClassEntry(index, name, self.counts[index], suspects[index])
+            for name, index in self._index.items()
+        ]
+        about = f"{counted(sum(self.counts), 'image')}, {counted(len(entries), 'class')}"
+        boxed, name = (
+            isinstance(self.bottleneck, PrototypeBottleneck),
+            self.training.store.path.name,
+        )
+        conclusions = self.training.store.read(Findings).conclusions
+        return views.Outline(name, about, entries, self.has_images, boxed, conclusions)
+
+    def unanswered(self, marks: Sequence[views.Mark]) -> list[int]:
+        """For each class, how many of its flagged findings no mark has decided yet."""
+        decided = {(c.casefold(), m.class_name) for m in marks for c in (m.concept, *m.reaches)}
+        left = [0] * len(self.classes)
+        for concept, name in self._suspects:
+            left[self._index[name]] += decided.isdisjoint([(concept, name), (concept, None)])
+        return left
+
+    def highlights(self) -> pd.DataFrame:
+        """What to look at first: the flagged findings, or each class's best if there are none."""
+        table = self.findings
+        table = table[table.flagged] if table.flagged.any() else table[table["rank"] <= 3]
+        return self._in_order(table)
+
+    def shuffled(self, class_index: int | None = None) -> np.ndarray:
+        """Rows of one class or all, in an order that follows from their content alone."""
+        rows = self._by_content
+        return rows if class_index is None else rows[self.rows.y[rows] == class_index]
+
+    def pictures(
+        self,
+        rows: Iterable[int],
+        count: int,
+        concept: str = "",
+        *,
+        captions: bool = False,
+        model: BottleneckClassifier | None = None,
+    ) -> list[Picture]:
+        """The first ``count`` different images of ``rows``, boxed where the concept lies."""
+        chosen: dict[bytes, int] = {}
+        for row in rows if self.has_images else ():
+            if len(chosen) == count:
+                break
+            if self.rows.files[row]:
+                chosen.setdefault(self.rows.keys[row], row)
+        model, found = model or self.bottleneck, list(chosen.values())
+        boxes: Sequence[views.Box | None] = [None] * len(found)
+        if model and concept in model.ids:
+            boxes = [model.box(model.index(concept), row) for row in found]
+        elif found and concept.startswith(Pattern.PREFIX):
+            with suppress(InputError):  # images that have moved are reported where they are shown
+                boxes = self.catalog.named(concept).boxes(self.rows.take(np.array(found)))
+        labels = [self.classes[self.rows.y[row]] for row in found]
+        return [
+            Picture(int(self.ids[row]), label, box, label if captions else "")
+            for row, label, box in zip(found, labels, boxes, strict=True)
+        ]
+
+    def drawing(self, name: str) -> bytes:
+        """The JPEG of a `Picture.drawing`."""
+        if name in self.evidence.jpegs:
+            return self.evidence.jpegs[name]
+        place = self.catalog.named(name.removeprefix(_MAP)).usual_place()
+        if place is None:
+            raise InputError("This run has no such picture. Reload the page.")
+        return with_map(blank(_MAP_SIDE), place)
+
+    def scores(self, concept: Concept) -> np.ndarray:
+        """(n,) with NaN where a value is missing.
+
+        A concept that needs the pixels is scored only on the sample that it was learned from,
+        whose features are at hand.
+        """
+        scores = np.full(len(self.rows), np.nan, np.float32)
+        if isinstance(concept, Taught):
+            learner = concept.estimate.learner
+            chances = concept.estimate.probabilities(learner.rows).clip(1e-6, 1 - 1e-6)
+            scores[learner.numbers] = np.log(chances / (1 - chances))
+        elif isinstance(concept, Pattern):
+            sample = learning_sample(self.rows)
+            with suppress(InputError):  # its images have moved, and the cache has been emptied
+                scores[sample] = concept.scores(self.rows.take(sample))
+        else:
+            scores[:] = np.where(concept.missing(self.rows), np.nan, concept.scores(self.rows))
+        return scores
+
+    def answers(self, name: str) -> Mapping[str, bool]:
+        found = self.training.store.answers().get(name.casefold())
+        return found.shows if found else {}
+
+    def is_teachable(self, concept: Concept) -> bool:
+        return self.has_images and concept.can_be_taught
+
+    def has_heat(self, concept: Concept) -> bool:
+        return self.has_images and isinstance(concept, EncoderConcept)
+
+    def row_of(self, picture_id: int) -> int | None:
+        row = int(np.searchsorted(self.ids, picture_id))
+        return row if row < len(self.ids) and self.ids[row] == picture_id else None
+
+    def cards(self, table: pd.DataFrame, *unsaved: Concept) -> list[Card]:
+        """A card with pictures for each row of a findings table, which may name ``unsaved``."""
+        catalog = self.catalog.including(*unsaved)
+        concepts = {name: catalog.named(name) for name in table.concept.unique()}
+        records = [self._current(row, concepts[row["concept"]]) for row in table.to_dict("records")]
+        if not self.has_images:
+            return [self._card(record) for record in records]
+        known = {
+            n: self.scores(c) for n, c in concepts.items() if not isinstance(c, EncoderConcept)
+        }
+        cards: dict[int, Card] = {}
+        for at, inside, outside in by_class(records, self.rows, self._by_content, known):
+            cards[at] = self._card(records[at], self._strips(records[at], inside, outside))
+        return [cards[at] for at in range(len(records))]
+
+    def links(self, scores: np.ndarray, level: float) -> list[views.Link]:
+        """Each class's share of the scored rows that are above ``level``, highest first."""
+        if math.isnan(level):
+            return []
+        shares = self._shares(scores, level)
+        return [
+            views.Link(self.classes[c], shares[c], shares[c] > shares.mean())
+            for c in np.argsort(-shares, kind="stable")
+        ]
+
+    def marks(self) -> list[views.Mark]:
+        return [
+            views.Mark(
+                mark.concept,
+                self.catalog.named(mark.concept).title(),
+                mark.class_name,
+                mark.verdict,
+                mark.reason,
+                self._reach(mark),
+            )
+            for mark in self.training.store.marks()
+        ]
+
+    def as_listed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """One concept's rows, with those that are findings as their cards have them."""
+        listed = self.findings[self.findings.concept == table.concept.iloc[0]]
+        if listed.empty:
+            return table
+        by_class = {record["class"]: record for record in listed.to_dict("records")}
+        return type(table)(
+            by_class.get(record["class"], record) | {"rank": 0, "strength": record["strength"]}
+            for record in table.to_dict("records")
+        )
+
+    def _in_order(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Best first. Of two classes, one lacks whatever the other has: that is said once."""
+        if len(self.classes) == 2:
+            has = table.concept[table.strength >= 0]
+            table = table[(table.strength >= 0) | ~table.concept.isin(has)]
+        return table.iloc[np.lexsort((-table.strength.abs(), table.strength < 0, table["rank"]))]
+
+    def _shares(self, scores: np.ndarray, level: float) -> np.ndarray:
+        y, k = self.rows.y, len(self.classes)
+        return np.bincount(y, scores > level, k) / np.bincount(y, ~np.isnan(scores), k).clip(1)
+
+    def _current(self, record: Any, concept: Concept) -> Any:
+        """A finding as its card has it. A taught concept is counted again, from its answers."""
+        if isinstance(concept, Taught):
+            scores = self.scores(concept)
+            shares, c = self._shares(scores, concept.level), self._index[record["class"]]
+            here = shares[c]
+            elsewhere = np.average(np.delete(shares, c), weights=np.delete(self.counts, c))
+            record = record | {
+                "level": concept.level,
+                "share_in_class": here,
+                "share_elsewhere": elsewhere,
+                "strength": here - elsewhere,
+                "estimated": np.isfinite(scores).sum() < sum(self.counts),
+            }
+        return _upright(record, concept)
+
+    def _card(self, record: Any, strips: Sequence[Strip] = ()) -> Card:
+        concept, is_counted = record["object"], not math.isnan(record["level"])
+        boxed = [] if self._is_own(concept.name) or not strips else strips[0].pictures
+        close = [replace(picture, close=True, caption="") for picture in boxed if picture.box]
+        has_map = bool(close) and concept.usual_place() is not None
+        return Card(
+            concept=record["concept"],
+            title=concept.title(high=record["sign"] > 0),
+            class_name=record["class"],
+            rank=int(record["rank"]),
+            role=_ROLES.get(record["role"], ""),
+            flagged=bool(record["flagged"]),
+            absent=record["strength"] < 0,
+            summary=record["summary"] if self._is_own(record["concept"]) else "",
+            here=record["share_in_class"] if is_counted else None,
+            elsewhere=record["share_elsewhere"] if is_counted else None,
+            uses=self.evidence.uses(record),
+            low=record["sign"] < 0,
+            others=self.others(record["class"]),
+            also=[self.catalog.named(name).title() for name in record["also"].split("; ") if name],
+            evidence=strips[0] if strips else None,
+            counterexamples=list(strips[1:]),
+            close_ups=Strip("Close-ups", None, close) if close else None,
+            map=Picture(-1, "A map", drawing=_MAP + concept.name) if has_map else None,
+            heat=self.has_heat(concept),
+            teachable=self.is_teachable(concept),
+            answers=len(self.answers(concept.name)),
+        )
+
+    def _is_own(self, concept: str) -> bool:
+        """Whether it is one of a bottleneck's concepts."""
+        return self.bottleneck is not None and concept in self.bottleneck.ids
+
+    def others(self, name: str) -> str:
+        return self.classes[1 - self._index[name]] if len(self.classes) == 2 else "other classes"
+
+    def _find_reach(self, mark: Mark) -> list[str]:
+        """The cards that a mark decides: those that hold its concept, and those that it covers."""
+        name, table = mark.concept.casefold(), self.findings
+        holds = [name in also.casefold().split("; ") for also in table.also]
+        return [*table.concept[np.array(holds, bool)].unique(), *self.covered(mark)]
+
+    def covered(self, mark: Mark) -> list[str]:
+        """A column's values, or the concepts of a bottleneck, that a mark reaches."""
+        concept = self.catalog.of_mark(mark)
+        if isinstance(concept, FieldConcept):
+            listed = map(self.catalog.named, self.findings.concept.unique())
+            return [other.name for other in listed if other.is_covered_by(mark)]
+        if self.bottleneck is None or self.trained is None or mark.accepted:
+            return []
+        try:
+            reached = self.trained.reach(concept)
+        except InputError:  # a mark from an earlier model must stay visible, so it can be removed
+            return []
+        return [
+            self.bottleneck.ids[i]
+            for i in np.flatnonzero(reached & self.bottleneck.used.any(axis=0))
+        ]
+
+    def _strips(self, record: Any, inside: Ranked, outside: Ranked) -> list[Strip]:
+        """The images that show a finding, then the two sorts of counterexample."""
+        name, concept = record["class"], record["concept"]
+        if math.isnan(record["level"]):  # it was not counted
+            return []
+        own = self.counts[self._index[name]]
+        sides = [
+            (name, own, record["share_in_class"], inside),
+            (self.others(name), sum(self.counts) - own, record["share_elsewhere"], outside),
+        ]
+        usual, unusual = sides if record["strength"] >= 0 else sides[::-1]
+
+        def strip(side: Any, shows: bool, count: int, prefix: str = "") -> Strip:
+            who, total, share, (having, lacking) = side
+            rows, share = (having, share) if shows else (lacking, 1 - share)
+            named = who != name and len(self.classes) > 2
+            pictures = self.pictures(rows, count, concept if shows else "", captions=named)
+            title, estimated = "with it" if shows else "without it", bool(record["estimated"])
+            return Strip(title, round(share * total), pictures, shows, estimated, prefix, who)
+
+        return [
+            strip(usual, True, _PATCHES if isinstance(record["object"], Prototype) else _SHOWN),
+            strip(usual, False, _EXCEPTIONS, "Exceptions:"),
+            strip(unusual, True, _EXCEPTIONS, "Exceptions:"),
+        ]
+
+
+def _upright(record: Any, concept: Concept) -> Any:
+    """A class that is low on a quantity lacks nothing: it has the other end (``sign`` is -1)."""
+    record = record | {"object": concept}
+    if record["strength"] >= 0 or not concept.is_quantity:
+        return record | {"sign": 1}
+    shares = {name: 1 - record[name] for name in ("share_in_class", "share_elsewhere")}
+    return record | shares | {"sign": -1, "strength": -record["strength"]}

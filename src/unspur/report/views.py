@@ -1,0 +1,304 @@
+"""The plain data that the templates show. Nothing here knows a run or a file."""
+
+from dataclasses import dataclass, field
+
+from unspur.data.boxes import Box
+
+
+@dataclass(frozen=True)
+class Picture:
+    """One of the run's images. Its ``id`` is all that a browser learns of the file."""
+
+    id: int
+    label: str
+    box: Box | None = None
+    caption: str = ""
+    close: bool = False
+    """Show only the box, with a little around it."""
+    drawing: str = ""
+    """The name of a picture that is not one of the run's images: an edited one, or a map."""
+
+
+@dataclass(frozen=True)
+class Strip:
+    """A few pictures out of ``count``. ``shows`` says that they have the concept in them."""
+
+    title: str
+    count: int | None
+    pictures: list[Picture]
+    shows: bool = False
+    estimated: bool = False
+    prefix: str = ""
+    who: str = ""
+    """A class's name, which goes between ``prefix`` and ``title`` and may be cut short."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A picture and an edited copy, each captioned with the model's answer."""
+
+    original: Picture
+    edited: Picture
+    flipped: bool
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An experiment's answer. ``tone`` is ``bad``, ``partly``, ``good`` or empty."""
+
+    words: str
+    tone: str
+    evidence: str
+    pairs: list[Pair] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Uses:
+    """Whether the model uses a concept, and after a fix whether it still does."""
+
+    before: Verdict
+    after: Verdict | None = None
+    can_test: bool = False
+    of_original: bool = False
+    """There is a fix, which ``before`` says nothing of."""
+
+
+@dataclass(frozen=True)
+class Card:
+    """One concept in one class. ``concept`` is what a mark names; ``title`` is what people read."""
+
+    concept: str
+    title: str
+    class_name: str
+    rank: int
+    role: str
+    flagged: bool
+    absent: bool
+    summary: str
+    here: float | None
+    """The share of the class that shows it; None if that was not measured."""
+    elsewhere: float | None
+    uses: Uses
+    others: str = "other classes"
+    also: list[str] = field(default_factory=list)
+    low: bool = False
+    """The card is about the low end of a quantity."""
+    evidence: Strip | None = None
+    counterexamples: list[Strip] = field(default_factory=list)
+    close_ups: Strip | None = None
+    map: Picture | None = None
+    heat: bool = False
+    teachable: bool = False
+    answers: int = 0
+
+
+@dataclass(frozen=True)
+class ClassEntry:
+    index: int
+    name: str
+    images: int
+    suspects: int
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What every view of a run has round it."""
+
+    name: str
+    about: str
+    classes: list[ClassEntry]
+    has_images: bool
+    boxed: bool
+    """The concepts are prototypes: boxes show them, and their names are guesses."""
+    conclusions: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A verdict, ``"shortcut"`` or ``"fine"``. No ``class_name`` means every class."""
+
+    concept: str
+    title: str
+    class_name: str | None
+    verdict: str
+    reason: str = ""
+    reaches: list[str] = field(default_factory=list)
+    """Other concepts that the mark decides: a column's values, or a phrase's prototypes."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A line in the list of marks: one that is marked, or is taught and not marked yet."""
+
+    concept: str
+    title: str
+    class_name: str | None
+    teachable: bool
+    answers: int
+
+
+@dataclass(frozen=True)
+class Used:
+    """A concept that a bottleneck uses. ``change`` is ``"removed"``, ``"new"`` or empty."""
+
+    concept: str
+    title: str
+    picture: Picture | None
+    change: str = ""
+
+
+@dataclass(frozen=True)
+class Link:
+    """The share of a class's images that show a concept. ``high`` is above the average class."""
+
+    class_name: str
+    share: float
+    high: bool
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """One concept across the classes. ``links`` has every class, where it is commonest first."""
+
+    concept: str
+    title: str
+    gallery: list[Picture]
+    cards: list[Card]
+    links: list[Link]
+    heat: bool
+    low: bool = False
+    teachable: bool = False
+    answers: int = 0
+    note: str = ""
+    reached: list[Used] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """A concept as taught so far. ``next`` are the ids of the images to ask about."""
+
+    concept: str
+    title: str
+    class_name: str | None
+    """The class that it goes with most."""
+    yes: int
+    no: int
+    like: Strip
+    """Its clearest cases, for a concept that has no words to go by."""
+    links: list[Link]
+    exceptions: list[Strip]
+    next: list[int]
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Score:
+    """Accuracy before and after a fix, on ``count`` images."""
+
+    name: str
+    count: int
+    before: Interval
+    after: Interval
+
+
+@dataclass(frozen=True)
+class Shift:
+    """The concepts that count most for one class, before and after a fix."""
+
+    class_name: str
+    before: list[Used]
+    after: list[Used]
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Before and after on one set of ``count`` held-out images."""
+
+    name: str
+    count: int
+    estimated: bool
+    headline: list[Score]
+    groups: list[Score]
+    controls: list[tuple[str, list[float]]] = field(default_factory=list)
+    """Other models by name, with their figures in the order of ``headline``."""
+    lacks_controls: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The fix that this one replaced. ``better`` says that it scored higher."""
+
+    summary: str
+    better: bool
+    can_return: bool
+
+
+@dataclass(frozen=True)
+class Repair:
+    """What a fix did, apart from its accuracy."""
+
+    method: str
+    reasons: list[str]
+    caveats: list[str]
+    tested: list[tuple[str, Uses]]
+    shifts: list[Shift]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A fix as the page shows it. ``fix`` is its version in the store."""
+
+    fix: str
+    repair: Repair
+    measured: Measured | None
+    earlier: Earlier | None
+    changed: list[Strip]
+    changed_in: str
+    changed_in_training: bool
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str
+    title: str
+    about: str
+
+
+@dataclass(frozen=True)
+class Reason:
+    """A concept's part in one prediction. ``amount`` is negative where it counts against."""
+
+    concept: str
+    title: str
+    amount: float
+    box: Box | None = None
+    heat: bool = False
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A model's likeliest classes for one image, best first, and why. It may abstain."""
+
+    title: str
+    stage: str
+    """``before`` or ``after`` the fix."""
+    chances: list[tuple[str, float]]
+    reasons: list[Reason]
+    looks: bool
+    """A map can be drawn of where this model looks."""
+
+
+@dataclass(frozen=True)
+class Why:
+    picture: Picture
+    answers: list[Answer]
+    change: str
+    exact: bool
+    """The reasons are terms of the model's own sum, and not an estimate."""

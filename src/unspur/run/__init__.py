@@ -1,0 +1,1 @@
+"""A run: its folder, its rows, and the classifier that it audits."""

@@ -1,0 +1,67 @@
+"""The user's classifier as it came: a table of its outputs, or the model itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from unspur.errors import InputError
+from unspur.models.network import probes
+from unspur.run.classifier import Classifier
+from unspur.run.rows import Rows
+
+
+class OutputTable(Classifier):
+    def logits(self, rows: Rows) -> np.ndarray:
+        assert rows.logits is not None
+        return np.where(((rows.keys != b"") & rows.ok)[:, None], rows.logits, np.nan)
+
+    @property
+    def runs_on_pictures(self) -> bool:
+        return False
+
+    def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        raise InputError(
+            "This run has only a table of your model's outputs, so it cannot run the model on "
+            "other pictures. Run `unspur find` with --model."
+        )
+
+
+class UserModel(Classifier):
+    def logits(self, rows: Rows) -> np.ndarray:
+        assert rows.logits is not None
+        return rows.logits
+
+    @property
+    def runs_on_pictures(self) -> bool:
+        """Not where the user's loader gives the model something else, such as arrays."""
+        return isinstance(self.sample_images()[0], Image.Image)
+
+    def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        return self.context.model.picture_logits([*map(self.as_input, pictures)])
+
+    def as_input(self, picture: Image.Image) -> Image.Image:
+        return picture if picture.mode == self._mode else picture.convert(self._mode)
+
+    @cached_property
+    def _mode(self) -> str:
+        return getattr(self.sample_images()[0], "mode", "RGB")
+
+    def saliency(self, picture: Image.Image, class_index: int) -> np.ndarray | None:
+        return self._model_saliency(picture, class_index) if self.runs_on_pictures else None
+
+    def _model_saliency(self, picture: Image.Image, class_index: int) -> np.ndarray:
+        return self.context.model.saliency(picture, class_index)
+
+    def sample_images(self) -> list[Any]:
+        """Two images as the user's transform takes them."""
+        model = self.context.model
+        if not model.record["python_loader"]:
+            return probes()
+        files = self.training.rows.files[:2]
+        model.logits(files, fast=True)  # with a loader, this is what finds the last layer
+        return [model.open(file) for file in files]

@@ -1,0 +1,63 @@
+"""Which images are read when not all are needed. It follows from content, not from row order."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from unspur.run.rows import Rows
+from unspur.stats.moments import position_in_class
+
+_FIRST, _GROWTH = 200, 1.6  # images of each class in the first round, and the factor for the next
+_ROUNDS = 5
+_WORTH_SAMPLING = 0.6  # a round that would read more than this share of the images reads all
+_FREE_ROWS = 100_000  # supplied embeddings cost nothing to read, so up to this many are all used
+_HARD_SHARE = 0.35  # for a fit: the share with the lowest margins, which is all read
+_RANDOM_SHARE, _LEAST_RANDOM = 0.1, 320  # and how many are drawn from the whole class besides
+
+
+def reading_order(rows: Rows) -> np.ndarray:
+    """(n,) each row's turn within its class. A missing file gets -1, and is reported at once."""
+    missing = rows.keys == b""
+    return np.where(missing, -1, position_in_class(rows.y, np.where(missing, b"~", rows.keys)))
+
+
+def rounds(rows: Rows, *, everything: bool) -> Iterator[np.ndarray]:
+    """Ever larger sets of row numbers, for ``find`` to read until its ranking stops changing."""
+    is_free = rows.data.embeddings is not None and len(rows) <= _FREE_ROWS
+    turns = reading_order(rows)
+    for step in count():
+        read = np.flatnonzero(turns < _FIRST * _GROWTH**step)
+        if everything or is_free or len(read) > _WORTH_SAMPLING * len(rows):
+            yield np.arange(len(rows))
+            return
+        yield read
+        if step + 1 == _ROUNDS:
+            return
+
+
+def for_fit(
+    logits: np.ndarray, y: np.ndarray, keys: np.ndarray, strata: np.ndarray, drawn: np.ndarray
+) -> np.ndarray | None:
+    """(n,) how often to count each row in a fit; 0 for one that need not be read. None: read all.
+
+    A repair learns from the exceptions to a shortcut, and a model that takes the shortcut is least
+    sure of those, even where it gets them right. So in each of the ``strata`` (n,), the rows with
+    the lowest margins in ``logits`` (n, k) are all read. A random sample of the others, which
+    includes those already ``drawn`` (n,), is repeated to stand for them all. The fit then sees the
+    same mix as in all the rows, whether or not the margins told anything.
+    """
+    others = logits.astype(np.float32)
+    own = others[np.arange(len(y)), y]
+    others[np.arange(len(y)), y] = -np.inf
+    margins, counts = own - others.max(axis=1), np.ones(len(y), np.int64)
+    order = np.lexsort((keys, strata))
+    for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        is_drawn = drawn[rows] | (
+            np.arange(len(rows)) < max(_LEAST_RANDOM, _RANDOM_SHARE * len(rows))
+        )
+        easy = margins[rows] > np.quantile(margins[rows], _HARD_SHARE)  # with tied outputs, none
+        if len(standing := rows[easy & is_drawn]):
+            counts[rows[easy]] = 0
+            counts[standing] = np.bincount(np.arange(easy.sum()) % len(standing))
+    return counts if np.count_nonzero(counts) <= _WORTH_SAMPLING * len(y) else None

@@ -1,1 +1,0 @@
-"""The steps behind the verbs of the API that are more than one call."""
