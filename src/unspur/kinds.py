@@ -7,7 +7,7 @@ from unspur.bottleneck.prototype_classifier import PrototypeBottleneck
 from unspur.bottleneck.text_classifier import TextBottleneck
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Sources
-from unspur.repair.on_embeddings import LinearProbe
+from unspur.repair.on_embeddings import StandIn
 from unspur.run.black_box import OutputTable, UserModel
 from unspur.run.classifier import Classifier
 from unspur.run.records import BottleneckState, Fix
@@ -16,7 +16,7 @@ from unspur.run.training_data import TrainingData
 _BLACK_BOXES: dict[str, Callable[[TrainingData], Classifier]] = {
     "table": OutputTable,
     "model": UserModel,
-    "probe": LinearProbe,
+    "probe": StandIn,
 }
 _BOTTLENECKS: dict[str, Callable[[TrainingData, BottleneckState], BottleneckClassifier]] = {
     "prototypes": PrototypeBottleneck,

@@ -69,7 +69,7 @@ class Network(Protocol):
         """Write the model, with another final layer if given, in the format that it came in."""
 
 
-def probes() -> list[Image.Image]:
+def sample_pictures() -> list[Image.Image]:
     """Fixed pictures of several shapes, to tell models and preprocessings apart by behaviour."""
     rng = np.random.default_rng(0)
     shapes = [(80, 120, 3), (130, 70, 3)]

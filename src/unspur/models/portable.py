@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from unspur.encode.encoder import Encoder
-from unspur.models.network import probes
+from unspur.models.network import sample_pictures
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -37,7 +37,7 @@ def taking_pixels(
     """``settings`` describe ``preprocess``, in the form that ``--preprocess`` takes."""
     import torch
 
-    pixels = torch.stack([preprocess(picture) for picture in probes()])
+    pixels = torch.stack([preprocess(picture) for picture in sample_pictures()])
     shape = ", ".join(map(str, pixels.shape[1:]))
     scaling = "from 0 to 255"
     if settings.get("scale") != 1:

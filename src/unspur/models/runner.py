@@ -29,7 +29,7 @@ from unspur.encode.stream import Job, Stages, batch_size, batches, pixel_keys, r
 from unspur.errors import InputError
 from unspur.models import converted
 from unspur.models.converted import Converted
-from unspur.models.network import Network, probes
+from unspur.models.network import Network, sample_pictures
 from unspur.models.resizing import WHOLE, Resizing, measured_box
 from unspur.progress import bar, log
 
@@ -65,8 +65,10 @@ class Runner:
         self._converting = threading.Lock()
         self._measured_box = lru_cache(1024)(partial(measured_box, network.transform))
         if loader is None:  # with a loader, only the user's own files are known to fit
-            self._inspect(probes()[0])
-            self._preprocessing = digest(*(_content(network.prepare(one)) for one in probes()))
+            self._inspect(sample_pictures()[0])
+            self._preprocessing = digest(
+                *(_content(network.prepare(one)) for one in sample_pictures())
+            )
 
     def open(self, file: str, *, at_least: int | None = None) -> Any:
         """An image as the model's transform takes it, or None if it cannot be read."""

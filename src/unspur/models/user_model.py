@@ -13,7 +13,7 @@ from unspur.cache import Found
 from unspur.data.scale import PixelScale
 from unspur.errors import InputError, some
 from unspur.models import saliency
-from unspur.models.network import Layer, probes
+from unspur.models.network import Layer, sample_pictures
 from unspur.models.one_label import OneLabel
 from unspur.models.output_scale import OutputScale
 from unspur.models.runner import Runner
@@ -84,7 +84,7 @@ class Model:
         record = {"format": self.format, "classes": self.classes, "model_classes": self.outputs}
         record |= {"fingerprint": self.network.identity(), **self._origin}
         if self._runner.loader is None and (record["source"] is None or record["python_transform"]):
-            batch = [self.network.prepare(picture) for picture in probes()]
+            batch = [self.network.prepare(picture) for picture in sample_pictures()]
             record["probe"] = self._scores(
                 self.network.outputs(batch, fast=False)["values"]
             ).tolist()
@@ -94,13 +94,27 @@ class Model:
     def layer(self) -> Layer | None:
         """The final linear layer, one row per class of the data.
 
-        With a loader it is known once an image has been run.
+        With a loader it is known only after `find_layers`, or once an image has been run.
         """
         layer = self.network.layer
         if layer is None or (self.label and self.label.softmax):  # those log odds are not linear
             return None
         bias = None if layer.bias is None else self._ordered(layer.bias[None])[0]
         return Layer(self._ordered(layer.weight.T).T, bias)
+
+    def required_layer(self) -> Layer:
+        """`layer`, for work that cannot do without one."""
+        layer = self.layer
+        if layer is None:
+            raise InputError(
+                "This model does not end in a linear layer that can be refitted. Repair it with "
+                "`--method transfer`, or retrain it with the weights from `export --weights`."
+            )
+        return layer
+
+    def find_layers(self, files: Sequence[str]) -> None:
+        """Run the first of ``files`` that can be read, unless the layers are known already."""
+        self._runner.inspect_with(files)
 
     def native(self, layer: Layer) -> Layer:
         """A layer with one row per class of the data, in the model's own order and form."""
@@ -126,12 +140,8 @@ class Model:
         self, files: Sequence[str], *, fast: bool = False, ray: str | None = None
     ) -> np.ndarray:
         """(n, d) inputs of the final linear layer; NaN for a file that cannot be read."""
-        self._runner.inspect_with(files)
-        if (layer := self.layer) is None:
-            raise InputError(
-                "This model does not end in a linear layer that can be refitted. Repair it with "
-                "`--method transfer`, or retrain it with the weights from `export --weights`."
-            )
+        self.find_layers(files)
+        layer = self.required_layer()
         found = self._runner.files(files, ["values"], fast=fast, ray=ray)
         features = found.array("values", lambda: layer.weight.shape[1:], np.float32)
         features[~found.ok] = np.nan
@@ -196,7 +206,7 @@ class Model:
         """`feature_maps` of pictures in memory. Not cached."""
         if self._runner.example is not None and not self.network.has_maps:
             return None
-        arrays = self._runner.pictures(list(pictures) or probes(), fast=True, maps=True)
+        arrays = self._runner.pictures(list(pictures) or sample_pictures(), fast=True, maps=True)
         boxes = np.array([*map(self._runner.box, pictures)], np.float32).reshape(-1, 4)
         return FeatureMaps(arrays["maps"][: len(boxes)], boxes) if "maps" in arrays else None
 

@@ -62,8 +62,7 @@ def picks(given: FixInput) -> bool:
     context = given.original.context
     if not context.has_model:
         return False
-    context.model.logits(given.training.rows.files[:1], fast=True)  # with a loader, finds the layer
-    return context.model.layer is not None or fine_tune.can_fit(given)
+    return given.original.inspected_model().layer is not None or fine_tune.can_fit(given)
 
 
 def leave_alone(given: FixInput) -> Fix:

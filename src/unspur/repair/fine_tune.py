@@ -184,8 +184,8 @@ def _refitted(
     given: FixInput, parts: Sequence[_Pictures], targets: np.ndarray, weights: np.ndarray
 ) -> Model:
     """The user's model, with the last layer that fits the targets best."""
-    model, starts = given.original.context.model, _starts(parts)
-    model.logits(given.training.rows.files[:1], fast=True)  # with a loader, finds the layers
+    model = given.original.inspected_model()
+    starts = _starts(parts)
     if (old := model.layer) is not None:
         features = [part.features() for part in parts]
         at = np.concatenate([s + np.arange(len(x)) for s, x in zip(starts, features, strict=False)])

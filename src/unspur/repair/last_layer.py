@@ -28,9 +28,7 @@ def fit(given: FixInput) -> Fix:
             "The method 'last-layer' refits your model, and this run does not have it. Run "
             "`unspur find` with --model, or use the default method."
         )
-    context.model.features(given.training.rows.files[:1], fast=True)  # refuses one with no layer
-    old = context.model.layer
-    assert old is not None
+    old = given.original.inspected_model().required_layer()
     rows, val = given.rows(_MOST_ROWS), given.val
     data = given.training_set(rows, _features(rows))
     matter = data.relevant(old(data.z))

@@ -127,7 +127,7 @@ class EncoderClassifier(Classifier):
         return True
 
 
-class LinearProbe(Classifier):
+class StandIn(Classifier):
     """The model to repair, for a user who brings none. It is fitted on first use, and stored."""
 
     uses_encoder = True

@@ -81,15 +81,16 @@ class NewLastLayer(RepairedModel):
         return self.context.model.saliency(picture, class_index, layer=self.layer)
 
     def save(self, out: Path) -> list[str]:
-        self.context.model.save(self._exported_layer(), out)
-        old = self.context.model.layer
+        model = self.inspected_model()
+        model.save(self._exported_layer(), out)
+        old = model.layer
         is_same = old is not None and np.array_equal(old.weight, self.layer.weight)
         return ["The weights are the original's." if is_same else "Only the last layer differs."]
 
     def module(self) -> nn.Module:
         from unspur.models.module import ModuleNetwork
 
-        model = self.context.model
+        model = self.inspected_model()
         if not isinstance(model.network, ModuleNetwork):
             raise InputError(
                 "This run's model is an ONNX graph. Use export to get it back repaired."
@@ -97,7 +98,6 @@ class NewLastLayer(RepairedModel):
         return model.network.with_layer(model.native(self._exported_layer()))
 
     def _exported_layer(self) -> Layer:
-        self.sample_images()  # with a loader, finds the layer to replace
         return self._with_threshold(self.layer) or self.layer
 
 
@@ -110,8 +110,7 @@ class FineTuned(RepairedModel):
 
     @cached_property
     def model(self) -> Model:
-        self.sample_images()  # with a loader, finds the layers
-        return self.context.model.with_weights(self._weights)
+        return self.inspected_model().with_weights(self._weights)
 
     def logits(self, rows: Rows) -> np.ndarray:
         return self.model.logits(rows.files, fast=rows.training_index is not None)

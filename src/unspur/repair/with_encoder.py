@@ -13,7 +13,7 @@ from unspur.repair import counterexamples
 from unspur.repair.blend import Blend, fit_blend
 from unspur.repair.fix_input import FixInput
 from unspur.repair.linear import LinearRepair
-from unspur.repair.on_embeddings import EncoderClassifier, LinearProbe, from_record, to_record
+from unspur.repair.on_embeddings import EncoderClassifier, StandIn, from_record, to_record
 from unspur.repair.reasons import blend_reasons, confounding_caveats
 from unspur.repair.text_prior import TextVectors
 from unspur.repair.transfer import fit_transfer
@@ -53,7 +53,7 @@ def blend_on(given: FixInput, rows: Rows) -> tuple[Fix, Blend]:
     edited = [half for one in made for half in one.as_edited(rows, one.embeddings)]
     fitted = fit_blend(data, logits, text, units=rows.units, val=held_out, edited=edited)
     repair, reasons = fitted.repair, blend_reasons(fitted, data, text, context.classes)
-    if is_probe := isinstance(original, LinearProbe):
+    if is_probe := isinstance(original, StandIn):
         reasons.insert(0, "You gave no model, so a linear probe on the encoder stands in for it.")
     if fitted.unchanged:
         return Fix("blend", reasons, state=_state(repair, original)), fitted
@@ -126,6 +126,6 @@ def _class_vectors(context: Context, method: str) -> np.ndarray:
 
 
 def _state(repair: LinearRepair, original: Classifier) -> Part:
-    if isinstance(original, LinearProbe):
+    if isinstance(original, StandIn):
         repair = original.folded_into(repair)
     return to_record(repair).to_part()

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from unspur.errors import InputError
-from unspur.models.network import probes
+from unspur.models.network import sample_pictures
 from unspur.run.classifier import Classifier
 from unspur.run.rows import Rows
 
@@ -59,9 +59,7 @@ class UserModel(Classifier):
 
     def sample_images(self) -> list[Any]:
         """Two images as the user's transform takes them."""
-        model = self.context.model
-        if not model.record["python_loader"]:
-            return probes()
-        files = self.training.rows.files[:2]
-        model.logits(files, fast=True)  # with a loader, this is what finds the last layer
-        return [model.open(file) for file in files]
+        if not self.context.model.record["python_loader"]:
+            return sample_pictures()
+        model = self.inspected_model()
+        return [model.open(file) for file in self.training.rows.files[:2]]

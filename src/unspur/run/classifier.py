@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from PIL import Image
     from torch import nn
 
+    from unspur.models.user_model import Model
+
 _SMALLEST_PROBABILITY = 1e-37
 
 
@@ -36,6 +38,12 @@ class Classifier(ABC):
 
     def __init__(self, training: TrainingData) -> None:
         self.training, self.context = training, training.context
+
+    def inspected_model(self) -> Model:
+        """The user's model, with its layers known even if it reads images through a loader."""
+        model = self.context.model
+        model.find_layers(self.training.rows.files)
+        return model
 
     # Answering.
 
