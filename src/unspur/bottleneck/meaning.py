@@ -3,6 +3,7 @@
 import numpy as np
 
 from unspur.concepts.directions import unit
+from unspur.stats.ridge import solve_ridge
 
 _RIDGE = 1.0
 _FAINTEST_MATCH = 0.12
@@ -20,9 +21,8 @@ def translate(prototypes: np.ndarray, features: np.ndarray, patches: np.ndarray)
     of every cell, so a prototype gets a meaning even if those images hardly show it.
     """
     features = features - features.mean(0)
-    gram = features.T @ features
-    gram += (_RIDGE * np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram))
-    mapping = np.linalg.solve(gram, features.T @ (patches - patches.mean(0)))
+    patches = patches - patches.mean(0)
+    mapping = solve_ridge(features.T @ features, features.T @ patches, shrinkage=_RIDGE)
     return unit(prototypes @ mapping).astype(np.float32)
 
 

@@ -13,6 +13,7 @@ from unspur.run.classifier import Classifier
 from unspur.run.records import Findings
 from unspur.run.rows import Rows
 from unspur.stats.moments import even_sample
+from unspur.stats.ridge import fit_ridge
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,7 +55,6 @@ def _from_surrogate(
     ``attrs`` holds the part of this image's margin that the concepts leave ``unexplained``.
     """
     import pandas as pd
-    from sklearn.linear_model import Ridge
 
     training = classifier.training
     if not concepts:
@@ -68,9 +68,9 @@ def _from_surrogate(
     x = np.c_[(scores - centre) / spread, labels]
     # Each may count only the way that it goes with the margin, or near copies would cancel out.
     signs = np.sign(x.T @ (margin - margin.mean()))
-    ridge = Ridge(alpha=_RIDGE * len(sample), positive=True).fit(x * signs, margin)
+    slopes, _ = fit_ridge(x * signs, margin, penalty=_RIDGE * len(sample), positive=True)
     shown = (score_concepts(concepts, row)[0] - centre) / spread
-    parts = (signs * ridge.coef_)[: len(concepts)] * shown
+    parts = (signs * slopes)[: len(concepts)] * shown
     names = [concept.name for concept in concepts]
     table = pd.DataFrame({"concept": names, "score": shown, "contribution": parts})
     table = table.sort_values("contribution", key=abs, ascending=False, ignore_index=True)

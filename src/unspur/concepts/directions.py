@@ -4,6 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from unspur.stats.ridge import solve_ridge
+
 _CHUNK = 8192
 _MOST_ROWS = 20_000
 _MOST_CLASS_AXES = 32
@@ -82,5 +84,4 @@ def _class_axes(names: bytes, k: int) -> np.ndarray:
 
 def _whiten(centred: np.ndarray, vectors: np.ndarray, shrink: float) -> np.ndarray:
     covariance = centred.T @ centred / len(centred)
-    ridge = shrink * max(np.trace(covariance) / len(covariance), 1e-12)
-    return np.linalg.solve(covariance + ridge * np.eye(len(covariance)), vectors)
+    return solve_ridge(covariance, vectors, shrinkage=shrink)

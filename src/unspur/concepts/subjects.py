@@ -8,6 +8,7 @@ from unspur.cache import cached, digest
 from unspur.concepts.directions import unit
 from unspur.concepts.presence import cut
 from unspur.run.rows import Rows
+from unspur.stats.ridge import solve_ridge
 
 _ROUNDS = 2
 _CHUNK = 32
@@ -52,12 +53,11 @@ def subject_maps(
         level += _standard((x @ subjects.T).max(axis=1))
     x -= x.mean(axis=0)
     covariance = x.T @ x / len(x)
-    covariance += (np.trace(covariance) / len(covariance) + 1e-9) * np.eye(len(covariance))
     for _ in range(_ROUNDS):
         smooth = _smooth(level.reshape(patches.shape[:3]), 1.0)
         smooth = (smooth - smooth.mean(axis=(1, 2), keepdims=True)).reshape(-1, 1)
         label = (smooth > cut(smooth)).ravel().astype(np.float32)
-        direction = np.linalg.solve(covariance, x.T @ (label - label.mean()) / len(x))
+        direction = solve_ridge(covariance, x.T @ (label - label.mean()) / len(x), shrinkage=1.0)
         level = x @ direction.astype(np.float32) + label.mean()
     return _smooth(level.reshape(patches.shape[:3]), 0.7)
 

@@ -17,6 +17,7 @@ import numpy as np
 from unspur.encode.hardware import fast_dtype, training
 from unspur.files import atomic
 from unspur.progress import bar
+from unspur.stats.ridge import fit_ridge
 from unspur.stats.softmax_regression import fit_softmax, log_softmax
 
 if TYPE_CHECKING:
@@ -74,11 +75,8 @@ def regress(
 
     Otherwise the first steps go into undoing the old layer's confidence, and distort the features.
     """
-    from sklearn.linear_model import Ridge
-
     penalty = _RIDGE * weights.sum() * features.var(axis=0).mean() + 1e-9
-    fitted = Ridge(penalty, fit_intercept=fit_bias).fit(features, targets, weights)
-    return fitted.coef_, fitted.intercept_ + np.zeros(targets.shape[1])
+    return fit_ridge(features, targets, penalty=penalty, weights=weights, fit_bias=fit_bias)
 
 
 def distil(

@@ -11,6 +11,7 @@ import numpy as np
 from unspur.repair.linear import LinearRepair, weighted_sum
 from unspur.repair.training_set import TrainingSet
 from unspur.stats.moments import class_means
+from unspur.stats.ridge import fit_ridge
 from unspur.stats.softmax_regression import LARGE, fit_softmax
 
 
@@ -21,12 +22,9 @@ def fit_push(
 
     It is ridge regression. If those rows have a look of their own, it moves only their like.
     """
-    from sklearn.linear_model import Ridge
-
     target = (np.eye(k, dtype=np.float32)[y] - 1 / k) * pushed[:, None]
-    ridge = Ridge(alpha=max(float(x.var(axis=0).sum()), 1e-12), fit_intercept=fit_bias)
-    ridge.fit(x, target)
-    return LinearRepair(ridge.coef_, ridge.intercept_ + np.zeros(k))
+    penalty = max(float(x.var(axis=0).sum()), 1e-12)
+    return LinearRepair(*fit_ridge(x, target, penalty=penalty, fit_bias=fit_bias))
 
 
 def fit_plain(x: np.ndarray, y: np.ndarray, k: int, *, fit_bias: bool = True) -> LinearRepair:
