@@ -1,0 +1,137 @@
+"""Draw artefacts on a task's images, to make tasks whose answer is known by construction."""
+
+import io
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
+
+Artefact = Callable[[Image.Image, np.random.Generator], Image.Image]
+
+_CANVAS = 448  # things are drawn at this size and reduced, so that their edges are smooth
+
+
+def stamp(picture, rng, *, draw, width, opacity=1.0, place=None):
+    """Lay a drawing over the picture.
+
+    ``width`` is its share of the picture's side. ``place`` is its top left corner, as shares of
+    the room that is left; without one, it lies anywhere.
+    """
+    drawing = draw(rng)
+    side = round(width * _CANVAS)
+    drawing = drawing.resize((side, max(1, round(side * drawing.height / drawing.width))))
+    across, down = rng.random(2) if place is None else place
+    corner = round(across * (_CANVAS - drawing.width)), round(down * (_CANVAS - drawing.height))
+    layer = Image.new("RGBA", (_CANVAS, _CANVAS))
+    layer.paste(drawing, corner)
+    layer.putalpha(layer.getchannel("A").point(lambda level: round(level * opacity)))
+    layer = layer.resize(picture.size, Image.Resampling.LANCZOS)
+    return Image.alpha_composite(picture.convert("RGBA"), layer).convert("RGB")
+
+
+def logo(rng):
+    drawing = Image.new("RGBA", (96, 96))
+    pen = ImageDraw.Draw(drawing)
+    pen.ellipse((0, 0, 95, 95), fill=(20, 60, 200))
+    pen.regular_polygon((48, 50, 34), 3, fill=(255, 255, 255))
+    return drawing
+
+
+def arrow(rng):
+    """It points another way in each picture."""
+    drawing = Image.new("RGBA", (96, 96))
+    outline = [(4, 42), (58, 42), (58, 26), (92, 48), (58, 70), (58, 54), (4, 54)]
+    ImageDraw.Draw(drawing).polygon(outline, fill=(0, 230, 230))
+    return drawing.rotate(rng.uniform(0, 360), Image.Resampling.BILINEAR)
+
+
+def ruler(rng):
+    drawing = Image.new("RGBA", (240, 36), (235, 230, 210))
+    pen = ImageDraw.Draw(drawing)
+    for tick in range(1, 20):
+        pen.line((12 * tick, 0, 12 * tick, 14 if tick % 5 else 26), fill=(20, 20, 20), width=3)
+    return drawing
+
+
+def lettering(text, colour):
+    font = ImageFont.load_default(48)
+    _, _, right, bottom = font.getbbox(text)
+    drawing = Image.new("RGBA", (right, bottom + 4))
+    ImageDraw.Draw(drawing).text((0, 0), text, font=font, fill=colour)
+    return drawing
+
+
+def date(rng):
+    """Its digits differ in each picture."""
+    day, month, year = rng.integers((1, 1, 10), (29, 13, 25))
+    return lettering(f"{day:02} {month:02} '{year}", (255, 140, 20))
+
+
+def watermark(rng):
+    return lettering("SAMPLE", (255, 255, 255))
+
+
+def tinted(picture, rng):
+    gains = np.array([0.85, 1.0, 1.2])
+    return Image.fromarray((np.asarray(picture) * gains).clip(0, 255).astype(np.uint8))
+
+
+def grainy(picture, rng):
+    noise = rng.normal(0, 12, (picture.height, picture.width, 1))
+    return Image.fromarray((np.asarray(picture) + noise).clip(0, 255).astype(np.uint8))
+
+
+def blurred(picture, rng):
+    return picture.filter(ImageFilter.GaussianBlur(min(picture.size) / 80))
+
+
+def compressed(picture, rng):
+    stream = io.BytesIO()
+    picture.save(stream, "JPEG", quality=15)
+    return Image.open(stream).convert("RGB")
+
+
+THINGS: dict[str, Artefact] = {
+    "logo": partial(stamp, draw=logo, width=0.14, place=(0.95, 0.05)),
+    "moving logo": partial(stamp, draw=logo, width=0.14),
+    "small logo": partial(stamp, draw=logo, width=0.07),
+    "tiny logo": partial(stamp, draw=logo, width=0.04),
+    "faint logo": partial(stamp, draw=logo, width=0.14, opacity=0.4),
+    "arrow": partial(stamp, draw=arrow, width=0.2),
+    "ruler": partial(stamp, draw=ruler, width=0.45),
+    "date": partial(stamp, draw=date, width=0.35, place=(0.95, 0.95)),
+    "watermark": partial(stamp, draw=watermark, width=0.5, opacity=0.45, place=(0.5, 0.5)),
+}
+LOOKS: dict[str, Artefact] = {
+    "tint": tinted,
+    "grain": grainy,
+    "blur": blurred,
+    "compression": compressed,
+}
+ARTEFACTS = THINGS | LOOKS
+
+
+def plant(
+    rows: pd.DataFrame, artefact: str, class_name: str, share: float, folder: Path
+) -> pd.DataFrame:
+    """``rows`` with the artefact on a ``share`` of one class, whose ``group`` is then ``artefact``.
+
+    ``rows`` has ``label`` and absolute ``path``. The edited pictures are written to ``folder``
+    without loss and in their own format, so that nothing else sets them apart.
+    """
+    rows = rows.reset_index(drop=True).assign(group="clean")
+    members = rows.index[rows["label"] == class_name]
+    chosen = np.random.default_rng(0).permutation(members)[: round(share * len(members))]
+    for row in chosen:
+        source = Path(rows.at[row, "path"])
+        target = folder / artefact / source.name
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            picture = Image.open(source).convert("RGB")
+            edited = ARTEFACTS[artefact](picture, np.random.default_rng(row))
+            edited.save(target, lossless=True, quality=100)
+        rows.loc[row, ["path", "group"]] = str(target), "artefact"
+    return rows
