@@ -1,5 +1,6 @@
 """Run folders that earlier versions wrote still open, predict the same, and can be carried on."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -16,7 +17,9 @@ KINDS = ["probe", "table", "model", "concepts", "prototypes"]
 def stored(tmp_path, tmp_path_factory, monkeypatch):
     """``stored(kind)`` opens a copy of a run of format 1."""
     monkeypatch.setenv("UNSPUR_CACHE", str(tmp_path_factory.getbasetemp() / "formats-cache"))
-    monkeypatch.chdir(shutil.copytree(FIXTURES / "format-1", tmp_path / "copy"))
+    for name in ("format-1", "format-1-patterns"):
+        shutil.copytree(FIXTURES / name, tmp_path / "copy", dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path / "copy")
 
     def stored(kind):
         settings = Path("runs", kind, "run.json")
@@ -52,3 +55,48 @@ def test_a_stored_fix_survives_the_same_find_and_no_other(stored):
     words, options = run.context.settings.vocabulary, {"encoder": "encoder", "exact": True}
     assert unspur.find("data/train.csv", run.path, vocabulary=words, **options).outdated() is None
     assert unspur.find("data/train.csv", run.path, vocabulary=words[1:], **options).outdated()
+
+
+def assert_same_table(table, expected_name):
+    expected = pd.read_csv(f"expected/{expected_name}.csv")
+    pd.testing.assert_frame_equal(table, expected, check_dtype=False, rtol=1e-2, atol=5e-3)
+
+
+@pytest.mark.parametrize("name", ["marked", "taught"])
+def test_a_stored_pattern_keeps_its_mark_scores_verdicts_and_fix(stored, name, caplog):
+    run = stored(name)
+    expected = json.loads(Path(f"expected/{name}.json").read_text())
+
+    assert run.marks.concept.tolist() == [expected["pattern"]]
+    assert run.marks.reason.tolist() == ["A tag in the corner."]
+    verdicts = run.findings[["concept", "class", "uses", "evidence"]]
+    assert verdicts.to_dict("records") == expected["verdicts"]
+    assert [[check.concept, check.outcome] for check in run.last_fix.checks] == expected["checks"]
+    assert run.outdated() is None
+    assert_same_table(run.scores("tagged/test.csv"), f"{name}-scores")
+    assert_same_table(run.predict("tagged/test.csv"), f"{name}-after")
+    assert "changed" not in caplog.text
+
+
+def test_a_stored_run_keeps_its_answers_evaluations_and_earlier_fix(stored):
+    run = stored("taught")
+    [answers] = run.store.answers().values()
+    assert len(answers.shows) == 16
+    assert run.last_fix.method == "fine-tune"
+    assert [one["name"] for one in run.store.evaluations()] == ["second site", "test.csv"]
+    assert "second site" in run.report().read_text()
+
+    assert run.revert().method == "last-layer"
+    assert_same_table(run.predict("tagged/test.csv"), "taught-earlier")
+
+
+def test_a_stored_pattern_is_the_same_concept_after_another_find(stored):
+    run = stored("marked")
+    [pattern] = run.marks.concept
+    words = run.context.settings.vocabulary
+    again = unspur.find(
+        "tagged/train.csv", run.path, encoder="encoder", exact=True, vocabulary=words
+    )
+    expected = pd.read_csv("expected/marked-scores.csv")[pattern].tolist()
+    assert again.scores("tagged/test.csv")[pattern].tolist() == pytest.approx(expected, rel=1e-2)
+    assert again.outdated() is None
