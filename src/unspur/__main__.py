@@ -42,7 +42,9 @@ def _run_gate() -> int:
     status = subprocess.call(
         [sys.executable, *sys.orig_argv[1:]], env=os.environ | {_IS_CHILD: "1"}
     )
-    return {0: 0, _CHILD_FOUND_SHORTCUT: 1}.get(status, 2)
+    if status == _CHILD_FOUND_SHORTCUT:
+        return 1
+    return 0 if status == 0 else 2
 
 
 if __name__ == "__main__":

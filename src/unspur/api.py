@@ -1,4 +1,4 @@
-"""The public verbs. Nothing below this module imports it."""
+"""The public verbs, which the command line, the review page and the demo all call."""
 
 from __future__ import annotations
 
@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from unspur import methods
-from unspur.commands import amend as amending
-from unspur.commands import explain as explaining
-from unspur.commands import mark as marking
-from unspur.commands import predict as predicting
-from unspur.commands import revert as reverting
-from unspur.commands.amend import Amendment, Change
+from unspur.commands.amend import Amendment, Change, amend_mark, take_back_change
+from unspur.commands.explain import explain_prediction
+from unspur.commands.mark import add_marks, remove_marks
 from unspur.commands.output_files import OutputFile
+from unspur.commands.predict import concept_scores, prediction_table
+from unspur.commands.revert import earlier_fix, restore_marks
 from unspur.concepts import scope
 from unspur.concepts.concept import Concept
 from unspur.data.reading import ReadingOptions
@@ -25,7 +24,7 @@ from unspur.files import StrPath
 from unspur.kinds import concept_catalog, original_classifier
 from unspur.progress import log
 from unspur.repair.fix_input import FixInput
-from unspur.report import marks as report_marks
+from unspur.report.marks import refresh_report_marks
 from unspur.run.classifier import Classifier
 from unspur.run.context import Context
 from unspur.run.records import Findings, Fix
@@ -87,10 +86,10 @@ def find(
         reading: how to read ``data``, such as ``label_column`` or ``target``. See `ReadingOptions`.
     """
     options = dict(locals())
-    from unspur.commands import find as finding
+    from unspur.commands.find import find_shortcuts
 
     del options["embed_images"]
-    run = Run(finding.find(**options))
+    run = Run(find_shortcuts(**options))
     run.report(embed_images=embed_images)
     return run
 
@@ -120,10 +119,11 @@ def train(
         options: as for `unspur.find`, such as ``encoder``, ``embeddings`` or ``class_names``.
     """
     given = dict(locals())
-    from unspur.commands import train as training_bottlenecks
+    from unspur.commands.train import train_bottleneck
 
-    del given["embed_images"], given["options"]
-    run = Run(training_bottlenecks.train(**given, **options))
+    del given["embed_images"]
+    del given["options"]
+    run = Run(train_bottleneck(**given, **options))
     run.report(embed_images=embed_images)
     return run
 
@@ -170,10 +170,14 @@ class Run:
         loader: Callable[[str], Any] | None = None,
         ray: str | None = None,
     ) -> None:
-        if not isinstance(path, TrainingData):
-            given: dict[str, Any] = {"model": model, "transform": transform, "loader": loader}
-            path = TrainingData(Context(RunStore(path), ray=ray, **given))
-        self.training, self.context, self.store = path, path.context, path.store
+        if isinstance(path, TrainingData):
+            self.training = path
+        else:
+            store = RunStore(path)
+            context = Context(store, model=model, transform=transform, loader=loader, ray=ray)
+            self.training = TrainingData(context)
+        self.context = self.training.context
+        self.store = self.training.store
         self.concepts = concept_catalog(self.training)
 
     # What the run holds.
@@ -212,16 +216,17 @@ class Run:
     @property
     def suspects(self) -> pd.DataFrame:
         """The flagged findings that nobody has accepted as fine, by any member of their card."""
-        flagged, marks = self.findings.query("flagged"), self.store.marks()
+        flagged = self.findings.query("flagged")
+        marks = self.store.marks()
 
         def is_open(concept: str, also: str, class_name: str) -> bool:
-            concepts = map(self.concepts.named, [concept, *also.split("; ")])
-            first = next(
-                filter(None, (scope.verdict(marks, c, class_name) for c in concepts)), None
-            )
-            return not (first and first.accepted)
+            for member in [concept, *also.split("; ")]:
+                if mark := scope.verdict(marks, self.concepts.named(member), class_name):
+                    return not mark.accepted
+            return True
 
-        return flagged.loc[list(map(is_open, flagged.concept, flagged.also, flagged["class"]))]
+        still_open = map(is_open, flagged.concept, flagged.also, flagged["class"])
+        return flagged.loc[list(still_open)]
 
     @property
     def last_fix(self) -> Fix | None:
@@ -235,11 +240,13 @@ class Run:
 
     def current_fix(self) -> Fix | None:
         """The fix to predict with, or None before any. Refuses an outdated one."""
-        if (fix := self.last_fix) is None:
+        fix = self.last_fix
+        if fix is None:
             return None
         if what := methods.what_changed(fix, self.concepts):
-            again = f"unspur fix {shlex.quote(str(self.path))}"
-            raise InputError(f"{_CHANGES[what]} changed after the last fix. Run `{again}`.")
+            raise InputError(
+                f"{_CHANGES[what]} changed after the last fix. Run `{self._fix_command()}`."
+            )
         if self.training.has_changed(quick=True):
             advice = self.store.how_to_remake
             log.warning("The training data has changed since this fix. %s", advice)
@@ -260,12 +267,12 @@ class Run:
 
     def search(self, concept: str, *, examples: Sequence[StrPath] = ()) -> pd.DataFrame:
         """How any concept goes with each class, in the columns of `findings`."""
-        from unspur.commands import find as finding
+        from unspur.commands.find import search
 
         if not examples:
-            return finding.search(self.training, self.concepts.typed(concept))
+            return search(self.training, self.concepts.typed(concept))
         files = [Path(file).absolute() for file in examples]
-        return finding.search(self.training, self.concepts.from_examples(concept, files))
+        return search(self.training, self.concepts.from_examples(concept, files))
 
     def mark(
         self,
@@ -285,25 +292,30 @@ class Run:
             raise InputError("Name at least one concept to mark.")
         class_name = None if class_name is None else str(class_name)
         if undo:
-            said = marking.undo(self.concepts, concepts, class_name=class_name)
+            said = remove_marks(self.concepts, concepts, class_name=class_name)
         else:
-            how: dict[str, Any] = {"accept": accept, "examples": examples or (), "reason": reason}
-            said = marking.mark(
-                self.training, self.concepts, concepts, class_name=class_name, **how
+            said = add_marks(
+                self.training,
+                self.concepts,
+                concepts,
+                class_name=class_name,
+                accept=accept,
+                examples=examples or (),
+                reason=reason,
             )
-        report_marks.refresh(self.concepts)
+        refresh_report_marks(self.concepts)
         return said
 
     def amend(self, amendment: Amendment, *unsaved: Concept) -> Change | None:
         """Change single fields of one mark, and no other. Returns the change, if there was one."""
-        change = amending.amend(self.concepts.including(*unsaved), amendment)
-        report_marks.refresh(self.concepts)
+        change = amend_mark(self.concepts.including(*unsaved), amendment)
+        refresh_report_marks(self.concepts)
         return change
 
     def take_back(self, change: Change) -> Change | None:
         """Undo what `amend` did, as far as nobody has changed it since."""
-        undone = amending.take_back(self.store, change)
-        report_marks.refresh(self.concepts)
+        undone = take_back_change(self.store, change)
+        refresh_report_marks(self.concepts)
         return undone
 
     def teach(
@@ -318,20 +330,22 @@ class Run:
         Returns:
             Paths as the training table spells them; none when more answers would not help.
         """
-        from unspur.commands import teach as teaching
+        from unspur.commands.teach import teach_concept
 
-        return teaching.teach(self.training, self.concepts, concept, answers, count=count, new=new)
+        return teach_concept(self.training, self.concepts, concept, answers, count=count, new=new)
 
     def probe(self, *concepts: str) -> Probe:
         """Run experiments on the model, and on its repair if there is a current one.
 
         With no ``concepts``, a standard set: blanking, cropping, tinting, blurring and JPEG.
         """
-        from unspur.commands import probe as probing
+        from unspur.commands.probe import run_probe
 
         named = [self.concepts.typed(name) for name in concepts]
         fix = None if self.outdated() else self.last_fix
-        result = probing.probe(self.classifier(None), self.classifier(fix) if fix else None, named)
+        original = self.classifier(None)
+        repaired = self.classifier(fix) if fix else None
+        result = run_probe(original, repaired, named)
         self.report()
         return result
 
@@ -352,7 +366,6 @@ class Run:
             threshold: for two classes, the probability at which the second is predicted.
             options: the method's own, such as ``ensemble`` (Holmex's lambda) or ``good``.
         """
-
         from unspur.evaluate import controls
 
         if val is None and predictions is not None:
@@ -376,10 +389,11 @@ class Run:
     def revert(self) -> Fix:
         """Go back to the fix that the last one replaced, and to its marks. Twice is no change."""
         with self.store.working():
-            fix, leaving = reverting.earlier_fix(self.concepts), self.store.read(Fix)
+            fix = earlier_fix(self.concepts)
+            leaving = self.store.read(Fix)
             self.store.swap_fixes(*self._findings_of(fix))
             with self.store.editing_marks() as marks:
-                reverting.restore_marks(marks, leaving, fix)
+                restore_marks(marks, leaving, fix)
             self.report()
         return fix
 
@@ -391,10 +405,10 @@ class Run:
         An unreadable image or an abstention has an empty prediction. ``out`` is a CSV to write the
         table to. ``reading`` may give ``embeddings``, ``path_column`` and ``images``.
         """
-        file = out and OutputFile(out, "predict", self.context.settings, data, predictions)
+        file = self._output_file(out, "predict", data, predictions)
         classifier = self.classifier(self.current_fix())
         rows = self.rows(data, predictions=predictions, labelled=False, **reading)
-        table = predicting.predict(classifier, rows)
+        table = prediction_table(classifier, rows)
         if file:
             file.write(table)
         return table
@@ -405,8 +419,9 @@ class Run:
         Higher means more of it, and NaN that ``data`` cannot give it. ``out`` and ``reading`` are
         as for `predict`.
         """
-        file = out and OutputFile(out, "scores", self.context.settings, data)
-        table = predicting.concept_scores(self.concepts, self.rows(data, labelled=False, **reading))
+        file = self._output_file(out, "scores", data)
+        rows = self.rows(data, labelled=False, **reading)
+        table = concept_scores(self.concepts, rows)
         if file:
             file.write(table)
         return table
@@ -422,10 +437,12 @@ class Run:
         from unspur.evaluate import comparison, wording
 
         rows = self.rows(data, predictions=predictions, **reading)
-        version, fix = self.store.version(Fix), self.current_fix()
+        version = self.store.version(Fix)
+        fix = self.current_fix()
         result = comparison.compare(rows, self.classifier(None), fix, self.concepts, controls=True)
         result = comparison.named(result, rows, name)
-        for warning in wording.data_warnings(figures := result.to_dict()):
+        figures = result.to_dict()
+        for warning in wording.data_warnings(figures):
             log.warning("%s", warning)
         if fix:
             with suppress(OSError):  # a read-only run can still be evaluated
@@ -440,17 +457,16 @@ class Run:
             raise InputError(f"That is {len(rows)} images. Explain one at a time.")
         if not rows.ok[0]:
             raise InputError(f"Cannot read {rows.files[0]}: {rows.failures[rows.files[0]]}")
-        return explaining.explain(self.classifier(self.current_fix()), rows, self.concepts)
+        return explain_prediction(self.classifier(self.current_fix()), rows, self.concepts)
 
     def export(self, out: StrPath, *, weights: bool = False) -> Path:
         """Write the repaired model for use without unspur, or a weight for each training image."""
-        from unspur.commands import export as model_files
-        from unspur.commands import export_weights as training_weights
+        from unspur.commands import export, export_weights
 
         out = Path(out).expanduser()
         if weights:
-            return training_weights.write(self.training, self.concepts, out)
-        return model_files.write(self._fix_to_export(), self.classifier(None), self.concepts, out)
+            return export_weights.write(self.training, self.concepts, out)
+        return export.write(self._fix_to_export(), self.classifier(None), self.concepts, out)
 
     def module(self) -> nn.Module:
         """The repaired model as a ``torch.nn.Module``.
@@ -467,29 +483,36 @@ class Run:
         """
         from unspur.commands.export import vacant
         from unspur.data.tables import write_csv
-        from unspur.report import document as report
+        from unspur.report.document import write_report
 
         if out is None:
             write_csv(self.findings, self.path / "findings.csv")
         else:
             out = vacant(Path(out).expanduser().absolute())
-        return report.write(self.training, self.concepts, embed_images=embed_images, out=out)
+        return write_report(self.training, self.concepts, embed_images=embed_images, out=out)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}: {self.kind}, {len(self.classes)} classes)"
 
     def _repr_html_(self) -> str:
-        from unspur.report import document as report
+        from unspur.report.document import notebook_html
 
-        return report.notebook_html(self.training, self.concepts)
+        return notebook_html(self.training, self.concepts)
 
     def _findings_of(self, fix: Fix) -> list[Findings]:
         """A fixed bottleneck lists the concepts that it now uses."""
         listed = self.classifier(fix).own_findings()
         return [] if listed is None else [Findings(listed)]
 
+    def _output_file(self, out: StrPath | None, verb: str, *inputs: Any) -> OutputFile | None:
+        return OutputFile(out, verb, self.context.settings, *inputs) if out else None
+
+    def _fix_command(self) -> str:
+        return f"unspur fix {shlex.quote(str(self.path))}"
+
     def _fix_to_export(self) -> Fix:
-        if (fix := self.current_fix()) is None:
-            again = f"unspur fix {shlex.quote(str(self.path))}"
-            raise InputError(f"There is no repair to export yet. Run `{again}` first.")
+        fix = self.current_fix()
+        if fix is None:
+            command = self._fix_command()
+            raise InputError(f"There is no repair to export yet. Run `{command}` first.")
         return fix

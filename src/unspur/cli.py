@@ -181,16 +181,12 @@ def find(
     """Rank what goes with each class. Writes RUN/findings.csv and RUN/report.html."""
     options = dict(locals())
     options["transform"] = options.pop("preprocess")
-    options["read_all"] |= options.pop("fail_on_shortcut")
+    del options["fail_on_shortcut"]
+    options["read_all"] = read_all or fail_on_shortcut
     run = unspur.find(**options)
     _show_findings(run)
     if fail_on_shortcut:
-        run.training.check_readable()
-    if fail_on_shortcut and len(suspects := run.suspects):
-        print(f"\n{len(suspects)} flagged concepts have not been accepted:")
-        for class_name, concept in suspects[["class", "concept"]].to_numpy():
-            print(f"  {class_name}: {concept}")
-        raise _ShortcutFoundError
+        _fail_on_suspects(run)
 
 
 @app.command()
@@ -227,7 +223,8 @@ def train(
 ) -> None:
     """Train an interpretable classifier and report its concepts."""
     options = dict(locals())
-    _show_findings(unspur.train(**{k: v for k, v in options.items() if v is not None}))
+    given = {name: value for name, value in options.items() if value is not None}
+    _show_findings(unspur.train(**given))
 
 
 @app.command()
@@ -263,9 +260,12 @@ def mark(
 ) -> None:
     """Record that concepts must not matter."""
     if examples:  # only the first file after --examples is parsed as its value
-        concepts, examples = concepts[:1], [*examples, *concepts[1:]]
-    how: dict[str, Any] = {"accept": accept, "undo": undo, "examples": examples, "reason": reason}
-    print("\n".join(unspur.Run(run).mark(*concepts, class_name=class_name, **how)))
+        examples = [*examples, *concepts[1:]]
+        concepts = concepts[:1]
+    said = unspur.Run(run).mark(
+        *concepts, class_name=class_name, accept=accept, undo=undo, examples=examples, reason=reason
+    )
+    print("\n".join(said))
 
 
 @app.command()
@@ -289,7 +289,8 @@ def probe(
     ] = None,
 ) -> None:
     """Run experiments on the model, and say how many answers each one changes."""
-    print(unspur.Run(run).probe(*concepts or ()))
+    named = concepts or []
+    print(unspur.Run(run).probe(*named))
 
 
 @app.command()
@@ -341,8 +342,10 @@ def fix(
 ) -> None:
     """Fit a repair from the marks, and say what was chosen and why."""
     options = dict(locals())
-    opened = unspur.Run(options.pop("run"), ray=options.pop("ray"))
-    print(opened.revert() if options.pop("undo") else opened.fix(**options))
+    for name in ("run", "ray", "undo"):
+        del options[name]
+    opened = unspur.Run(run, ray=ray)
+    print(opened.revert() if undo else opened.fix(**options))
 
 
 @app.command()
@@ -357,8 +360,14 @@ def predict(
     ray: Ray = None,
 ) -> None:
     """Write a prediction and class probabilities for each image."""
-    reading = {"predictions": predictions, "embeddings": embeddings, "path_column": path_column}
-    table = unspur.Run(run, ray=ray).predict(data, out=out, images=images, **reading)
+    table = unspur.Run(run, ray=ray).predict(
+        data,
+        out=out,
+        predictions=predictions,
+        embeddings=embeddings,
+        path_column=path_column,
+        images=images,
+    )
     print(f"Wrote {len(table):,} rows to {out}.")
 
 
@@ -373,9 +382,11 @@ def scores(
     ray: Ray = None,
 ) -> None:
     """Write each listed or marked concept's score for each image."""
-    reading = {"embeddings": embeddings, "path_column": path_column, "images": images}
-    table = unspur.Run(run, ray=ray).scores(data, out=out, **reading)
-    print(f"Wrote {table.shape[1] - 1:,} scores for each of {len(table):,} images to {out}.")
+    table = unspur.Run(run, ray=ray).scores(
+        data, out=out, embeddings=embeddings, path_column=path_column, images=images
+    )
+    concepts = len(table.columns) - 1  # the first column is the path
+    print(f"Wrote {concepts:,} scores for each of {len(table):,} images to {out}.")
 
 
 @app.command()
@@ -399,7 +410,9 @@ def evaluate(
     ray: Ray = None,
 ) -> None:
     """Score before and after the fix, beside its controls, by class and by group."""
-    options = {k: v for k, v in locals().items() if k not in ("run", "ray", "as_json")}
+    options = dict(locals())
+    for own in ("run", "ray", "as_json"):
+        del options[own]
     result = unspur.Run(run, ray=ray).evaluate(**options)
     print(json.dumps(result.to_dict(), indent=1) if as_json else result)
 
@@ -470,14 +483,26 @@ def _show_findings(run: "unspur.Run", classes: int = 20, rows: int = 5) -> None:
         found = findings[findings["class"] == class_name]
         print(class_name if found.flagged.any() else f"{class_name} (no suspect found)")
         for row in found.head(rows).itertuples():
-            title = row.concept + f" ({row.name})" * (row.name not in ("", row.concept))
-            print(f" {'!' if row.flagged else ' '} {row.rank}. {title}: {row.summary}")
+            title = row.concept if row.name in ("", row.concept) else f"{row.concept} ({row.name})"
+            flag = "!" if row.flagged else " "
+            print(f" {flag} {row.rank}. {title}: {row.summary}")
             if row.flagged and run.kind in ("table", "model"):
                 print(f"      The model uses it: {row.uses}. {row.evidence}")
     if len(run.classes) > classes:
         print(f"... and {len(run.classes) - classes:,} more classes.")
-    print(f"\n! marks a suspected shortcut. See the pictures in {run.path / 'report.html'}.")
+    print(f"\n! flags a suspected shortcut. See the pictures in {run.path / 'report.html'}.")
     print(f"Mark what must not matter: unspur review {shlex.quote(str(run.path))}")
+
+
+def _fail_on_suspects(run: "unspur.Run") -> None:
+    run.training.check_readable()
+    suspects = run.suspects
+    if suspects.empty:
+        return
+    print(f"\n{len(suspects)} flagged concepts have not been accepted:")
+    for class_name, concept in suspects[["class", "concept"]].to_numpy():
+        print(f"  {class_name}: {concept}")
+    raise _ShortcutFoundError
 
 
 def main(shortcut_status: int = 1) -> None:

@@ -1,7 +1,7 @@
 """Change one field of one mark, and take such a change back.
 
 Each change is applied to the marks as they are at that moment, under their lock. So people who
-work side by side keep each other's verdicts and reasons.
+work side by side keep each other's decisions and reasons.
 """
 
 from dataclasses import dataclass, replace
@@ -39,9 +39,10 @@ class Change:
     after: Mark | None
 
 
-def amend(catalog: Catalog, amendment: Amendment) -> Change | None:
+def amend_mark(catalog: Catalog, amendment: Amendment) -> Change | None:
     """Returns None if the marks were so already. No other mark is touched."""
-    context, concept = catalog.sources.context, catalog.named(amendment.concept)
+    context = catalog.sources.context
+    concept = catalog.named(amendment.concept)
     with context.store.editing_marks() as marks:
         own = _find(marks, concept.name, amendment.class_name)
         before = own or _find(marks, concept.name, None)
@@ -59,20 +60,21 @@ def amend(catalog: Catalog, amendment: Amendment) -> Change | None:
     return Change(before, after)
 
 
-def take_back(store: RunStore, change: Change) -> Change | None:
+def take_back_change(store: RunStore, change: Change) -> Change | None:
     """Restore the fields that ``change`` set. Returns None if they have all been changed since."""
+    was = change.before
+    made = change.after
     with store.editing_marks() as marks:
-        was, made = change.before, change.after
-        now = made and _find(marks, made.concept, made.class_name)
+        now = _find(marks, made.concept, made.class_name) if made else None
+        restored: Mark | None
         if was and made and now:
-            fields = [name for name, value in vars(made).items() if vars(now)[name] == value]
-            restored: Mark | None = replace(now, **{name: vars(was)[name] for name in fields})
+            untouched = [name for name in vars(made) if getattr(now, name) == getattr(made, name)]
+            restored = replace(now, **{name: getattr(was, name) for name in untouched})
         elif _entry(now) == _entry(made):
             restored = was
         else:
             return None
-        taken = restored and _find(marks, restored.concept, restored.class_name) not in (None, now)
-        if taken or _entry(restored) == _entry(now):
+        if _clashes(marks, now, restored) or _entry(restored) == _entry(now):
             return None
         _swap(marks, now, restored)
     return Change(now, restored)
@@ -93,7 +95,7 @@ def _amended(mark: Mark, amendment: Amendment) -> Mark:
 
 def _swap(marks: list[Mark], old: Mark | None, new: Mark | None) -> None:
     """A mark keeps its place in the file, so that a diff shows only what changed."""
-    if new and _find(marks, new.concept, new.class_name) not in (None, old):
+    if new and _clashes(marks, old, new):
         raise InputError(
             f"“{new.concept}” has a mark for every class already. Unmark it here, and that one "
             "will apply."
@@ -102,11 +104,18 @@ def _swap(marks: list[Mark], old: Mark | None, new: Mark | None) -> None:
     marks[at : at + 1] = [new] if new else []
 
 
+def _clashes(marks: list[Mark], old: Mark | None, new: Mark | None) -> bool:
+    """Whether a mark other than ``old`` already has the concept and class of ``new``."""
+    return new is not None and _find(marks, new.concept, new.class_name) not in (None, old)
+
+
 def _find(marks: list[Mark], concept: str, class_name: str | None) -> Mark | None:
-    wanted = concept.casefold(), class_name
-    return next((m for m in marks if (m.concept.casefold(), m.class_name) == wanted), None)
+    for mark in marks:
+        if mark.concept.casefold() == concept.casefold() and mark.class_name == class_name:
+            return mark
+    return None
 
 
 def _entry(mark: Mark | None) -> object:
     """Marks that differ only in their reason are equal, but their entries are not."""
-    return mark and mark.to_json()
+    return mark.to_json() if mark else None

@@ -22,28 +22,32 @@ _SAMPLE_ROWS = 1000
 _RIDGE = 0.02  # for each row
 
 
-def explain(
+def explain_prediction(
     classifier: Classifier, row: Rows, catalog: Catalog, *, among: Sequence[Concept] | None = None
 ) -> pd.DataFrame:
     """``concept, contribution`` and more. ``attrs`` holds the ``prediction``.
 
     ``among`` are the concepts to explain a black box by; by default, its classes' listed phrases.
     """
-    probabilities, classes = classifier.probabilities(row), row.context.classes
+    classes = row.context.classes
+    probabilities = classifier.probabilities(row)
     chosen = int(classifier.decide(probabilities)[0])
     table = classifier.own_explanation(row, chosen)
     if table is None:
         runner_up = next(int(c) for c in np.argsort(-probabilities[0]) if c != chosen)
         if among is None:
-            findings = row.context.store.read(Findings).table
-            listed = findings.concept[findings["class"].isin([classes[chosen], classes[runner_up]])]
-            among = [
-                c for c in map(catalog.named, listed.unique()) if isinstance(c, EncoderConcept)
-            ]
+            among = _listed_phrases(catalog, [classes[chosen], classes[runner_up]])
         table = _from_surrogate(classifier, row, among, chosen, runner_up)
         table.attrs["runner_up"] = classes[runner_up]
-    table.attrs["prediction"] = [*classes, ""][chosen]
+    table.attrs["prediction"] = classes[chosen] if chosen >= 0 else ""
     return table
+
+
+def _listed_phrases(catalog: Catalog, classes: list[str]) -> list[Concept]:
+    findings = catalog.sources.context.store.read(Findings).table
+    names = findings.concept[findings["class"].isin(classes)].unique()
+    concepts = [catalog.named(name) for name in names]
+    return [concept for concept in concepts if isinstance(concept, EncoderConcept)]
 
 
 def _from_surrogate(
@@ -56,15 +60,16 @@ def _from_surrogate(
     """
     import pandas as pd
 
-    training = classifier.training
     if not concepts:
         return pd.DataFrame(columns=["concept", "score", "contribution"])
-    rows = training.rows
+    rows = classifier.training.rows
     sample = rows.take(even_sample(rows.y, rows.keys, _SAMPLE_ROWS))
-    logits, scores = classifier.logits(sample), score_concepts(concepts, sample)
-    centre, spread = scores.mean(axis=0), scores.std(axis=0).clip(1e-9)
+    logits = classifier.logits(sample)
+    scores = score_concepts(concepts, sample)
+    centre = scores.mean(axis=0)
+    spread = scores.std(axis=0).clip(1e-9)
     margin = np.nan_to_num(logits[:, chosen] - logits[:, runner_up])
-    labels = 2.0 * (sample.y[:, None] == [chosen, runner_up])
+    labels = np.where(sample.y[:, None] == [chosen, runner_up], 2.0, 0.0)
     x = np.c_[(scores - centre) / spread, labels]
     # Each may count only the way that it goes with the margin, or near copies would cancel out.
     signs = np.sign(x.T @ (margin - margin.mean()))

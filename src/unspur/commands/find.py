@@ -38,7 +38,7 @@ from unspur.run.training_data import TrainingData
 _SEARCH_ROWS = 10_000
 
 
-def find(
+def find_shortcuts(
     data: Any,
     out: StrPath,
     *,

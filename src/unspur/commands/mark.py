@@ -28,7 +28,7 @@ _EXAMPLE_SIDE = 1024  # no encoder sees more
 _OWN_COPY = re.compile(rf"{EXAMPLES}/[0-9a-f]{{32}}(\.\w+)?")
 
 
-def mark(
+def add_marks(
     training: TrainingData,
     catalog: Catalog,
     names: Sequence[str],
@@ -38,7 +38,7 @@ def mark(
     examples: Sequence[StrPath],
     reason: str | None,
 ) -> list[str]:
-    store, settings = training.store, training.context.settings
+    """See `Run.mark`."""
     if examples and len(names) > 1:
         raise InputError("Examples define one concept. Give it one name, such as 'scanner tag'.")
     files: tuple[str, ...] = ()
@@ -49,24 +49,24 @@ def mark(
         concepts = [catalog.from_examples(name, files)]
     new = [Mark(concept.name, class_name, accept, reason or "") for concept in concepts]
     for one, concept in zip(new, concepts, strict=True):
-        check_markable(concept, one, settings)
+        check_markable(concept, one, training.context.settings)
         concept.keep()
-    notes = [
-        note
-        for one, concept in zip(new, concepts, strict=True)
-        for note in _notes(training, one, concept)
-    ]
-    with _editing(store) as marks:
+    notes = []
+    for one, concept in zip(new, concepts, strict=True):
+        notes += _notes(training, one, concept)
+    with _editing(training.store) as marks:
         for one in new:
             _put(marks, one, files, keep_reason=reason is None)
     return notes
 
 
-def undo(catalog: Catalog, names: Sequence[str], *, class_name: str | None) -> list[str]:
+def remove_marks(catalog: Catalog, names: Sequence[str], *, class_name: str | None) -> list[str]:
     with _editing(catalog.sources.context.store) as marks:
         for name in names:
             spellings = {check_phrase(name), catalog.typed(name).name}
-            left = [m for m in marks if not any(_replaces(s, class_name, m) for s in spellings)]
+            left = list(marks)
+            for spelling in spellings:
+                left = [mark for mark in left if not _replaces(spelling, class_name, mark)]
             if len(left) == len(marks):
                 listed = some(f"{m.concept} ({m.class_name or 'all classes'})" for m in marks)
                 raise InputError(f"There is no such mark on {name!r}. Marked: {listed or 'none'}.")
@@ -87,19 +87,23 @@ def check_markable(concept: Concept, new: Mark, settings: Settings) -> None:
 def _editing(store: RunStore) -> Iterator[list[Mark]]:
     """Edit the marks, then delete the copies of example images that they no longer use."""
     with store.editing_marks() as marks:
-        before = {file for mark in marks for file in mark.examples}
+        before = _example_files(marks)
         yield marks
-    for file in before.difference(*(mark.examples for mark in marks)):
+    for file in before - _example_files(marks):
         if _OWN_COPY.fullmatch(file):  # a file that someone listed by hand is theirs
             (store.path / file).unlink(missing_ok=True)
+
+
+def _example_files(marks: list[Mark]) -> set[str]:
+    return {file for mark in marks for file in mark.examples}
 
 
 def _put(marks: list[Mark], new: Mark, examples: tuple[str, ...], *, keep_reason: bool) -> None:
     """All the marks on a concept share its example images: the new ones, or else the old."""
     related = [old for old in marks if _replaces(new.concept, None, old)]
     examples = examples or next((old.examples for old in reversed(related) if old.examples), ())
-    for old in related if keep_reason else ():
-        if (old.class_name, old.accepted) == (new.class_name, new.accepted):
+    for old in related:
+        if keep_reason and old.class_name == new.class_name and old.accepted == new.accepted:
             new = replace(new, reason=old.reason)
     kept = [old for old in marks if not _replaces(new.concept, new.class_name, old)]
     marks[:] = [replace(old, examples=examples) if old in related else old for old in kept]
@@ -139,16 +143,18 @@ def _copy_examples(training: TrainingData, examples: Sequence[StrPath]) -> tuple
 
 def _notes(training: TrainingData, new: Mark, concept: Concept) -> list[str]:
     scope = "any class" if new.class_name is None else repr(new.class_name)
-    verdict = "is fine for" if new.accepted else "must not matter to"
-    notes = [f"{new.concept!r} {verdict} {scope}."]
-    if not new.accepted and (doubt := concept.doubt()):
+    decision = "is fine for" if new.accepted else "must not matter to"
+    notes = [f"{new.concept!r} {decision} {scope}."]
+    doubt = None if new.accepted else concept.doubt()
+    if doubt:
         notes.append(doubt)
     return notes + _reach_in_words(training, new, concept)
 
 
 def _reach_in_words(training: TrainingData, new: Mark, concept: Concept) -> list[str]:
     """Which of a bottleneck's concepts the mark reaches."""
-    trained, listed = trained_bottleneck(training), listed_bottleneck(training)
+    trained = trained_bottleneck(training)
+    listed = listed_bottleneck(training)
     if trained is None or listed is None:
         return []
     reached = trained.reach(concept)
@@ -162,8 +168,10 @@ def _reach_in_words(training: TrainingData, new: Mark, concept: Concept) -> list
     used = np.flatnonzero(reached & (trained.used | listed.used).any(0))
     used = used[np.argsort(-trained.reliance.max(0)[used], kind="stable")]
     named = ", ".join(listed.spelled_out(index) for index in used[:_LISTED])
-    named += f" and {len(used) - _LISTED} more" * (len(used) > _LISTED)
+    if len(used) > _LISTED:
+        named += f" and {len(used) - _LISTED} more"
     notes = [f"It covers {len(used)} of the concepts in use: {named}."] if len(used) else []
-    if unused := reached.sum() - len(used):
+    unused = reached.sum() - len(used)
+    if unused:
         notes.append(f"It covers {unused} of the unused concepts, so retraining cannot use them.")
     return notes

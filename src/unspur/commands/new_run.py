@@ -62,11 +62,11 @@ def start(
     classes = training_classes(data)
     if unit is not None:
         check_column(data, unit)
-    given = data.embeddings is not None
-    if given and tiles:
+    embeddings_given = data.embeddings is not None
+    if embeddings_given and tiles:
         raise InputError("Tiles are cut from images. Leave out --tiles, or the embeddings.")
     store = RunStore(out)
-    chosen = Encoder.choose(encoder, exact=exact or given)
+    chosen = Encoder.choose(encoder, exact=exact or embeddings_given)
     chosen.scale = choose_scale(data.files, pixel_range)
     if model is not None:
         model.scale = chosen.scale
@@ -81,7 +81,7 @@ def start(
             source=str(data.source) if data.source else None,
             root=str(data.root),
             root_from_run=os.path.relpath(data.root, store.path),
-            embeddings_given=given,
+            embeddings_given=embeddings_given,
             path_column=data.reading.path_column,
             label_column=data.reading.label_column,
             options=data.reading.to_json(data.root),
@@ -91,7 +91,7 @@ def start(
         made_at=str(store.path),
         vocabulary=words,
         predictions=str(Path(predictions).absolute()) if is_file else None,
-        model=model and model.record,
+        model=model.record if model else None,
         output_layout=asdict(choose_layout(predictions, data, classes, model_classes)),
         pixel_scale=chosen.scale.to_json(),
     )
@@ -102,12 +102,12 @@ def start(
         context.encoder = chosen
         rows = Rows(context, data, predictions=predictions)
         if context.has_table:  # read now: a fault in the table should not wait for the encoder
-            layout = replace(
-                context.layout, probabilities=are_log_probabilities(np.asarray(rows.logits))
-            )
+            logits = np.asarray(rows.logits)
+            layout = replace(context.layout, probabilities=are_log_probabilities(logits))
             store.amend(output_layout=asdict(layout))
-            rows.logits = _compact(np.asarray(rows.logits))
-        store.commit(_text_vectors(chosen, settings), *filter(None, [earlier_fix]))
+            rows.logits = _compact(logits)
+        kept = [earlier_fix] if earlier_fix else []
+        store.commit(_text_vectors(chosen, settings), *kept)
         yield TrainingData(context), rows
         if model and model.output_scale:
             store.amend(output_scale=asdict(model.output_scale))
@@ -135,7 +135,8 @@ def _fix_with_inputs(store: RunStore) -> Fix | None:
 
 def _text_vectors(encoder: Encoder, settings: Settings) -> ReferenceVectors:
     named = [words for words in settings.class_words if words]
-    named = named if len(named) == len(settings.classes) else []
+    if len(named) < len(settings.classes):
+        named = []
     vectors = vocabulary.vectors(encoder, [settings.background, *named])
     centre = vocabulary.vectors(encoder, vocabulary.phrases()).mean(axis=0)
     return ReferenceVectors(vectors[0], vectors[1:], centre)
@@ -143,7 +144,9 @@ def _text_vectors(encoder: Encoder, settings: Settings) -> ReferenceVectors:
 
 def _compact(logits: np.ndarray) -> np.ndarray:
     """Training outputs as they are stored. Huge tables get half precision, which a fit can bear."""
-    if logits.size <= 2 * MOST_CELLS or logits.dtype == np.float16:
-        return logits if logits.dtype == np.float16 else logits.astype(np.float32, copy=False)
+    if logits.dtype == np.float16:
+        return logits
+    if logits.size <= 2 * MOST_CELLS:
+        return logits.astype(np.float32, copy=False)
     logits -= logits.max(axis=1, keepdims=True)
     return logits.clip(min=np.finfo(np.float16).min, out=logits).astype(np.float16)

@@ -3,6 +3,7 @@
 Such a model has almost always been misread, and every finding and repair would build on that.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +17,8 @@ _NEAR_CHANCE = 0.2  # of the way from chance to perfect, in balanced accuracy an
 _ERRORS = 3.0  # standard errors that another reading must gain, to be more than luck
 _FEWEST_ROWS = 30
 _FEWEST_IF_ONE_ANSWER = 200  # a model with one answer for all may only have a poor threshold
-_MOST_ROWS, _MOST_CELLS = 20_000, 20_000_000
+_MOST_ROWS = 20_000
+_MOST_CELLS = 20_000_000
 
 _CAUSES = {
     "table": "The outputs may be listed under the wrong images or classes, or come from other data",
@@ -32,23 +34,28 @@ _OVERRIDE = "If the outputs are right as they are, add --trust-outputs."
 
 def check_training_outputs(rows: Rows) -> None:
     """For labelled rows of the run's table or model. A run that has neither passes."""
-    if (logits := rows.logits) is None:
+    logits = rows.logits
+    if logits is None:
         return
     # An image that cannot be read has NaN from a model, and zeros from a table.
-    if (answered := ~np.isnan(logits[:, 0]) & logits.any(axis=1)).any():
-        kept = slice(None) if answered.all() else answered
+    answered = ~np.isnan(logits[:, 0]) & logits.any(axis=1)
+    if answered.any():
+        kept = slice(None) if answered.all() else answered  # a slice does not copy
         check_outputs(logits[kept], rows.y[kept], rows.context.classes, rows.context.settings.kind)
 
 
 def check_outputs(logits: np.ndarray, y: np.ndarray, classes: Sequence[str], kind: str) -> None:
     """``logits`` (n, k) are from a ``table`` or a ``model``, for rows with labels ``y`` (n,)."""
-    step = -(-len(y) // min(_MOST_ROWS, max(_MOST_CELLS // len(classes), 1)))
+    most_rows = min(_MOST_ROWS, max(_MOST_CELLS // len(classes), 1))
+    step = math.ceil(len(y) / most_rows)
     rows = np.argsort(y, kind="stable")[::step]
-    logits, y = np.asarray(logits[rows], np.float32), y[rows]
+    logits = np.asarray(logits[rows], np.float32)
+    y = y[rows]
     answers = logits.argmax(axis=1)
     if len(np.unique(y)) < 2:
         return
-    accuracy, chance = _balanced_accuracy(answers, y), 1 / len(np.unique(y))
+    accuracy = _balanced_accuracy(answers, y)
+    chance = 1 / len(np.unique(y))
     scored = (
         f"The model gets {accuracy:.0%} of its own training images right, with classes counted "
         f"equally, where chance is {chance:.0%}."
@@ -57,9 +64,11 @@ def check_outputs(logits: np.ndarray, y: np.ndarray, classes: Sequence[str], kin
     if _is_clearly_better(renamed[answers], answers, y, chance):
         moved = np.flatnonzero(renamed != np.arange(len(classes)))
         meant = ", ".join(f"{classes[c]!r} as {classes[renamed[c]]!r}" for c in moved[:4])
+        if len(moved) > 4:
+            meant += " and so on"
         raise InputError(
             f"{scored} It would get {_balanced_accuracy(renamed[answers], y):.0%} by reading "
-            f"{meant}{' and so on' * (len(moved) > 4)}, so its classes are probably in another "
+            f"{meant}, so its classes are probably in another "
             f"order. {_REMEDIES[kind]}. {_OVERRIDE}"
         )
     if _is_clearly_better(logits.argmin(axis=1), answers, y, chance):
@@ -71,7 +80,7 @@ def check_outputs(logits: np.ndarray, y: np.ndarray, classes: Sequence[str], kin
     if accuracy > chance + _NEAR_CHANCE * (1 - chance) or ranking > 0.5 + _NEAR_CHANCE / 2:
         return
     one_answer = len(np.unique(answers)) == 1
-    always = f" It always answers {some([classes[answers[0]]])}." * one_answer
+    always = f" It always answers {some([classes[answers[0]]])}." if one_answer else ""
     if len(y) >= (_FEWEST_IF_ONE_ANSWER if one_answer else _FEWEST_ROWS):
         raise InputError(f"{scored}{always} {_CAUSES[kind]}. {_OVERRIDE}")
     log.warning("%s%s %s.", scored, always, _CAUSES[kind])
@@ -79,7 +88,9 @@ def check_outputs(logits: np.ndarray, y: np.ndarray, classes: Sequence[str], kin
 
 def _balanced_accuracy(answers: np.ndarray, y: np.ndarray) -> float:
     counts = np.bincount(y)
-    return float((np.bincount(y, answers == y)[counts > 0] / counts[counts > 0]).mean())
+    right = np.bincount(y, weights=answers == y)
+    present = counts > 0
+    return float((right[present] / counts[present]).mean())
 
 
 def _best_renaming(answers: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
@@ -89,12 +100,14 @@ def _best_renaming(answers: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
     recalls = np.zeros((k, k), np.float32)
     np.add.at(recalls, (answers, y), 1 / np.bincount(y)[y])
     recalls[np.diag_indices(k)] += 1e-6  # a tie keeps its name
-    return linear_sum_assignment(recalls, maximize=True)[1]
+    _, meanings = linear_sum_assignment(recalls, maximize=True)
+    return meanings
 
 
 def _is_clearly_better(new: np.ndarray, old: np.ndarray, y: np.ndarray, chance: float) -> bool:
     """Whether ``new`` answers make a good model, and mend far more rows than they break."""
-    gained, lost = ((new == y) & (old != y)).sum(), ((old == y) & (new != y)).sum()
+    gained = ((new == y) & (old != y)).sum()
+    lost = ((old == y) & (new != y)).sum()
     is_good = _balanced_accuracy(new, y) > max((1 + chance) / 2, _balanced_accuracy(old, y))
     return bool(is_good and gained - lost > _ERRORS * np.sqrt(gained + lost))
 

@@ -26,16 +26,14 @@ class OutputFile:
     """
 
     def __init__(self, path: StrPath, verb: str, settings: Settings, *inputs: Any) -> None:
-        self.path, self._written = Path(path).expanduser(), ArrayCache(f"written by {verb}")
+        self.path = Path(path).expanduser()
+        self._written = ArrayCache(f"written by {verb}")
         if not os.path.lexists(self.path):
             return
         for given in (*inputs, settings.predictions, settings.data.source):
             if isinstance(given, str | os.PathLike) and self._is(Path(given).expanduser()):
                 raise InputError(f"{self.path} is an input of this run. Choose a new name.")
-        is_ours = self.path.is_file() and (
-            not self.path.stat().st_size or self._written.get([self._key()])
-        )
-        if not is_ours:
+        if not self._is_replaceable():
             raise InputError(
                 f"{self.path} exists, and is not an unchanged result of {verb}. Choose a new "
                 "name, or delete it."
@@ -45,6 +43,12 @@ class OutputFile:
         write_csv(table, self.path)
         with suppress(InputError):  # with no room in the cache, it is not replaced next time
             self._written.put([self._key()], [np.ones(1, bool)])
+
+    def _is_replaceable(self) -> bool:
+        if not self.path.is_file():
+            return False
+        is_empty = self.path.stat().st_size == 0
+        return is_empty or bool(self._written.get([self._key()]))
 
     def _is(self, other: Path) -> bool:
         return other.exists() and self.path.exists() and self.path.samefile(other)

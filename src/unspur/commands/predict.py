@@ -19,16 +19,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def predict(classifier: Classifier, rows: Rows) -> pd.DataFrame:
+def prediction_table(classifier: Classifier, rows: Rows) -> pd.DataFrame:
     import pandas as pd
 
-    classes, probabilities = rows.context.classes, classifier.probabilities(rows)
+    classes = rows.context.classes
+    probabilities = classifier.probabilities(rows)
     chosen = classifier.decide(probabilities)
-    if len(blank := np.flatnonzero(chosen < 0)):
+    blank = np.flatnonzero(chosen < 0)
+    if len(blank):
         why = "unreadable, or the model abstains" if classifier.can_abstain else "unreadable"
         listed = some(rows.data.paths[row] for row in blank)
         log.warning("No prediction for %d images (%s): %s.", len(blank), why, listed)
-    names = np.array([*classes, ""], object)
+    names = np.array([*classes, ""], object)  # -1, for no answer, picks the last
     answers = pd.DataFrame({"path": rows.data.paths, "prediction": names[chosen]})
     others = pd.DataFrame(rows.other_outputs(), answers.index)
     return pd.concat([answers, pd.DataFrame(probabilities, columns=classes), others], axis=1)
@@ -51,8 +53,10 @@ def concept_scores(catalog: Catalog, rows: Rows) -> pd.DataFrame:
         batches.setdefault(key, []).append(concept)
     scores: dict[str, np.ndarray] = {}
     for batch in batches.values():
-        scores.update(zip((c.name for c in batch), _scores_or_nan(batch, rows).T, strict=True))
-    if len(unreadable := np.flatnonzero(~rows.ok)):
+        names = [concept.name for concept in batch]
+        scores.update(zip(names, _scores_or_nan(batch, rows).T, strict=True))
+    unreadable = np.flatnonzero(~rows.ok)
+    if len(unreadable):
         listed = some(rows.data.paths[row] for row in unreadable)
         log.warning("No scores for %d unreadable images: %s.", len(unreadable), listed)
     table = pd.DataFrame({name: scores[name] for name in concepts}, index=range(len(rows)))

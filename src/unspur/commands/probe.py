@@ -14,7 +14,9 @@ from unspur.run.classifier import Classifier
 from unspur.run.experiment_records import Experiment, Verdict
 from unspur.run.records import Experiments, Findings
 
-_IMAGES_A_SIDE, _EXCEPTIONS, _STANDARD_IMAGES = 100, 100, 200
+_IMAGES_A_SIDE = 100
+_EXCEPTIONS = 100
+_STANDARD_IMAGES = 200
 _LEADING_CARDS = 4
 _MOST_VALUES = 6
 
@@ -36,41 +38,46 @@ class Probe:
             )
         for one in self.verdicts:
             lines.append(f"Does the model use {one.concept}? {one.uses}")
-            said = [experiment.sentence for experiment in one.experiments]
-            lines += [f"  {s}" for s in (said if said and one.uses == "yes" else [one.evidence])]
+            if one.experiments and one.uses == "yes":
+                lines += [f"  {experiment.sentence}" for experiment in one.experiments]
+            else:
+                lines.append(f"  {one.evidence}")
         if self.repaired:
             return "\n".join(["Before the fix", *lines, "", "After the fix", repr(self.repaired)])
         return "\n".join(lines)
 
 
-def probe(original: Classifier, repaired: Classifier | None, concepts: Sequence[Concept]) -> Probe:
+def run_probe(
+    original: Classifier, repaired: Classifier | None, concepts: Sequence[Concept]
+) -> Probe:
     """With no ``concepts``, the standard edits. The unrepaired model's results are stored."""
     if not can_run(original):
         original.picture_logits([])  # a table says what to do
         raise InputError("Experiments need images that can be edited, and this run has none.")
     concepts = [one for concept in concepts for one in concept.expand()[:_MOST_VALUES]]
-    classifiers = [original, *([repaired] if repaired and can_run(repaired) else [])]
-    results = _run(classifiers, concepts)
-    listed = original.training.store.read(Findings).table.query("uses == 'yes'")
-    from_outputs = dict(zip(listed.concept, listed.evidence, strict=True))
-    results[0].verdicts[:] = [
-        one
-        if one.experiments or one.concept not in from_outputs
-        else Verdict(one.concept, "yes", from_outputs[one.concept])
-        for one in results[0].verdicts
-    ]
-    with original.training.store.working():
-        _store(original, results[0])
-    return replace(results[0], repaired=results[1] if len(results) > 1 else None)
+    if repaired and can_run(repaired):
+        before, after = _run([original, repaired], concepts)
+    else:
+        (before,) = _run([original], concepts)
+        after = None
+    store = original.training.store
+    verdicts = _with_evidence_from_outputs(before.verdicts, store.read(Findings))
+    result = Probe(verdicts, before.standard, repaired=after)
+    with store.working():
+        _store(original, result)
+    return result
 
 
 def probe_leading_cards(original: Classifier, catalog: Catalog) -> None:
     """What ``find`` does with a model: test the first flagged cards of each class."""
     table = original.training.store.read(Findings).table
-    table = table.assign(size=-table.strength.abs())[table.flagged].sort_values(["rank", "size"])
-    names = table.concept.unique()[:_LEADING_CARDS]
+    flagged = table[table.flagged]
+    flagged = flagged.assign(size=flagged.strength.abs())
+    flagged = flagged.sort_values(["rank", "size"], ascending=[True, False])
+    names = flagged.concept.unique()[:_LEADING_CARDS]
     if len(names) and can_run(original):
-        _store(original, _run([original], [catalog.named(name) for name in names])[0])
+        (result,) = _run([original], [catalog.named(name) for name in names])
+        _store(original, result)
 
 
 def can_run(classifier: Classifier) -> bool:
@@ -86,16 +93,27 @@ def _run(classifiers: Sequence[Classifier], concepts: Sequence[Concept]) -> list
         study = Study.of(concept)
         trials = trials_for(study.take(study.first_rows(_IMAGES_A_SIDE, _EXCEPTIONS)))
         for classifier, result in zip(classifiers, results, strict=True):
-            result.verdicts.append(verdict(concept.name, [t.run(classifier) for t in trials]))
+            experiments = [trial.run(classifier) for trial in trials]
+            result.verdicts.append(verdict(concept.name, experiments))
     return results
+
+
+def _with_evidence_from_outputs(verdicts: list[Verdict], findings: Findings) -> list[Verdict]:
+    """Where no experiment could be run, a finding's yes from the model's outputs stands."""
+    used = findings.table.query("uses == 'yes'")
+    evidence = dict(zip(used.concept, used.evidence, strict=True))
+    completed = []
+    for one in verdicts:
+        if not one.experiments and one.concept in evidence:
+            one = Verdict(one.concept, "yes", evidence[one.concept])
+        completed.append(one)
+    return completed
 
 
 def _store(original: Classifier, new: Probe) -> None:
     store = original.training.store
     old = store.optional(Experiments) or Experiments({}, [])
     verdicts = old.verdicts | {one.concept: one for one in new.verdicts}
-    experiments, findings = (
-        Experiments(verdicts, new.standard or old.standard),
-        store.read(Findings),
-    )
+    experiments = Experiments(verdicts, new.standard or old.standard)
+    findings = store.read(Findings)
     store.commit(experiments, replace(findings, table=experiments.written_into(findings.table)))

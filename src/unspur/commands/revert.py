@@ -7,7 +7,7 @@ from unspur.run.marks_file import Mark
 from unspur.run.records import Fix
 
 
-def obstacle(catalog: Catalog) -> str | None:
+def obstacle_to_revert(catalog: Catalog) -> str | None:
     """Why there is no way back, if there is none."""
     earlier = catalog.sources.context.store.earlier_fix()
     if earlier is None:
@@ -34,6 +34,7 @@ def restore_marks(marks: list[Mark], leaving: Fix, restored: Fix) -> None:
 def earlier_fix(catalog: Catalog) -> Fix:
     """The fix to go back to. Refuses if there is none that could be used."""
     earlier = catalog.sources.context.store.earlier_fix()
-    if (reason := obstacle(catalog)) or earlier is None:
+    reason = obstacle_to_revert(catalog)
+    if reason or earlier is None:
         raise InputError(reason)
     return earlier

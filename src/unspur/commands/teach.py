@@ -22,7 +22,7 @@ _FIRST_ANSWERS = 10
 _NEGLIGIBLE = 0.1  # the number of images that are expected to be misjudged, in all
 
 
-def teach(
+def teach_concept(
     training: TrainingData, catalog: Catalog, name: str, answers: Any, *, count: int, new: bool
 ) -> list[str]:
     """See `Run.teach`."""
@@ -32,8 +32,9 @@ def teach(
         rows = training.listed_rows()
         given = read_answers(answers, rows.data.paths, rows.files, rows.data.root)
         shows = {rows.keys[row].decode(): said for row, said in given.items() if rows.keys[row]}
-    concept, paths = record(catalog, name, shows, new=new), training.rows.data.paths
-    return [paths[row] for row in next_rows(concept, count)]
+    concept = record_answers(catalog, name, shows, new=new)
+    paths = training.rows.data.paths
+    return [paths[row] for row in rows_to_ask(concept, count)]
 
 
 def teachable(catalog: Catalog, name: str, *, new: bool = False) -> Concept:
@@ -53,7 +54,7 @@ def teachable(catalog: Catalog, name: str, *, new: bool = False) -> Concept:
     return concept.expand()[0]
 
 
-def record(
+def record_answers(
     catalog: Catalog, name: str, shows: Mapping[str, bool | None], *, new: bool = False
 ) -> Concept:
     """Add answers by content hash; None withdraws one. Returns the concept as it now is."""
@@ -63,14 +64,15 @@ def record(
     concept.keep()
     with catalog.sources.context.store.editing_answers() as stored:
         old = stored.get(concept.name.casefold(), Answers(concept.name, name_only=new))
-        merged = {key: said for key, said in {**old.shows, **shows}.items() if said is not None}
+        latest = {**old.shows, **shows}
+        merged = {key: said for key, said in latest.items() if said is not None}
         if old.name_only and merged and not any(merged.values()):
             raise InputError(f"Answer yes for at least one image that shows {concept.name!r}.")
         stored[concept.name.casefold()] = replace(old, shows=merged)
     return catalog.named(concept.name)
 
 
-def next_rows(concept: Concept, count: int) -> np.ndarray:
+def rows_to_ask(concept: Concept, count: int) -> np.ndarray:
     """Places in the training rows to ask about, the most useful first; none if that is no use.
 
     They are the images most likely to be misjudged. Until a phrase has a yes and a no, they are
@@ -81,13 +83,16 @@ def next_rows(concept: Concept, count: int) -> np.ndarray:
     said = answered(rows, found.answers)
     chances = found.probabilities(rows)
     doubt = np.minimum(chances, 1 - chances) + found.disputed
-    if not isinstance(concept.untaught, Pattern) and not {0, 1} <= set(said):
-        by_score = np.argsort(-concept.scores(rows), kind="stable")
-        order = np.c_[by_score, by_score[::-1]].ravel()[: len(rows)]
+    has_yes_and_no = {0, 1} <= set(said)
+    if not isinstance(concept.untaught, Pattern) and not has_yes_and_no:
+        highest_first = np.argsort(-concept.scores(rows), kind="stable")
+        from_both_ends = np.column_stack([highest_first, highest_first[::-1]]).ravel()
+        order = from_both_ends[: len(rows)]
     elif len(found.answers) >= _FIRST_ANSWERS and doubt.sum() < _NEGLIGIBLE:
         return np.zeros(0, int)
     else:
         order = np.lexsort((np.abs(found.log_odds(rows)), -doubt.round(4)))
     order = order[np.isnan(said[order])]
-    first = np.sort(np.unique(rows.keys[order], return_index=True)[1])  # one of each copy
-    return found.learner.numbers[order[first][:count]]
+    _, first_of_copies = np.unique(rows.keys[order], return_index=True)
+    order = order[np.sort(first_of_copies)]
+    return found.learner.numbers[order[:count]]

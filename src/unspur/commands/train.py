@@ -23,7 +23,7 @@ from unspur.run.store import RunStore
 from unspur.run.training_data import TrainingData
 
 
-def train(
+def train_bottleneck(
     data: Any,
     out: StrPath,
     *,
@@ -74,7 +74,9 @@ def _concept_vectors(store: RunStore) -> np.ndarray | None:
 def _retire_prototype_marks(store: RunStore) -> None:
     """An id means nothing in another model, and must not remove whatever now has that number."""
     with store.editing_marks() as marks:
-        if old := [mark for mark in marks if mark.concept.startswith(Prototype.PREFIX)]:
-            write_json(file := store.path / "marks.retired.json", [mark.to_json() for mark in old])
+        old = [mark for mark in marks if mark.concept.startswith(Prototype.PREFIX)]
+        if old:
+            file = store.path / "marks.retired.json"
+            write_json(file, [mark.to_json() for mark in old])
             marks[:] = [mark for mark in marks if mark not in old]
             log.warning("The prototypes are new, so %d marks by id moved to %s.", len(old), file)

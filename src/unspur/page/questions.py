@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unspur.commands import teach as teaching
+from unspur.commands.teach import record_answers, rows_to_ask
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.concepts.phrase import Phrase
@@ -32,12 +32,12 @@ def record(
     cards: Cards, catalog: Catalog, name: str, shows: dict[int, bool | None], *, new: bool = False
 ) -> Concept:
     by_content = {cards.rows.keys[row].decode(): said for row, said in shows.items()}
-    return teaching.record(catalog, name, by_content, new=new)
+    return record_answers(catalog, name, by_content, new=new)
 
 
 def so_far(cards: Cards, concept: Concept, skipped: Collection[int]) -> Teaching:
     """``skipped`` are the ids of images that the person could not judge."""
-    asked = cards.ids[teaching.next_rows(concept, _QUESTIONS + len(skipped))].tolist()
+    asked = cards.ids[rows_to_ask(concept, _QUESTIONS + len(skipped))].tolist()
     scores, level = cards.scores(concept), level_of(concept)
     links = cards.links(scores, level)
     name = links[0].class_name

@@ -19,9 +19,9 @@ from unspur.page.downloads import Downloads
 from unspur.page.history import History
 from unspur.page.job import Job, Task
 from unspur.page.uploads import Uploads
-from unspur.report import marks as report_marks
 from unspur.report import views
 from unspur.report.cards import Cards
+from unspur.report.marks import refresh_report_marks, staleness
 from unspur.report.outcome import Compared, HeldOut, compared, outcome
 from unspur.report.pictures import drawn, with_heat, with_map
 from unspur.run.classifier import Classifier
@@ -71,7 +71,7 @@ class Review:
     def state(self) -> dict[str, Any]:
         """What every open tab watches. ``version`` changes with all that a view's figures show."""
         job, maker = self.job.status, self.maker  # first, so that "done" never comes with old news
-        marks, stale = maker.marks(), report_marks.staleness(self.run.concepts)
+        marks, stale = maker.marks(), staleness(self.run.concepts)
         return {
             "run": self.run.path.name,
             "job": vars(job),
@@ -184,7 +184,7 @@ class Review:
         with self._encoding:
             concept = questions.record(maker, self.history.catalog, name, shows)
             if shows and maker.fix:
-                report_marks.refresh(self.run.concepts)
+                refresh_report_marks(self.run.concepts)
             return questions.so_far(maker, concept, skipped)
 
     # Fixing.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from unspur.commands import explain as explaining
+from unspur.commands.explain import explain_prediction
 from unspur.concepts.column import Column
 from unspur.concepts.concept import Concept
 from unspur.concepts.phrase import Phrase
@@ -44,7 +44,7 @@ def _answer(
     suspects, describing = _candidates(cards, marks, rivals)
     unused = cards.evidence.unused(after_fix=stage == "after")
     suspects = [one for one in suspects if one.name.casefold() not in unused]
-    table = explaining.explain(classifier, row, cards.catalog, among=[*suspects, *describing])
+    table = explain_prediction(classifier, row, cards.catalog, among=[*suspects, *describing])
     is_exact = row.context.settings.is_bottleneck
     least = max([abs(table.attrs.get("unexplained", 0)), *table.contribution.abs()]) / 4
     table = table[table.contribution.abs() > least]

@@ -14,10 +14,9 @@ from unspur.concepts.catalog import Catalog
 from unspur.data.images import UnreadableImage
 from unspur.evaluate.audit_record import assemble
 from unspur.evaluate.wording import overlap_in_words
-from unspur.report import marks as report_marks
 from unspur.report import thumbnails
 from unspur.report.cards import Cards
-from unspur.report.marks import REPORT
+from unspur.report.marks import REPORT, write_with_marks
 from unspur.report.outcome import measured, repair
 from unspur.report.pictures import drawn
 from unspur.report.render import data_url, render
@@ -32,7 +31,7 @@ _NOTEBOOK_ROWS, _NOTEBOOK_PICTURES = 12, 4
 _drawing = threading.Lock()  # the page may make a download while a fix writes its report
 
 
-def write(
+def write_report(
     training: TrainingData, catalog: Catalog, *, embed_images: bool | None, out: Path | None
 ) -> Path:
     """Write the run's ``report.html``, or a copy ``out`` that needs no other file.
@@ -71,7 +70,7 @@ def write(
         measured=measured(unseen[-1]) if unseen else None,
     )
     file = out or store.path / REPORT
-    report_marks.write(html.encode(errors="replace"), file, catalog)
+    write_with_marks(html.encode(errors="replace"), file, catalog)
     return file
 
 

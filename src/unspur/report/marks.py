@@ -25,14 +25,14 @@ def staleness(catalog: Catalog) -> str | None:
     return what and _CHANGES[what]
 
 
-def write(html: bytes, file: Path, catalog: Catalog) -> None:
+def write_with_marks(html: bytes, file: Path, catalog: Catalog) -> None:
     """Write a report with the marks as they are now in place of its own."""
     store = catalog.sources.context.store
     with store.holding_marks():
         _write(html, file, catalog)
 
 
-def refresh(catalog: Catalog) -> None:
+def refresh_report_marks(catalog: Catalog) -> None:
     store = catalog.sources.context.store
     with suppress(FileNotFoundError), store.holding_marks():
         _write((store.path / REPORT).read_bytes(), store.path / REPORT, catalog)

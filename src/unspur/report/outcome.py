@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unspur.commands import revert as reverting
+from unspur.commands.revert import obstacle_to_revert
 from unspur.evaluate import wording
 from unspur.evaluate.comparison import compare, named
 from unspur.evaluate.wording import Figures
@@ -157,7 +157,7 @@ def _earlier(cards: Cards, fix: Fix, then: Figures | None, now: Measured | None)
         ]
         better = bool(lost)
         said += [f"It removed “{cards.catalog.named(c.concept).title()}”." for c in lost]
-    obstacle = reverting.obstacle(cards.catalog)
+    obstacle = obstacle_to_revert(cards.catalog)
     return Earlier(" ".join([*said, obstacle or ""]).strip(), better, can_return=obstacle is None)
 
 
