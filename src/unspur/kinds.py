@@ -38,8 +38,10 @@ def trained_bottleneck(training: TrainingData) -> BottleneckClassifier | None:
 def listed_bottleneck(training: TrainingData) -> BottleneckClassifier | None:
     """The model whose concepts the findings list: the last fix, if it is of the trained model."""
     trained = trained_bottleneck(training)
-    fix = training.store.optional(Fix) if trained else None
-    if trained and fix and fix.state.get("trained") == training.store.version(BottleneckState):
+    if trained is None:
+        return None
+    fix = training.store.optional(Fix)
+    if fix and fix.state.get("trained") == training.store.version(BottleneckState):
         return type(trained)(training, BottleneckState.from_part(fix.state))
     return trained
 

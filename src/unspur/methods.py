@@ -37,13 +37,15 @@ def fit(name: str, given: FixInput, *, threshold: float | None = None, check: bo
 
     ``check`` also tests by experiment what it did to each marked concept.
     """
-    method, store = _named(name, given.original), given.training.store
+    method = _named(name, given.original)
+    store = given.training.store
     if stray := [option for option in given.options if option not in method.options]:
         raise InputError(f"The method {name!r} does not take {some(stray)}. Leave it out.")
     decide(np.zeros((0, len(store.settings.classes))), threshold)  # refuses a bad one before work
     definitions = given.catalog.definitions(given.marks)
+    fix = _fit_and_check(name, method, given) if check else method.fit(given)
     return replace(
-        _fit_and_check(name, method, given) if check else method.fit(given),
+        fix,
         marks=list(given.marks),
         threshold=threshold,
         stamp=_stamp(store),

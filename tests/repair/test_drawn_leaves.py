@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from unspur.concepts import vocabulary
 from unspur.concepts.directions import from_phrases, from_scores, unit
 from unspur.concepts.marked import Marked
-from unspur.repair.blend import fit_blend, fit_probe
+from unspur.repair.blend import fit_blend, fit_stand_in
 from unspur.repair.reasons import blend_reasons, confounding_caveats
 from unspur.repair.refit import fit_last_layer
 from unspur.repair.text_prior import TextVectors
@@ -36,7 +36,7 @@ def training(*, exceptions=0, phrase=False):
     return TrainingSet(z, Y[TRAIN], marked, marked.scope, synthetic.CENTRE, np.array([50, 50]))
 
 
-BLACK_BOX = fit_probe(training().z, Y[TRAIN], 2)
+BLACK_BOX = fit_stand_in(training().z, Y[TRAIN], 2)
 
 
 def blend(data, text=NUMBERED, **more):

@@ -44,11 +44,14 @@ def plan_pastes(
     best = bank.best()
     levels = np.take_along_axis(bank.activations.T, best, axis=1)
     usable = ((levels > 0) & (levels >= _WEAKEST_DONOR * levels[:, :1])).sum(1)
-    foreign = (strength.sum(0) - strength).clip(0) * (usable > 0)
-    rows = np.flatnonzero((foreign.sum(1) > 0)[y] & (rng.random(len(y)) < chance))
+    foreign = (strength.sum(0) - strength).clip(0)
+    foreign[:, usable == 0] = 0
+    can_be_given_one = (foreign.sum(1) > 0)[y]
+    rows = np.flatnonzero(can_be_given_one & (rng.random(len(y)) < chance))
     concepts = np.empty((len(rows), count), int)
     for label in np.unique(y[rows]):
-        own, odds = y[rows] == label, foreign[label].astype(np.float64)
+        own = y[rows] == label
+        odds = foreign[label].astype(np.float64)
         concepts[own] = rng.choice(len(odds), (own.sum(), count), p=odds / odds.sum())
     donors = best[concepts, rng.integers(usable[concepts])]
     targets = rng.random((len(rows), count, 2))

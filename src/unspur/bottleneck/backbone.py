@@ -30,7 +30,8 @@ TRAINED_BACKBONE = "timm/convnext_tiny.fb_in1k"
 
 _LARGEST_SIDE = 224
 # A frozen backbone's grid is pooled, to keep its cache small. The paper's grid is 13 by 13.
-_FROZEN_GRID, _TRAINED_GRID = 8, 13
+_FROZEN_GRID = 8
+_TRAINED_GRID = 13
 
 
 class Backbone(nn.Module):
@@ -136,7 +137,9 @@ def read_squares(
             for row, made in enumerate(read_ahead(read, files, batch_size())):
                 if isinstance(made, str):
                     failures[row] = made
-                store.write(bytes(side * side * 3) if isinstance(made, str) else made.tobytes())
+                    store.write(bytes(side * side * 3))
+                else:
+                    store.write(made.tobytes())
                 advance(1)
         store.flush()
         return np.memmap(store, np.uint8, "c", shape=(len(files), side, side, 3)), failures

@@ -24,7 +24,7 @@ from unspur.concepts.concept import Concept
 from unspur.concepts.directions import unit
 from unspur.data.boxes import Box
 from unspur.errors import InputError
-from unspur.files import cache_dir
+from unspur.models.checkpoints import checkpoint_file
 from unspur.run.classifier import Classifier
 from unspur.run.marks_file import Mark
 from unspur.run.records import BottleneckState, Summary
@@ -82,7 +82,7 @@ class BottleneckClassifier(Classifier):
     @property
     def reliance(self) -> np.ndarray:
         """(k, m) each concept's share of what sets a class's score apart on its own images."""
-        lift = self.weight * self.used * self.state.gap.clip(0)
+        lift = np.where(self.used, self.weight, 0) * self.state.gap.clip(0)
         return lift / lift.sum(1, keepdims=True).clip(1e-9)
 
     @cached_property
@@ -149,11 +149,11 @@ class BottleneckClassifier(Classifier):
             if mark.accepted:
                 forbidden[np.ix_(said == "fine", self._same(concept))] = False
                 continue
-            is_the_class = (words == mark.concept.casefold()) & (
-                np.array(classes) != mark.class_name
-            )
+            is_the_class = words == mark.concept.casefold()
+            is_the_class &= np.array(classes) != mark.class_name
+            is_exempt = is_the_class | (said == "fine")
             barred = ((said == "shortcut") | (len(classes) == 2))[:, None] | ~self.used
-            forbidden |= barred & ~(is_the_class | (said == "fine"))[:, None] & self.reach(concept)
+            forbidden |= barred & ~is_exempt[:, None] & self.reach(concept)
         return forbidden
 
     @abstractmethod
@@ -194,14 +194,15 @@ class BottleneckClassifier(Classifier):
         """Run the model. An unreadable row has NaN logits."""
         from unspur.bottleneck.model import Reading, read
 
-        network, parts = self.network(), []
+        network = self.network()
+        parts = []
         for start in range(0, len(rows), _CHUNK):
             chunk = np.arange(start, min(start + _CHUNK, len(rows)))
             x, unreadable = self.row_inputs(network, rows.take(chunk))
             reading = read(network, x)
             reading.logits[unreadable] = np.nan
-            parts.append((reading.activations, reading.places, reading.logits))
-        return Reading(*map(np.concatenate, zip(*parts, strict=True)))
+            parts.append(reading)
+        return Reading.joined(parts)
 
     def logits(self, rows: Rows) -> np.ndarray:
         return self.read(rows).logits
@@ -217,7 +218,9 @@ class BottleneckClassifier(Classifier):
         import pandas as pd
 
         reading = self.read(row)
-        contribution = self.weight[chosen] * reading.activations[0] * (chosen >= 0)
+        contribution = self.weight[chosen] * reading.activations[0]
+        if chosen < 0:  # it abstained
+            contribution[:] = 0
         terms = np.argsort(-np.abs(contribution), kind="stable")[: np.count_nonzero(contribution)]
         table = pd.DataFrame(
             {
@@ -239,7 +242,8 @@ class BottleneckClassifier(Classifier):
         """``x`` is the network's input for the training rows."""
         from unspur.bottleneck.model import read
 
-        reading, k = read(network, x), len(training.context.classes)
+        reading = read(network, x)
+        k = len(training.context.classes)
         state = BottleneckState(
             weights={name: value.cpu().numpy() for name, value in network.state_dict().items()},
             gap=class_gaps(class_means(reading.activations, training.rows.y, k)),
@@ -279,6 +283,6 @@ def checkpoint(training: TrainingData, *options: Any) -> Iterator[Path]:
     """A file that the same work finds again after an interruption. It goes when the work ends."""
     about = [training.store.read(Summary).stamp, training.context.settings.backbone, *options]
     name = digest(json.dumps(about), training.rows.keys.tobytes())
-    file = cache_dir() / "checkpoints" / f"{name}.safetensors"
+    file = checkpoint_file(name)
     yield file
     file.unlink(missing_ok=True)

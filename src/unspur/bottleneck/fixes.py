@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -28,16 +28,27 @@ if TYPE_CHECKING:
     from unspur.bottleneck.model import Bottleneck, Inputs
     from unspur.repair.weights import Weighting
 
+
+class _Retraining(NamedTuple):
+    options: tuple[str, ...]
+    in_words: str
+    """What it does after removal."""
+
+
+_TRAINING = ("epochs",)
 _PASTING = ("epochs", "bank", "pixels")
-# Each method, the options that it takes, and what it does after removal.
 _METHODS = {
-    "auto": (("epochs",), "Retrained so that using the marked concepts gains it nothing."),
-    "remove": ((), "Nothing was retrained."),
-    "retrain": (("epochs",), "Retrained on the same images."),
-    "protopdebug": (("epochs",), "Retrained to keep other prototypes off the marked patches."),
-    "augment": (_PASTING, "Retrained with marked concepts added to the other classes' images."),
-    "reweight": (("epochs",), "Retrained on images weighted to undo the marked concepts."),
-    "cbdebug": ((*_PASTING, "first"), "Retrained on augmented and weighted images."),
+    "auto": _Retraining(_TRAINING, "Retrained so that using the marked concepts gains it nothing."),
+    "remove": _Retraining((), "Nothing was retrained."),
+    "retrain": _Retraining(_TRAINING, "Retrained on the same images."),
+    "protopdebug": _Retraining(
+        _TRAINING, "Retrained to keep other prototypes off the marked patches."
+    ),
+    "augment": _Retraining(
+        _PASTING, "Retrained with marked concepts added to the other classes' images."
+    ),
+    "reweight": _Retraining(_TRAINING, "Retrained on images weighted to undo the marked concepts."),
+    "cbdebug": _Retraining((*_PASTING, "first"), "Retrained on augmented and weighted images."),
 }
 _SEES_SCORES = ("auto", "reweight", "cbdebug")
 _THIN_SAMPLE = 0.1
@@ -46,8 +57,8 @@ _SIDE = 224
 
 def methods() -> dict[str, Method]:
     return {
-        name: Method(partial(_fit, method=name), _load, options)
-        for name, (options, _) in _METHODS.items()
+        name: Method(partial(_fit, method=name), _load, retraining.options)
+        for name, retraining in _METHODS.items()
     }
 
 
@@ -61,14 +72,18 @@ def _fit(given: FixInput, method: str) -> Fix:
 
     if given.val is not None:
         raise InputError("Fixing a bottleneck uses no --val. Score on it with `unspur evaluate`.")
-    before, training, catalog = given.original, given.training, given.catalog
+    before = given.original
+    training = given.training
+    catalog = given.catalog
     assert isinstance(before, BottleneckClassifier)
     forbidden = before.forbidden(given.marks, catalog)
     shortcuts = [mark for mark in given.marks if not mark.accepted]
     unreached = [mark for mark in shortcuts if not before.reach(catalog.of_mark(mark)).any()]
     scored = catalog.shortcuts([mark for mark in shortcuts if mark in unreached or mark.examples])
 
-    network, rows, options = before.network(), training.rows, dict(given.options)
+    network = before.network()
+    rows = training.rows
+    options = dict(given.options)
     x, unreadable = before.row_inputs(network, rows)
     check_readable(rows, unreadable)
     donors = rows
@@ -80,9 +95,10 @@ def _fit(given: FixInput, method: str) -> Fix:
             raise InputError(f"Cannot read {listed}. Take them out of the bank.")
     if options.pop("pixels", False):
         options["paste"] = partial(_paste_pixels, before, network, x, donors.files)
-    trained, scores = training.store.version(BottleneckState), score_concepts(scored, rows)
-    about = trained, method, given.seed, repr(given.options), digest(forbidden, scores)
-    with checkpoint(training, *about) as file:
+    trained = training.store.version(BottleneckState)
+    scores = score_concepts(scored, rows)
+    marked = digest(forbidden, scores)
+    with checkpoint(training, trained, method, given.seed, repr(given.options), marked) as file:
         debugged = debug(
             network,
             x,
@@ -119,7 +135,8 @@ def _paste_pixels(
     from unspur.bottleneck.model import MIXUP_SHARE
     from unspur.encode.stream import batch_size, batches
 
-    if not all(files := model.training.rows.files):
+    files = model.training.rows.files
+    if not all(files):
         raise InputError("This run was made from embeddings alone. Leave out --pixels.")
 
     read = partial(model.context.open_image, at_least=_SIDE)
@@ -150,15 +167,18 @@ def _reasons(
     after: BottleneckClassifier,
     weighting: Weighting | None,
 ) -> list[str]:
-    noun, was, now = before.NOUN, before.used.any(0), after.used.any(0)
+    noun = before.NOUN
+    was = before.used.any(0)
+    now = after.used.any(0)
     reasons = [
         f"Removed {after.removed.any(0).sum()} {noun}, of which the model used "
         f"{(after.removed & before.used).any(0).sum()}.",
-        _METHODS[method][1],
+        _METHODS[method].in_words,
         f"It used {was.sum()} {noun} and now uses {now.sum()}, {(now & ~was).sum()} of them new.",
     ]
     if weighting:
-        size, n = weighting.effective_size, len(weighting.weights)
+        size = weighting.effective_size
+        n = len(weighting.weights)
         reasons.append(f"The weights' effective sample size is {size:,.0f} of {n:,} images.")
     return reasons
 
@@ -170,7 +190,9 @@ def _caveats(
     shortcuts: list[Mark],
     unreached: list[Mark],
 ) -> list[str]:
-    n, classes, caveats = len(after.training.rows), after.context.classes, []
+    n = len(after.training.rows)
+    classes = after.context.classes
+    caveats = []
     if not shortcuts:
         caveats.append("Nothing is marked, so no shortcut was removed. Use `unspur mark` first.")
     if unreached and method not in _SEES_SCORES:

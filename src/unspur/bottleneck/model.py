@@ -1,7 +1,8 @@
 """What retraining needs from a concept bottleneck. Subclass ``Bottleneck`` to debug your own."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
@@ -126,6 +127,14 @@ class Reading:
     logits: np.ndarray
     """(n, k), with a row of NaN for an abstention."""
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            activations=np.concatenate([part.activations for part in parts]),
+            places=np.concatenate([part.places for part in parts]),
+            logits=np.concatenate([part.logits for part in parts]),
+        )
+
     def best(self, count: int = EXAMPLES) -> np.ndarray:
         """The rows that show each concept most, (m, count), strongest first."""
         return np.argsort(-self.activations, axis=0, kind="stable")[:count].T
@@ -140,7 +149,10 @@ def read(model: Bottleneck, inputs: Inputs) -> Reading:
         for start in range(0, len(inputs), model.batch_size):
             rows = np.arange(start, min(start + model.batch_size, len(inputs)))
             activations, places = model.locate(model.batch(inputs, rows))
-            parts.append(
-                [t.cpu() for t in (activations, places.short(), model.logits(activations))]
+            reading = Reading(
+                activations=activations.cpu().numpy(),
+                places=places.short().cpu().numpy(),
+                logits=model.logits(activations).cpu().numpy(),
             )
-    return Reading(*(torch.cat(part).numpy() for part in zip(*parts, strict=True)))
+            parts.append(reading)
+    return Reading.joined(parts)

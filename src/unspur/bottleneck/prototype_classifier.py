@@ -47,10 +47,15 @@ class PrototypeBottleneck(BottleneckClassifier):
         from unspur.bottleneck.prototypes import PIPNet, prototype_count, train_prototypes
         from unspur.encode import hardware
 
-        rows, k = training.rows, len(training.context.classes)
+        rows = training.rows
+        k = len(training.context.classes)
         x, unreadable = file_inputs(_backbone(training), backbone, rows.files)
         check_readable(rows, unreadable)
-        grid, width = (backbone.grid, backbone.channels) if backbone else x[np.arange(1)].shape[2:]
+        if backbone:
+            grid = backbone.grid
+            width = backbone.channels
+        else:
+            _, _, grid, width = x[np.arange(1)].shape
         network = PIPNet(k, width, grid, prototypes=prototype_count(len(x), k), backbone=backbone)
         network.to(hardware.device())
         with checkpoint(training, epochs, seed) as file:
@@ -107,7 +112,8 @@ class PrototypeBottleneck(BottleneckClassifier):
         from unspur.bottleneck.prototype_networks import trainable
         from unspur.bottleneck.prototypes import PIPNet
 
-        k, backbone = len(self.weight), trainable(_backbone(self.training))
+        k = len(self.weight)
+        backbone = trainable(_backbone(self.training))
         return PIPNet(k, width, self.state.grid, prototypes=concepts, backbone=backbone)
 
     def _boxes(self, row: Rows, places: np.ndarray, indices: np.ndarray) -> list[Box | None]:
@@ -119,7 +125,8 @@ class PrototypeBottleneck(BottleneckClassifier):
     ) -> dict[str, Any]:
         from unspur.bottleneck import prototype_networks
 
-        context, phrases = training.context, run_vocabulary(training)
+        context = training.context
+        phrases = run_vocabulary(training)
         meanings = prototype_networks.meanings(network, x, training.rows)
         words = unit(vocabulary.vectors(context.encoder, phrases) - context.text.centre)
         match = meanings @ words.T
@@ -136,14 +143,14 @@ class PrototypeBottleneck(BottleneckClassifier):
         from unspur.bottleneck.prototypes import PRESENT
 
         return UsedConcepts(
-            self.ids,
-            self.state.names,
-            indices,
-            self.state.activations[:, indices],
-            np.full(len(indices), PRESENT),
-            self.class_meanings @ self.meanings.T / self.state.name_match.clip(1e-6),
-            _LEAST_RELIANCE,
-            lambda index: True,
+            ids=self.ids,
+            names=self.state.names,
+            indices=indices,
+            scores=self.state.activations[:, indices],
+            levels=np.full(len(indices), PRESENT),
+            likeness=self.class_meanings @ self.meanings.T / self.state.name_match.clip(1e-6),
+            least_reliance=_LEAST_RELIANCE,
+            is_seen=lambda index: True,
         )
 
     def _portable(self, *, for_onnx: bool) -> Portable:

@@ -31,7 +31,9 @@ _IMAGES_TO_CLUSTER = 600
 _TWINS = 0.9
 _EPSILON = 1e-8
 # The weights of alignment and tanh, relative to cross-entropy, are the paper's 5 : 2 : 2.
-_ALIGNMENT, _TANH, _PRETRAINING_TANH = 2.5, 1.0, 5.0
+_ALIGNMENT = 2.5
+_TANH = 1.0
+_PRETRAINING_TANH = 5.0
 
 
 class PIPNet(Bottleneck):
@@ -76,10 +78,13 @@ class PIPNet(Bottleneck):
 
     def locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
         presence, cells = self.shares(self.features(x)).max(1)
-        return (presence if self.training else presence * (presence >= PRESENT)), cells
+        if not self.training:
+            presence = presence.masked_fill(presence < PRESENT, 0)
+        return presence, cells
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.locate(x)[0]
+        presence, _ = self.locate(x)
+        return presence
 
     def activations_at(self, x: Tensor, places: Tensor) -> Tensor:
         return self.shares(self.features(x)[torch.arange(len(x)), places])
@@ -130,7 +135,8 @@ class PIPNet(Bottleneck):
 
     def paste(self, x: Tensor, donors: Tensor, places: Tensor, targets: Tensor) -> Tensor:
         """CutMix: copy the cell where each donor shows its prototype onto a random cell."""
-        x, side = x.clone(), x.shape[1]
+        x = x.clone()
+        side = x.shape[1]
         rows = torch.arange(len(x), device=x.device)[:, None, None]
         span = torch.arange(side // self.grid, device=x.device)
 
@@ -183,7 +189,8 @@ def train_prototypes(
 
     def loss(rows: np.ndarray, epoch: int) -> Tensor:
         if model.backbone is not None:
-            model.backbone.requires_grad_(not pretraining <= epoch < pretraining + epochs // 6)
+            is_frozen = pretraining <= epoch < pretraining + epochs // 6
+            model.backbone.requires_grad_(not is_frozen)
         x = model.batch(inputs, rows)
         if epoch < pretraining:
             _, alignment, tanh = model.self_supervision(x)

@@ -72,14 +72,17 @@ def debug(
         return Debugged(fixed)
 
     reading = read(model, inputs)
-    bank, shown = (inputs, reading) if bank is None else (bank, read(model, bank))
+    shown = reading if bank is None else read(model, bank)
+    bank = inputs if bank is None else bank
     strength = _strength(model, reading, y, marked)
     others = np.empty((len(y), 0)) if scores is None else scores.reshape(len(y), -1)
 
     def label(reading: Reading) -> np.ndarray:
         return np.hstack([_evidence(reading, y, marked), others])
 
-    weighting, offset, penalty = None, None, None
+    weighting = None
+    offset = None
+    penalty = None
     if method == "reweight" or (method == "cbdebug" and first == "reweight"):
         weighting = permutation_weights(label(reading), y, seed=seed)
     if method in ("augment", "cbdebug"):
@@ -126,11 +129,13 @@ def _evidence(reading: Reading, y: np.ndarray, marked: np.ndarray) -> np.ndarray
     One phrase can mark a hundred prototypes. Apart, they would single out each image, and nothing
     could be weighted against them.
     """
-    barred, activations = marked[:, marked.any(0)], reading.activations[:, marked.any(0)]
+    barred = marked[:, marked.any(0)]
+    activations = reading.activations[:, marked.any(0)]
     means = class_means(activations, y, len(marked))
     owner = np.where(barred, means, -np.inf).argmax(0)
     # Where a class may use a concept, its usual level there is evidence, and no shortcut.
-    evidence = ~barred * (means - np.where(barred, means, np.inf).min(0))
+    lowest = np.where(barred, means, np.inf).min(0)
+    evidence = np.where(barred, 0, means - lowest)
     return (activations - evidence[y]) @ (owner[:, None] == np.unique(owner))
 
 
@@ -143,7 +148,8 @@ def _forgetting(
 ) -> Callable[[], Tensor] | None:
     """ProtoPDebug's penalty: how strongly the kept concepts fire on the marked ones' examples."""
     best = shown.best()[marked]
-    rows, concepts = best.ravel(), np.repeat(np.flatnonzero(marked), best.shape[1])
+    rows = best.ravel()
+    concepts = np.repeat(np.flatnonzero(marked), best.shape[1])
     fired = np.flatnonzero(shown.activations[rows, concepts] > 0)
     kept = torch.as_tensor(~marked, device=model.head.weight.device)
 

@@ -28,7 +28,8 @@ def sparse_head(
     grows by the concepts whose gradient outweighs the penalty.
     """
     k = len(removed)
-    truth, share = np.eye(k)[y], (weights / weights.sum())[:, None]
+    truth = np.eye(k)[y]
+    share = (weights / weights.sum())[:, None]
     base = np.zeros_like(truth) if offset is None else offset
 
     def fit_and_slope(logits: np.ndarray) -> tuple[float, np.ndarray]:
@@ -36,14 +37,18 @@ def sparse_head(
         return -float((share * truth * log_p).sum()), share * (np.exp(log_p) - truth)
 
     def objective(flat: np.ndarray, x: np.ndarray, price: np.ndarray) -> tuple[float, np.ndarray]:
-        w, b = flat[k:].reshape(k, -1), flat[:k]
+        w = flat[k:].reshape(k, -1)
+        b = flat[:k]
         loss, slope = fit_and_slope(x @ w.T + b)
         gradient = np.r_[slope.sum(0), (slope.T @ x + price + l2 * w).ravel()]
         return loss + (price * w).sum() + l2 / 2 * np.square(w).sum(), gradient
 
-    weight, bias = np.zeros(removed.shape), np.zeros(k)
-    steepest = np.abs(fit_and_slope(np.zeros_like(truth))[1].T @ activations).max()
-    prices, l2 = np.broadcast_to(l1 * steepest, removed.shape[1]), l2 * steepest
+    weight = np.zeros(removed.shape)
+    bias = np.zeros(k)
+    _, slope_at_zero = fit_and_slope(np.zeros_like(truth))
+    steepest = np.abs(slope_at_zero.T @ activations).max()
+    prices = np.broadcast_to(l1 * steepest, removed.shape[1])
+    l2 = l2 * steepest
     for _ in range(_MOST_ROUNDS):
         working = np.asarray(weight.any(0))
         _, slope = fit_and_slope(activations[:, working] @ weight[:, working].T + bias)
@@ -60,5 +65,6 @@ def sparse_head(
             bounds=bounds,
             options={"maxiter": 200, "ftol": 1e-7},
         )
-        bias, weight[:, working] = solved[:k], solved[k:].reshape(k, -1)
+        bias = solved[:k]
+        weight[:, working] = solved[k:].reshape(k, -1)
     return weight, bias

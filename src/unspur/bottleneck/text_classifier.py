@@ -82,14 +82,14 @@ class TextBottleneck(BottleneckClassifier):
     def _used_concepts(self, indices: np.ndarray) -> UsedConcepts:
         scores = self.activations(self.training.rows, indices.tolist())
         return UsedConcepts(
-            self.ids,
-            self.ids,
-            indices,
-            scores,
-            cut(scores),
-            self.class_meanings @ self.meanings.T / _SYNONYM,
-            _LEAST_RELIANCE,
-            lambda index: is_seen(self.context, self.ids[index]),
+            ids=self.ids,
+            names=self.ids,
+            indices=indices,
+            scores=scores,
+            levels=cut(scores),
+            likeness=self.class_meanings @ self.meanings.T / _SYNONYM,
+            least_reliance=_LEAST_RELIANCE,
+            is_seen=lambda index: is_seen(self.context, self.ids[index]),
         )
 
     def _portable(self, *, for_onnx: bool) -> Portable:

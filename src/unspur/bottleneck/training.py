@@ -1,4 +1,4 @@
-"""The one optimisation loop, for training and retraining, with checkpoints."""
+"""The optimisation loop that trains and retrains a bottleneck."""
 
 import math
 import time
@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional
 
@@ -15,7 +14,7 @@ from unspur.bottleneck.model import Bottleneck, Inputs, read
 from unspur.bottleneck.sparse import sparse_head
 from unspur.encode import hardware
 from unspur.errors import InputError
-from unspur.files import atomic
+from unspur.models.checkpoints import resume, save_checkpoint
 from unspur.progress import bar, log
 from unspur.stats.moments import balanced, class_means
 
@@ -25,7 +24,8 @@ Loss = Callable[[np.ndarray, int], Tensor]
 SECONDS_BETWEEN_CHECKPOINTS = 20.0
 RETRAINING_EPOCHS = 5
 LESS_MEMORY = "A frozen backbone needs far less: train with --no-train-backbone."
-_L1, _L2 = 0.03, 0.1
+_L1 = 0.03
+_L2 = 0.1
 
 
 def count_epochs(model: Bottleneck, rows: int, asked: int | None, usual: int) -> int:
@@ -68,7 +68,8 @@ def fit(
     weights = np.ones(len(y)) if weights is None else weights / class_means(weights, y, k)[y]
     weights = weights * balanced(y, k)
     if model.is_linear():
-        activations, removed = read(model, inputs).activations, model.head.removed.cpu().numpy()
+        activations = read(model, inputs).activations
+        removed = model.head.removed.cpu().numpy()
         weight, bias = sparse_head(
             activations, y, removed, weights=weights, offset=offset, l1=_L1 * model.prices(), l2=_L2
         )
@@ -104,7 +105,9 @@ def descend(
     optimiser = torch.optim.AdamW(model.parameter_groups(), weight_decay=0.0)
     rates = [group["lr"] for group in optimiser.param_groups]
     batches = math.ceil(rows / model.batch_size)
-    done = _resume(model, optimiser, checkpoint) if checkpoint and checkpoint.exists() else 0
+    done = resume(checkpoint, model, optimiser)
+    if done:
+        log.info("Resuming after epoch %d.", done)
     saved = time.monotonic()
     model.train()
     steps = (epochs - done) * batches
@@ -123,32 +126,6 @@ def descend(
                     model.head.project(model.shrink * decay)
                 advance(1)
             if checkpoint and time.monotonic() - saved >= SECONDS_BETWEEN_CHECKPOINTS:
-                _save(model, optimiser, epoch + 1, checkpoint)
+                save_checkpoint(checkpoint, model, optimiser, epoch + 1)
                 saved = time.monotonic()
     model.eval()
-
-
-def _save(model: Bottleneck, optimiser: torch.optim.Optimizer, done: int, file: Path) -> None:
-    tensors = {f"model/{name}": value for name, value in model.state_dict().items()}
-    for index, state in optimiser.state_dict()["state"].items():
-        tensors |= {f"optimiser/{index}/{name}": value for name, value in state.items()}
-    tensors["done"] = torch.tensor(done)
-    with atomic(file) as draft:
-        save_file({name: value.contiguous() for name, value in tensors.items()}, draft)
-
-
-def _resume(model: Bottleneck, optimiser: torch.optim.Optimizer, file: Path) -> int:
-    tensors = load_file(file)
-    done = int(tensors.pop("done"))
-    weights: dict[str, Tensor] = {}
-    state: dict[int, dict[str, Tensor]] = {}
-    for key, value in tensors.items():
-        match key.split("/"):
-            case ["model", name]:
-                weights[name] = value
-            case ["optimiser", index, name]:
-                state.setdefault(int(index), {})[name] = value
-    model.load_state_dict(weights)
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-    log.info("Resuming after epoch %d.", done)
-    return done

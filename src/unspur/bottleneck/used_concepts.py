@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SURROUNDINGS = ("place", "weather", "style", "artefact")
-_IS_THE_CLASS, _IS_ITS_SORT = 0.75, 0.3  # likeness to a class's name, of at most about 1
+# Likenesses to a class's name, which are at most about 1.
+_IS_THE_CLASS = 0.75
+_IS_ITS_SORT = 0.3
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ def findings_table(
     for c, class_name in enumerate(rows.context.classes):
         inside = rows.y == c
         for rank, index in enumerate(leading[c], start=1):
-            at, share = np.searchsorted(used.indices, index), float(reliance[c, index])
+            at = np.searchsorted(used.indices, index)
+            share = float(reliance[c, index])
             role = "suspect" if share >= used.least_reliance and used.is_seen(index) else "weak"
             role = "class" if describes[c, index] else role
             name = used.names[index]
@@ -101,7 +104,8 @@ def _describes_class(used: UsedConcepts, context: Context) -> np.ndarray:
     kinds = np.array([kind_of.get(name, "") for name in used.names])
     if not len(used.likeness):
         return ~np.isin(kinds, (*_SURROUNDINGS, ""))
-    phrases, text = context.settings.vocabulary or vocabulary.phrases(), context.text
+    phrases = context.settings.vocabulary or vocabulary.phrases()
+    text = context.text
     meanings = unit(vocabulary.vectors(context.encoder, phrases) - text.centre)
     nearest = (unit(text.classes - text.centre) @ meanings.T).argmax(axis=1)
     class_kinds = np.array([kind_of.get(phrases[best], "") for best in nearest])

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from unspur.errors import InputError, some
-from unspur.metrics.accuracy import auroc
+from unspur.metrics.separation import auroc
 from unspur.progress import log
 from unspur.run.rows import Rows
 

@@ -23,7 +23,7 @@ _MOST_ROWS = 24  # in a list of classes or of groups
 _MODELS = {
     "table": "your model, known only by a table of its outputs",
     "model": "your model",
-    "probe": "a linear probe on the encoder, since no model was given",
+    "probe": "a linear classifier on the encoder, since no model was given",
     "prototypes": "a prototype network (PIP-Net) trained by unspur",
     "concepts": "a sparse classifier on text concepts, trained by unspur",
 }
@@ -72,7 +72,8 @@ class Section:
 def assemble(training: TrainingData, catalog: Catalog) -> list[Section]:
     """No text is escaped. It names no training file."""
     store = training.store
-    marks, fix = store.marks(), store.optional(Fix)
+    marks = store.marks()
+    fix = store.optional(Fix)
     changed = what_changed(fix, catalog) if fix else None
     evaluations = [] if changed == "inputs" else store.evaluations()
     fix = None if changed == "inputs" else fix
@@ -88,9 +89,10 @@ def assemble(training: TrainingData, catalog: Catalog) -> list[Section]:
 
 
 def _data(training: TrainingData) -> list[Block]:
-    settings, summary = training.context.settings, training.store.read(Summary)
+    settings = training.context.settings
+    summary = training.store.read(Summary)
     sizes = [f"{name} ({n:,})" for name, n in zip(settings.classes, summary.counts, strict=True)]
-    more = f" and {len(sizes) - _MOST_ROWS:,} more" * (len(sizes) > _MOST_ROWS)
+    more = f" and {len(sizes) - _MOST_ROWS:,} more" if len(sizes) > _MOST_ROWS else ""
     model = _MODELS[settings.kind]
     if settings.model and settings.model["fingerprint"]:
         model += f" ({settings.model['format']}, hash {settings.model['fingerprint'][:12]})"
@@ -174,20 +176,35 @@ def _evaluation(figures: Figures) -> list[Block]:
             rows.append(
                 [key.replace("auroc", "AUROC"), *(_percent(s[key]) for s in stages.values())]
             )
-    cells = list(zip(*(s["groups"] for s in stages.values()), strict=True))
-    cells = sorted(cells, key=lambda same: min(one["accuracy"] for one in same[:2]))
-    for same in [same for same in cells if same[0].get("judged", True)][:_MOST_ROWS]:
-        name = " / ".join(filter(None, (same[0]["class"], same[0]["group"])))
-        rows.append([f"{name} ({same[0]['n']:,} images)", *(_percent(c["accuracy"]) for c in same)])
+    rows += _worst_cells(stages)
     about = f"On {figures['before']['n']:,} images. {wording.GROUPS_FROM[figures['groups_from']]}"
     columns = ["percent (95% interval)", *(wording.STAGES[key] for key in stages)]
     notes = wording.conclusions(figures)
-    return [
+    blocks: list[Block] = [
         Heading(figures["name"]),
         Paragraph(" ".join([about, *wording.data_warnings(figures)])),
         Table(columns, rows),
-        *([Bullets(notes)] if notes else []),
     ]
+    if notes:
+        blocks.append(Bullets(notes))
+    return blocks
+
+
+def _worst_cells(stages: dict[str, Figures]) -> list[list[str]]:
+    """A table's rows: the judged cells, the worst before or after the fix first."""
+    cells = stages["before"]["groups"]
+
+    def lowest_accuracy(at: int) -> float:
+        return min(stages[s]["groups"][at]["accuracy"] for s in ("before", "after") if s in stages)
+
+    judged = [at for at, cell in enumerate(cells) if cell.get("judged", True)]
+    rows = []
+    for at in sorted(judged, key=lowest_accuracy)[:_MOST_ROWS]:
+        cell = cells[at]
+        name = f"{cell['class']} / {cell['group']}" if cell["group"] else cell["class"]
+        accuracies = [_percent(scores["groups"][at]["accuracy"]) for scores in stages.values()]
+        rows.append([f"{name} ({cell['n']:,} images)", *accuracies])
+    return rows
 
 
 def _unknown(
@@ -200,7 +217,8 @@ def _unknown(
     shortcuts = dict.fromkeys(m.concept for m in fix.marks if not m.accepted) if fix else {}
     covered = [name.partition("=")[0] for name in outcomes] + list(outcomes)
     unproven = [name for name, outcome in outcomes.items() if outcome != "removed"]
-    if unproven := unproven + [name for name in shortcuts if name not in covered]:
+    unproven += [name for name in shortcuts if name not in covered]
+    if unproven:
         said.append(f"No experiment shows that the repair removed {some(unproven, 12)}.")
     unseen = [one for one in evaluations if one["shared_with_training"] < one["before"]["n"]]
     if not unseen:
@@ -213,20 +231,22 @@ def _unknown(
 
 
 def _undecided(training: TrainingData, catalog: Catalog) -> list[str]:
-    flagged, marks = training.store.read(Findings).table.query("flagged"), training.store.marks()
-    cards = zip(flagged.concept, flagged.also, flagged["class"], strict=True)
-    found = (
-        concept
-        for concept, also, class_name in cards
-        if not marks
-        or not any(
-            scope.verdict(marks, catalog.named(name), class_name)
-            for name in (concept, *also.split("; "))
-        )
-    )
-    return list(dict.fromkeys(found))
+    flagged = training.store.read(Findings).table.query("flagged")
+    marks = training.store.marks()
+
+    def is_marked(name: str, class_name: str) -> bool:
+        return bool(marks and scope.verdict(marks, catalog.named(name), class_name))
+
+    undecided = []
+    for concept, also, class_name in flagged[["concept", "also", "class"]].to_numpy():
+        members = [concept, *also.split("; ")]
+        if not any(is_marked(name, class_name) for name in members):
+            undecided.append(concept)
+    return list(dict.fromkeys(undecided))
 
 
 def _percent(value: Any, *interval: float) -> str:
-    between = " ({:.1f} to {:.1f})".format(*(100 * end for end in interval)) if interval else ""
-    return f"{100 * value:.1f}{between}"
+    if not interval:
+        return f"{100 * value:.1f}"
+    low, high = interval
+    return f"{100 * value:.1f} ({100 * low:.1f} to {100 * high:.1f})"

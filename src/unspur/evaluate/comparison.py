@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,9 @@ from unspur.errors import InputError
 from unspur.evaluate import controls as fitted_controls
 from unspur.evaluate.evaluation import Evaluation
 from unspur.evaluate.groups import Groups, find_groups
-from unspur.metrics.accuracy import score, sensitivity_at
+from unspur.metrics.accuracy import score
 from unspur.metrics.paired import Difference, auroc_gain, mean_group_gain
+from unspur.metrics.separation import sensitivity_at
 from unspur.run.classifier import Classifier
 from unspur.run.records import Fix, StoredRows
 from unspur.run.rows import Rows
@@ -30,8 +30,11 @@ def compare(
 
     ``controls`` adds the same repair with no marks, which may have to be fitted, and zero-shot.
     """
-    y, classes = rows.y, rows.context.classes
-    stages = {"before": original} | ({"after": methods.load(fix, original)} if fix else {})
+    y = rows.y
+    classes = rows.context.classes
+    stages = {"before": original}
+    if fix:
+        stages["after"] = methods.load(fix, original)
     chances = {stage: classifier.probabilities(rows) for stage, classifier in stages.items()}
     no_control = ""
     if fix and controls:
@@ -44,10 +47,17 @@ def compare(
         chances |= {s: c.probabilities(rows) for s, c in stages.items() if s not in chances}
 
     groups = find_groups(rows, fix.marks if fix else catalog.marks_in_force(), catalog)
-    how: dict[str, Any] = {"groups": groups.names, "smallest_cell": groups.smallest_cell}
-    how["units"] = rows.units if rows.has_units else None
     scores = {
-        s: score(y, p, classes, threshold=stages[s].threshold, **how) for s, p in chances.items()
+        stage: score(
+            y,
+            chances[stage],
+            classes,
+            groups=groups.names,
+            units=rows.units if rows.has_units else None,
+            threshold=classifier.threshold,
+            smallest_cell=groups.smallest_cell,
+        )
+        for stage, classifier in stages.items()
     }
     decisions = {stage: stages[stage].decide(p) for stage, p in chances.items()}
     in_val = np.isin(rows.keys, fix.val_keys) if fix else np.zeros(len(rows), bool)
@@ -81,11 +91,12 @@ def compare(
             ),
         )
     if fix and fix.marks and "control" in stages and unseen.any():
-        right, baseline = ((decisions[stage] == y)[unseen] for stage in ("after", "control"))
+        right = (decisions["after"] == y)[unseen]
+        baseline = (decisions["control"] == y)[unseen]
         effect = mean_group_gain(right, baseline, groups.cells(y, unseen), rows.units[unseen])
         same = np.allclose(chances["after"], chances["control"], atol=1e-6, equal_nan=True)
-        verdict = "no" if same else _marks_helped(effect, groups, y, unseen)
-        result = replace(result, marks_effect=effect, marks_helped=verdict)
+        helped = "no" if same else _marks_helped(effect, groups, y, unseen)
+        result = replace(result, marks_effect=effect, marks_helped=helped)
     return result
 
 
@@ -95,7 +106,9 @@ def named(result: Evaluation, rows: Rows, name: str | None) -> Evaluation:
     origin = digest(str(source) if source else np.sort(rows.keys).tobytes())
     taken = {one["name"] for one in rows.context.store.evaluations() if one.get("origin") != origin}
     base = source.name if source else f"{len(rows):,} images"
-    choices = [base, *([Path(*source.parts[-2:]).as_posix()] if source else [])]
+    choices = [base]
+    if source:
+        choices.append(Path(*source.parts[-2:]).as_posix())
     choices += [f"{base} ({number})" for number in range(2, len(taken) + 3)]
     return replace(result, name=name or next(c for c in choices if c not in taken), origin=origin)
 

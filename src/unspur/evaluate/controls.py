@@ -41,7 +41,8 @@ def without_marks(fix: Fix, original: Classifier, catalog: Catalog) -> Classifie
         return methods.load(fix, original)
     if fix.options is None:
         raise InputError("This fix does not record its options. Run `unspur fix` again.")
-    val, store = _val_rows(fix, original.context), original.training.store
+    val = _val_rows(fix, original.context)
+    store = original.training.store
     about = json.dumps([fix.method, fix.options, fix.seed, fix.stamp, fix.inputs], sort_keys=True)
     arrays = (value for value in fix.val.values() if isinstance(value, np.ndarray))
     stamp = digest(about, fix.val_keys, *sorted(map(digest, arrays)))
@@ -68,7 +69,8 @@ def zero_shot(repaired: Classifier, original: Classifier, catalog: Catalog) -> C
 def _val_rows(fix: Fix, context: Context) -> Rows | None:
     if not fix.val:
         return None
-    files, known = fix.val["files"], {name: fix.val[name] for name in _KEPT_OF_VAL}
+    files = fix.val["files"]
+    known = {name: fix.val[name] for name in _KEPT_OF_VAL}
     labels = [context.classes[c] for c in known["y"]]
     data = Data(files, files, labels, pd.DataFrame(index=range(len(files))), context.store.path)
     return Rows(context, data, keys=fix.val_keys, ok=np.ones(len(files), bool), **known)

@@ -13,6 +13,7 @@ from unspur.metrics.accuracy import Scores
 from unspur.metrics.paired import Difference
 
 _MOST_CLASSES_IN_MATRIX = 12
+_CELL_NAMES = {"classes": "class", "column": "group", "estimate": "estimated group"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,7 +83,7 @@ class Evaluation:
             counts = self.stages[stage].confusion.pivot(
                 index="class", columns="predicted", values="n"
             )
-            answers = [*self.classes, *([""] if "" in counts else [])]
+            answers = [*self.classes, ""] if "" in counts else self.classes
             matrices[stage] = counts.reindex(columns=answers).rename(columns={"": "(none)"})
         return pd.concat(matrices, axis=1).fillna(0).astype(int).rename_axis(columns=[None, "said"])
 
@@ -98,19 +99,19 @@ class Evaluation:
         return f"{self._shown().to_html(index=False)}<p>{title}</p>{confusion.to_html()}{notes}"
 
     def _figures(self, stage: str) -> list[tuple[Any, ...]]:
-        s, no_interval = self.stages[stage], (np.nan, np.nan)
-        cell = {"classes": "class", "column": "group", "estimate": "estimated group"}[
-            self.groups_from
-        ]
+        s = self.stages[stage]
+        no_interval = (np.nan, np.nan)
+        cell = _CELL_NAMES[self.groups_from]
         rows: list[tuple[Any, ...]] = [
             ("accuracy", s.n, s.accuracy, *s.accuracy_interval),
             (f"mean {cell}", s.n, s.mean_group, *s.mean_group_interval),
             (f"worst {cell}", s.n, s.worst_group, *s.worst_group_interval),
             *((f"class {name}", *rest) for name, *rest in s.classes.to_numpy()),
         ]
-        has_groups = self.groups_from != "classes"
-        for name, group, *rest, judged in s.groups.to_numpy() if has_groups else ():
-            rows.append((f"{name} / {group or 'all'}{'' if judged else ' (too few)'}", *rest))
+        if self.groups_from != "classes":
+            for name, group, *rest, judged in s.groups.to_numpy():
+                note = "" if judged else " (too few)"
+                rows.append((f"{name} / {group or 'all'}{note}", *rest))
         if s.diagnostics is None:
             return [*rows, ("AUROC, mean over classes", s.n, s.mean_auroc, *no_interval)]
         by_group = s.diagnostics.to_numpy().tolist() if self.groups_from == "column" else []
@@ -143,7 +144,8 @@ class Evaluation:
         return "The most common errors", wrong.set_index(["class", "predicted"])
 
     def _notes(self) -> list[str]:
-        legend, figures = "Percent, with 95% intervals.", self.to_dict()
+        figures = self.to_dict()
+        legend = "Percent, with 95% intervals."
         if self.before.diagnostics is not None:
             legend += f" Sensitivity is for {self.classes[1]!r}."
         legend += f" {wording.GROUPS_FROM[self.groups_from]}"

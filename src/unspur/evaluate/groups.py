@@ -40,9 +40,10 @@ class Groups:
 
 def find_groups(rows: Rows, marks: Sequence[Mark], catalog: Catalog) -> Groups:
     """The training data's own ``group`` column is never read."""
-    for name in rows.data.columns if rows.training_index is None else ():
-        if name.casefold() == "group":
-            return Groups("column", rows.data.columns[name].to_numpy())
+    if rows.training_index is None:
+        for name in rows.data.columns:
+            if name.casefold() == "group":
+                return Groups("column", rows.data.columns[name].to_numpy())
     splits = []
     for mark in {mark.concept: mark for mark in marks if not mark.accepted}.values():
         try:

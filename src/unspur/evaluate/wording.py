@@ -14,7 +14,7 @@ GROUPS_FROM = {
     "estimate": "Groups are estimates from the marked concepts, not ground truth.",
     "classes": "The data has no groups, so the classes stand in for them.",
 }
-_VERDICTS = {
+_HELPED = {
     "yes": "The marks helped",
     "no": "The marks did not help",
     "unknown": "Whether the marks helped is unknown",
@@ -35,7 +35,8 @@ def overlap_in_words(figures: Figures) -> str | None:
 
 def data_warnings(figures: Figures) -> list[str]:
     """Ways in which the data makes the figures mislead."""
-    said, unit = [overlap_in_words(figures)], figures.get("unit")
+    said = [overlap_in_words(figures)]
+    unit = figures.get("unit")
     if unreadable := figures.get("unreadable"):
         n = figures["before"]["n"]
         said.append(f"{unreadable:,} of these {n:,} images are unreadable, and count as errors.")
@@ -54,42 +55,43 @@ def conclusions(figures: Figures) -> list[str]:
 def _marks(figures: Figures) -> str | None:
     if not figures["after"]:
         return None
-    verdict, effect = _VERDICTS[figures.get("marks_helped", "unknown")], figures.get("marks_effect")
+    helped = _HELPED[figures.get("marks_helped", "unknown")]
+    effect = figures.get("marks_effect")
     if effect:
         cell = "class" if figures["groups_from"] == "classes" else "group"
-        on = " on the images that were not fitted on" * bool(figures["shared_with_training"])
+        on = " on the images that were not fitted on" if figures["shared_with_training"] else ""
         return (
-            f"{verdict}: against the same repair with no marks, mean {cell} accuracy{on} changed "
+            f"{helped}: against the same repair with no marks, mean {cell} accuracy{on} changed "
             f"by {_points(effect)}."
         )
     if figures.get("no_control"):
-        return f"{verdict}: the repair cannot be fitted without them. {figures['no_control']}"
+        return f"{helped}: the repair cannot be fitted without them. {figures['no_control']}"
     if figures["shared_with_training"] == figures["before"]["n"]:
-        return f"{verdict}: all of these images were fitted on."
+        return f"{helped}: all of these images were fitted on."
     return "The fix was made with no marks." if figures.get("control") else None
 
 
 def _zero_shot(figures: Figures) -> str | None:
-    alone, after = figures.get("zero_shot"), figures["after"]
-    if (
-        alone
-        and alone != after
-        and all(alone[k] >= after[k] for k in ("mean_group", "worst_group"))
-    ):
+    alone = figures.get("zero_shot")
+    after = figures["after"]
+    if not alone or alone == after:
+        return None
+    if all(alone[key] >= after[key] for key in ("mean_group", "worst_group")):
         return "The encoder alone, from the class names (zero-shot), does at least as well."
     return None
 
 
 def _ranking(figures: Figures) -> str | None:
     """Whether the model is better, or has only moved its threshold."""
-    gain, matched = figures.get("auroc_gain"), figures.get("matched_sensitivity")
+    gain = figures.get("auroc_gain")
+    matched = figures.get("matched_sensitivity")
     if not gain or not matched:
         return None
-    verdict = "It is not shown to rank the images better, so a gain may be a moved threshold"
+    ranking = "It is not shown to rank the images better, so a gain may be a moved threshold"
     if gain["low"] > 0 or gain["high"] < 0:
-        verdict = f"It ranks these images {'better' if gain['low'] > 0 else 'worse'} than before"
+        ranking = f"It ranks these images {'better' if gain['low'] > 0 else 'worse'} than before"
     return (
-        f"{verdict}: AUROC changed by {_points(gain)}. At the unrepaired model's specificity "
+        f"{ranking}: AUROC changed by {_points(gain)}. At the unrepaired model's specificity "
         f"({figures['before']['specificity']:.1%}), sensitivity went from {matched['before']:.1%} "
         f"to {matched['after']:.1%}."
     )

@@ -13,10 +13,11 @@ from unspur.data.boxes import Box
 def in_pixels(box: Box, size: tuple[int, int]) -> tuple[int, int, int, int]:
     """``box`` in a picture of ``size`` (width, height): inside it, and at least one pixel."""
     width, height = size
-    left = min(max(round(box[0] * width), 0), width - 1)
-    top = min(max(round(box[1] * height), 0), height - 1)
-    right = min(max(round(box[2] * width), left + 1), width)
-    bottom = min(max(round(box[3] * height), top + 1), height)
+    left, top, right, bottom = box
+    left = min(max(round(left * width), 0), width - 1)
+    top = min(max(round(top * height), 0), height - 1)
+    right = min(max(round(right * width), left + 1), width)
+    bottom = min(max(round(bottom * height), top + 1), height)
     return left, top, right, bottom
 
 
@@ -69,9 +70,18 @@ def inpaint(image: Image.Image, mask: np.ndarray) -> Image.Image:
 
 def overlay(image: Image.Image, donor: Image.Image, mask: np.ndarray) -> Image.Image:
     """`composite`, with the whole donor scaled toward the median colour of ``image``."""
-    own, theirs = (np.median(np.asarray(p.resize((32, 32))), axis=(0, 1)) for p in (image, donor))
-    gains = np.eye(3, 4) * ((own + 10) / (theirs + 10)).clip(0.75, 1.33)[:, None]
-    return composite(image, donor.convert("RGB", tuple(gains.ravel())), mask)
+    gains = ((_median_colour(image) + 10) / (_median_colour(donor) + 10)).clip(0.75, 1.33)
+    return composite(image, with_gains(donor, gains), mask)
+
+
+def with_gains(image: Image.Image, gains: np.ndarray) -> Image.Image:
+    """The RGB picture with each channel multiplied by its one of ``gains`` (3,)."""
+    matrix = np.eye(3, 4) * gains[:, None]
+    return image.convert("RGB", tuple(matrix.ravel()))
+
+
+def _median_colour(image: Image.Image) -> np.ndarray:
+    return np.median(np.asarray(image.resize((32, 32))), axis=(0, 1))
 
 
 def _surroundings(image: Image.Image, mask: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from unspur.data.boxes import Box
-from unspur.experiments.paste import crop, in_pixels
+from unspur.experiments.paste import crop, in_pixels, with_gains
 
 Edit = Callable[[Image.Image], Image.Image]
 Adjustment = Callable[[Image.Image, float], Image.Image]
@@ -25,17 +25,26 @@ def transfer_look(image: Image.Image, donor: Image.Image) -> Image.Image:
     """
     from scipy import fft
 
-    own, theirs = (np.asarray(p, np.float32) for p in (image, donor.resize(image.size)))
-    spectra = [fft.rfft2(x, axes=(0, 1)) for x in (own, theirs)]
+    own = np.asarray(image, np.float32)
+    theirs = np.asarray(donor.resize(image.size), np.float32)
     cycles = min(image.size) * np.hypot(
         fft.fftfreq(image.height)[:, None], fft.rfftfreq(image.width)
     )
     octave = np.log2(1 + cycles // _COARSEST_DETAIL).clip(0).astype(int)
-    power = [np.bincount(octave.ravel(), (np.abs(s) ** 2).sum(axis=2).ravel()) for s in spectra]
-    gain = np.r_[1, np.sqrt((power[1] + 1) / (power[0] + 1)).clip(1 / 3, 3)[1:]].astype(np.float32)
-    shaped = fft.irfft2(spectra[0] * gain[octave][..., None], own.shape[:2], axes=(0, 1))
-    old, new = (np.median(x[::3, ::3], axis=(0, 1)) + 10 for x in (own, theirs))
-    return Image.fromarray((shaped * new / old).clip(0, 255).round().astype(np.uint8))
+
+    def power(spectrum: np.ndarray) -> np.ndarray:
+        return np.bincount(octave.ravel(), (np.abs(spectrum) ** 2).sum(axis=2).ravel()) + 1
+
+    def colour(pixels: np.ndarray) -> np.ndarray:
+        return np.median(pixels[::3, ::3], axis=(0, 1)) + 10
+
+    spectrum = fft.rfft2(own, axes=(0, 1))
+    gain = np.sqrt(power(fft.rfft2(theirs, axes=(0, 1))) / power(spectrum)).clip(1 / 3, 3)
+    gain[0] = 1  # the coarsest octave holds the shapes
+    spectrum = spectrum * gain.astype(np.float32)[octave][..., None]
+    shaped = fft.irfft2(spectrum, own.shape[:2], axes=(0, 1))
+    coloured = shaped * colour(theirs) / colour(own)
+    return Image.fromarray(coloured.clip(0, 255).round().astype(np.uint8))
 
 
 def unfamiliar_view(image: Image.Image, variant: int) -> Image.Image:
@@ -62,7 +71,8 @@ def compressed(image: Image.Image, quality: int) -> Image.Image:
 
 def _blanked(image: Image.Image, box: Box, *, inside: bool) -> Image.Image:
     plain = image.resize((1, 1), Image.Resampling.BOX).resize(image.size)
-    kept, laid_over = (image.copy(), plain) if inside else (plain, image)
+    kept = image.copy() if inside else plain
+    laid_over = plain if inside else image
     place = in_pixels(box, image.size)
     kept.paste(laid_over.crop(place), place)
     return kept
@@ -70,8 +80,7 @@ def _blanked(image: Image.Image, box: Box, *, inside: bool) -> Image.Image:
 
 def _colour_cast(*channels: float) -> Adjustment:
     def shift(image: Image.Image, amount: float) -> Image.Image:
-        gains = 1 + 0.25 * amount * np.array(channels)
-        return image.convert("RGB", tuple(np.eye(3, 4).ravel() * gains.repeat(4)))
+        return with_gains(image, 1 + 0.25 * amount * np.array(channels))
 
     return shift
 
@@ -90,7 +99,9 @@ def _size(image: Image.Image, amount: float) -> Image.Image:
 
 def _aspect_ratio(image: Image.Image, amount: float) -> Image.Image:
     """Crops, as a camera with another frame would."""
-    across, down = ((1 - 2 ** -max(0.0, sign * amount)) / 2 for sign in (-1, 1))
+    margin = (1 - 2 ** -abs(amount)) / 2
+    across = margin if amount < 0 else 0.0
+    down = margin if amount > 0 else 0.0
     return crop(image, (across, down, 1 - across, 1 - down))
 
 
@@ -98,7 +109,7 @@ ADJUSTMENTS: dict[str, Adjustment] = {
     "brightness": lambda image, amount: ImageEnhance.Brightness(image).enhance(2**amount),
     "contrast": lambda image, amount: ImageEnhance.Contrast(image).enhance(2**amount),
     "saturation": lambda image, amount: ImageEnhance.Color(image).enhance(1 + amount),
-    "greyscale": lambda image, amount: ImageEnhance.Color(image).enhance(float(amount <= 0)),
+    "greyscale": lambda image, amount: ImageEnhance.Color(image).enhance(0 if amount > 0 else 1),
     "warmth": _colour_cast(1, 0, -1),
     "tint": _colour_cast(0.5, -1, 0.5),
     "sharpness": _sharpness,

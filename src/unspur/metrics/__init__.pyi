@@ -1,12 +1,13 @@
 from .accuracy import Cells as Cells
+from .accuracy import Interval as Interval
 from .accuracy import Scores as Scores
-from .accuracy import auroc as auroc
 from .accuracy import calibration_error as calibration_error
 from .accuracy import decide as decide
-from .accuracy import placements as placements
 from .accuracy import score as score
-from .accuracy import sensitivity_at as sensitivity_at
 from .accuracy import split_into_cells as split_into_cells
 from .paired import Difference as Difference
 from .paired import auroc_gain as auroc_gain
 from .paired import mean_group_gain as mean_group_gain
+from .separation import auroc as auroc
+from .separation import placements as placements
+from .separation import sensitivity_at as sensitivity_at

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unspur.errors import InputError
+from unspur.metrics.separation import auroc
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,14 +97,19 @@ def split_into_cells(y: np.ndarray, groups: ArrayLike | None, smallest: int = 1)
     splits = np.asarray([""] * len(y) if groups is None else groups, object).reshape(len(y), -1)
     rows = np.tile(np.arange(len(y)), splits.shape[1])
     group, names = _codes(splits.T.ravel())
-    keys = y[rows].astype(np.int64) * (len(names) + 1) + group
+    whole_class = len(names)  # the number of one more group
+    group_count = len(names) + 1
+    keys = y[rows].astype(np.int64) * group_count + group
+
     found, sizes = np.unique(keys, return_counts=True)
-    whole = np.flatnonzero(~np.isin(y, found[sizes >= smallest] // (len(names) + 1)))
-    keys = np.r_[keys, y[whole].astype(np.int64) * (len(names) + 1) + len(names)]
+    classes_with_a_cell = found[sizes >= smallest] // group_count
+    judged_whole = np.flatnonzero(~np.isin(y, classes_with_a_cell))
+    keys = np.r_[keys, y[judged_whole].astype(np.int64) * group_count + whole_class]
+
     found, cell, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    labels, group = np.divmod(found, len(names) + 1)
-    judged = (sizes >= smallest) | (group == len(names))
-    return Cells(np.r_[rows, whole], cell, labels, np.append(names, "")[group], judged)
+    labels, group = np.divmod(found, group_count)
+    judged = (sizes >= smallest) | (group == whole_class)
+    return Cells(np.r_[rows, judged_whole], cell, labels, np.append(names, "")[group], judged)
 
 
 def decide(probabilities: np.ndarray, threshold: float | None = None) -> np.ndarray:
@@ -141,7 +147,8 @@ def score(
     """
     import pandas as pd
 
-    y, probabilities = np.asarray(y), np.asarray(probabilities, dtype=np.float64)
+    y = np.asarray(y)
+    probabilities = np.asarray(probabilities, dtype=np.float64)
     if not len(y):
         raise InputError("There are no rows to score. Give at least one labelled image.")
     if probabilities.shape != (len(y), len(classes)) or y.min() < 0 or y.max() >= len(classes):
@@ -152,25 +159,22 @@ def score(
     unit = None if units is None else _unit_codes(units)
     cells = split_into_cells(y, groups, smallest_cell)
     label, labels = pd.factorize(y, sort=True)
-    overall, by_class = (_tally(right, part, unit) for part in (np.zeros_like(y), label))
+    overall = _tally(right, np.zeros_like(y), unit)
+    by_class = _tally(right, label, unit)
     by_cell = _tally(right[cells.rows], cells.cell, None if unit is None else unit[cells.rows])
     judged = by_cell.take(cells.judged)
 
     names = np.array([*classes, ""], dtype=object)
     cell_names = {"class": names[cells.labels], "group": cells.groups}
-    confusion = pd.DataFrame({"class": y, "predicted": chosen}).value_counts().sort_index()
-    actual, predicted = (names[confusion.index.get_level_values(level)] for level in (0, 1))
-    aurocs = [auroc(y == c, probabilities[:, c]) for c in labels[len(classes) == 2 :]]
+    pairs = pd.DataFrame({"class": y, "predicted": chosen}).value_counts().sort_index()
+    confusion = {key: names[pairs.index.get_level_values(key)] for key in pairs.index.names}
+    is_binary = len(classes) == 2
+    ranked_classes = labels[1:] if is_binary else labels  # two classes have one ranking
+    aurocs = [auroc(y == c, probabilities[:, c]) for c in ranked_classes]
     binary: dict[str, Any] = {}
-    if len(classes) == 2:
+    if is_binary:
         binary = _diagnose(y, probabilities[:, 1], right)
-        group, group_names = _codes(cells.groups)
-        order = np.argsort(group[cells.cell], kind="stable")
-        members = np.split(cells.rows[order], np.cumsum(np.bincount(group[cells.cell]))[:-1])
-        binary["diagnostics"] = pd.DataFrame(
-            {"group": name, "n": len(r), **_diagnose(y[r], probabilities[r, 1], right[r])}
-            for name, r in zip(group_names, members, strict=True)
-        )
+        binary["diagnostics"] = _diagnose_groups(y, probabilities[:, 1], right, cells)
     return Scores(
         n=len(y),
         unanswered=int((chosen < 0).sum()),
@@ -187,42 +191,10 @@ def score(
         calibration_error=calibration_error(y, probabilities),
         classes=pd.DataFrame({"class": names[labels], **by_class.columns()}),
         groups=pd.DataFrame({**cell_names, **by_cell.columns(), "judged": cells.judged}),
-        confusion=pd.DataFrame({"class": actual, "predicted": predicted, "n": confusion.values}),
+        confusion=pd.DataFrame({**confusion, "n": pairs.values}),
         mean_auroc=float(np.mean(aurocs)) if aurocs else math.nan,
         **binary,
     )
-
-
-def placements(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """(n,) the share of the other side's rows that each row is ranked rightly against.
-
-    Their mean on either side is the AUROC (DeLong et al. 1988). A tie counts half, and a row with
-    no score is ranked on the wrong side of every other.
-    """
-    ranked = _ranked(positive, scores)
-    found = np.empty(len(ranked))
-    for side, sign in ((positive, 1), (~positive, -1)):
-        own, others = sign * ranked[side], np.sort(sign * ranked[~side])
-        below = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
-        found[side] = below / (2 * len(others)) if len(others) else math.nan
-    return found
-
-
-def auroc(positive: np.ndarray, scores: np.ndarray) -> float:
-    """For (n,) bool labels and (n,) scores; NaN unless both sides have rows."""
-    return _ratio(placements(positive, scores)[positive].sum(), int(positive.sum()))
-
-
-def sensitivity_at(positive: np.ndarray, scores: np.ndarray, specificity: float) -> float:
-    """The height of the ROC curve at a specificity, between the two nearest thresholds."""
-    from sklearn.metrics import roc_curve
-
-    false, true, _ = roc_curve(positive, _ranked(positive, scores))
-    return float(np.interp(1 - specificity + 1e-12, false, true))  # the top of a vertical step
-
-
-def _ranked(positive: np.ndarray, probability: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(probability), np.where(positive, -1.0, 2.0), probability)
 
 
 def calibration_error(y: np.ndarray, probabilities: np.ndarray) -> float:
@@ -236,7 +208,8 @@ def calibration_error(y: np.ndarray, probabilities: np.ndarray) -> float:
         return math.nan
     confidence = probabilities[answered, chosen[answered]]
     bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
-    gaps = np.bincount(bins, confidence - (chosen == y)[answered])
+    right = (chosen == y)[answered].astype(confidence.dtype)
+    gaps = np.bincount(bins, confidence - right)
     return float(np.abs(gaps).sum() / len(answered))
 
 
@@ -261,7 +234,8 @@ class _Tally:
         return {"n": self.n, "accuracy": self.share, "low": self.low(), "high": self.high()}
 
     def _wilson(self, z: float) -> np.ndarray:
-        p, n = self.share, self.effective_n
+        p = self.share
+        n = self.effective_n
         spread = z * np.sqrt(p * (1 - p) / n + z**2 / (4 * n**2))
         return (p + z**2 / (2 * n) + spread) / (1 + z**2 / n)
 
@@ -289,13 +263,18 @@ def _tally(right: np.ndarray, part: np.ndarray, unit: np.ndarray | None) -> _Tal
 def _mean_interval(
     tally: _Tally, right: np.ndarray, split: Cells, unit: np.ndarray | None
 ) -> Interval:
-    rows, cell, cells = split.rows, split.cell, tally.take(split.judged)
+    rows = split.rows
+    cell = split.cell
+    cells = tally.take(split.judged)
     # A row or a unit that is in several cells moves them together.
     owner = rows if unit is None else unit[rows]
-    residual = (right[rows] - tally.share[cell]) / tally.n[cell] * split.judged[cell]
-    apart = np.linalg.norm(np.bincount(_pairs(cell, owner)[0], residual))
+    residual = (right[rows] - tally.share[cell]) / tally.n[cell]
+    residual[~split.judged[cell]] = 0
+    pair, _ = _pairs(cell, owner)
+    apart = np.linalg.norm(np.bincount(pair, residual))
     together = np.linalg.norm(np.bincount(owner, residual))
-    scale = (max(1.0, float(together / apart)) if apart > 1e-10 else 1.0) / len(cells.n)
+    widening = max(1.0, float(together / apart)) if apart > 1e-10 else 1.0
+    scale = widening / len(cells.n)
     mean = float(cells.share.mean())
     below = scale * float(np.linalg.norm(cells.share - cells.low()))
     above = scale * float(np.linalg.norm(cells.high() - cells.share))
@@ -316,6 +295,21 @@ def _diagnose(y: np.ndarray, probability: np.ndarray, right: np.ndarray) -> dict
         "specificity": _ratio(right[~positive].sum(), int((~positive).sum())),
         "auroc": auroc(positive, probability),
     }
+
+
+def _diagnose_groups(
+    y: np.ndarray, probability: np.ndarray, right: np.ndarray, cells: Cells
+) -> pd.DataFrame:
+    import pandas as pd
+
+    group_of_cell, names = _codes(cells.groups)
+    group = group_of_cell[cells.cell]
+    in_order = cells.rows[np.argsort(group, kind="stable")]
+    members = np.split(in_order, np.cumsum(np.bincount(group))[:-1])
+    return pd.DataFrame(
+        {"group": name, "n": len(rows), **_diagnose(y[rows], probability[rows], right[rows])}
+        for name, rows in zip(names, members, strict=True)
+    )
 
 
 def _ratio(count: float, total: int) -> float:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from unspur.metrics.accuracy import Cells, placements
+from unspur.metrics.accuracy import Cells
+from unspur.metrics.separation import placements
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ def mean_group_gain(
     right: np.ndarray, baseline: np.ndarray, cells: Cells, units: np.ndarray
 ) -> Difference:
     """From (n,) bool answers of a classifier and its baseline, and (n,) integer ``units``."""
-    gain, sizes = right.astype(float) - baseline, np.bincount(cells.cell)
+    gain = right.astype(float) - baseline
+    sizes = np.bincount(cells.cell)
     means = np.bincount(cells.cell, gain[cells.rows]) / sizes
     share = cells.judged / sizes / cells.judged.sum()
     residuals = (gain[cells.rows] - means[cells.cell]) * share[cells.cell]
@@ -55,7 +57,8 @@ def _unseen_variance(part: np.ndarray, units: np.ndarray, weights: np.ndarray) -
 def _interval(
     value: float, residuals: np.ndarray, units: np.ndarray, extra_variance: float
 ) -> Difference:
-    sums = np.bincount(np.unique(units, return_inverse=True)[1], residuals)
+    _, unit = np.unique(units, return_inverse=True)
+    sums = np.bincount(unit, residuals)
     if len(sums) < 2:
         return Difference(value, -1.0, 1.0)
     variance = sums @ sums * len(sums) / (len(sums) - 1) + extra_variance

@@ -46,9 +46,8 @@ class _Score:
     def in_words(self, name: str) -> str:
         said = f"{self.effect:.0%} of answers follow the marks, {self.accuracy:.0%} are right"
         if self.on_val is not None:
-            said = f"{self.on_val:.0%} right on --val images that were kept back" + (
-                f"; {said}" if self.noise else ""
-            )
+            on_val = f"{self.on_val:.0%} right on --val images that were kept back"
+            said = f"{on_val}; {said}" if self.noise else on_val
         return f"{name}: {said}."
 
     def improves_on(self, old: "_Score", chance: float) -> bool:
@@ -109,7 +108,8 @@ def fit(given: FixInput) -> Fix:
         noise = Z * np.sqrt(0.125 / images.sum())
         return _Score(float(effect), float(np.average(both, weights=images)), float(noise), on_val)
 
-    old, chance = score(given.original, test.before), 1 / len(given.original.context.classes)
+    old = score(given.original, test.before)
+    chance = 1 / len(given.original.context.classes)
     tried = [old.in_words("Your model")]
     candidates: list[tuple[Fix, _Score]] = []
     for method, name, possible in (
@@ -121,7 +121,8 @@ def fit(given: FixInput) -> Fix:
         fix = method.fit(rehearsal)
         repaired = method.load(fix, given.original)
         after = test.run(repaired)
-        fix, new = replace(fix, checks=test.checks(after)), score(repaired, after)
+        fix = replace(fix, checks=test.checks(after))
+        new = score(repaired, after)
         tried.append(new.in_words(name))
         learns_val = given.val is not None and method is last_layer
         if new.improves_on(old, chance) or (learns_val and (new.on_val or 0) >= (old.on_val or 0)):
@@ -133,7 +134,8 @@ def fit(given: FixInput) -> Fix:
         why = "No repair was shown to be better, so the model is left as it is."
         return _unchanged(test, [why, *tried], [*_more_with_the_source(given), _TRY_BLEND])
     # A new last layer sits on features that have memorised the images, which flatters it.
-    (fix, first), (deeper, second) = candidates[0], candidates[-1]
+    fix, first = candidates[0]
+    deeper, second = candidates[-1]
     if (second.on_val or 0) >= (first.on_val or 0) and second.worst > first.worst - MATTERS:
         fix = deeper
     method = last_layer if fix.method == "last-layer" else fine_tune
@@ -148,9 +150,8 @@ def fit(given: FixInput) -> Fix:
 def _is_enough(fix: Fix, after: Results, before: Results, used: dict[str, list[int]]) -> bool:
     """Whether the concepts are gone, with every sort of image about as right as usual ones were."""
     pairs = [(before[name][i], after[name][i]) for name, trials in used.items() for i in trials]
-    return all(
-        check.outcome == "removed" for check in fix.checks if used.get(check.concept)
-    ) and all(
+    are_gone = all(check.outcome == "removed" for check in fix.checks if used.get(check.concept))
+    return are_gone and all(
         min(new.experiment.right_as_usual, new.experiment.right_against)
         > old.experiment.right_as_usual - MATTERS
         for old, new in pairs
@@ -159,10 +160,12 @@ def _is_enough(fix: Fix, after: Results, before: Results, used: dict[str, list[i
 
 def _rehearsal(given: FixInput) -> tuple[FixInput, Rows | None]:
     """The input without its reserved rows, and the ``--val`` rows that it is not given either."""
-    given, val = replace(given, is_rehearsal=True), given.val
+    given = replace(given, is_rehearsal=True)
+    val = given.val
     if val is None or len(val) < 2 * _VAL_SHARE:
         return given, None
-    back = np.argsort(np.argsort(val.keys, kind="stable")) % _VAL_SHARE == 0
+    rank = np.argsort(np.argsort(val.keys, kind="stable"))
+    back = rank % _VAL_SHARE == 0
     return replace(given, val=val.take(~back)), val.take(back)
 
 

@@ -18,6 +18,8 @@ from unspur.repair.text_prior import TextVectors
 from unspur.repair.training_set import Edited, TrainingSet, pooled_units
 from unspur.stats.softmax_regression import fit_softmax
 
+_MODEL = 1  # the black box's place among the terms of a blend, after the head
+
 
 @dataclass(frozen=True)
 class Blend:
@@ -39,7 +41,7 @@ class Blend:
     """Whether `match_plain_refit` changed the repair. ``out_of_fold`` is from before that."""
 
 
-def fit_probe(z: np.ndarray, y: np.ndarray, k: int) -> LinearRepair:
+def fit_stand_in(z: np.ndarray, y: np.ndarray, k: int) -> LinearRepair:
     """The model to repair, for a user who brings none."""
     return LinearRepair(*fit_softmax(z, y, k, l2=0.05 / len(y), steps=30 if k > 100 else 300))
 
@@ -58,11 +60,12 @@ def fit_blend(
     ``val`` is held-out rows with their logits. The head learns from them, and they settle how much
     of the black box is kept. ``edited`` holds made counterexamples, which only the head sees.
     """
-    n, settings, held_out = len(data.y), data.settings, val[0] if val else None
+    n = len(data.y)
+    settings = data.settings
+    held_out, _ = val or (None, None)
     pooled = data.pooled(held_out, edited)
-    head = fit_encoder_head(
-        pooled, text, pooled.folds(pooled_units(units, held_out, edited)), edited
-    )
+    folds = pooled.folds(pooled_units(units, held_out, edited))
+    head = fit_encoder_head(pooled, text, folds, edited)
     zero_shot = None if text.names is None else zero_shot_accuracy(pooled, text.names)
     knows_classes = zero_shot is not None and zero_shot >= settings.known_accuracy
     if not (knows_classes or val or data.relevant(logits).any()):
@@ -70,12 +73,13 @@ def fit_blend(
         return Blend(same, head, logits, zero_shot, 1.0, unchanged=True)
 
     model = correct_logits(data, logits)
-    terms, trust = np.stack([head.out_of_fold[:n], model.repair(data.z, logits)]), model.trust
+    terms = np.stack([head.out_of_fold[:n], model.repair(data.z, logits)])
+    trust = model.trust
     # As far as there is reason to prefer the head, one that makes few errors needs little help.
     reason = 1.0 if knows_classes else 1 - trust
     trust *= 1 - reason * max(0.0, 1 - (1 - head.accuracy) / settings.low_error)
     # Rows that the model has memorised would calibrate it to certainty, hence the presumed margin.
-    margin = min(trust * settings.presumed_margin, data.temperature(terms[1]))
+    margin = min(trust * settings.presumed_margin, data.temperature(terms[_MODEL]))
     # Squared, so that a mark which explains little brings in little of a head that may have
     # learned an unmarked shortcut.
     scales = np.array([(1 - trust) ** 2, margin])
@@ -92,7 +96,8 @@ def fit_blend(
             offset=rows.offset,
         )
     # A share that rounds to 0% is not worth running the model for.
-    scales[1] *= round(_model_share(scales, terms, data.y), 2) > 0
+    if round(_model_share(scales, terms, data.y), 2) == 0:
+        scales[_MODEL] = 0
 
     repair = weighted_sum([head.classifier, model.repair], scales.tolist())
     matched = None

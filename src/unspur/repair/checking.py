@@ -77,7 +77,8 @@ class RepairTest:
         """One for each marked concept."""
         found = []
         for concept in self.given.catalog.shortcuts(self.given.marks):
-            name, tested = concept.name, self.stand_ins.get(concept.name, "")
+            name = concept.name
+            tested = self.stand_ins.get(name, "")
             if tested in after and tested in self.before:
                 found.append(check(name, self.before[tested], after[tested]))
             elif after.get(tested):

@@ -20,7 +20,9 @@ class CorrectedLogits:
 
 def correct_logits(data: TrainingSet, logits: np.ndarray) -> CorrectedLogits:
     """``logits`` (n, k) are the black box's on the training rows, on any scale."""
-    y, k, settings = data.y, data.k, data.settings
+    y = data.y
+    k = data.k
+    settings = data.settings
     logits = logits - logits.mean(axis=1, keepdims=True)
     # A model that is right even on the counterexamples may have memorised them. Then they got the
     # logits of ordinary rows, and understate its slope.

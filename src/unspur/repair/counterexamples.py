@@ -55,12 +55,13 @@ class Counterexamples:
             for row in range(self.sampled):
                 pairs.append(self.pair(row))
                 advance(1)
-        return [pair[side] for side in (0, 1) for pair in pairs]
+        return [first for first, _ in pairs] + [second for _, second in pairs]
 
     @cached_property
     def embeddings(self) -> np.ndarray:
         """Of `sample`."""
-        encoder, pictures = self.sources.context.encoder, self.sample
+        encoder = self.sources.context.encoder
+        pictures = self.sample
         return cached(
             f"edited pictures {encoder.spec}",
             [digest(np.asarray(picture)) for picture in pictures],
@@ -101,7 +102,8 @@ def make(
             log.warning(_MOVED, rows.files[0], rows.context.store.how_to_remake)
         return []
     is_free = np.zeros(len(rows), bool)
-    is_free[np.unique(rows.keys, return_index=True)[1]] = True
+    _, first_copies = np.unique(rows.keys, return_index=True)
+    is_free[first_copies] = True
     is_free &= ~np.isin(rows.keys, given.reserved)
 
     def editable(which: np.ndarray) -> np.ndarray:
@@ -115,16 +117,19 @@ def make(
         first = next((i for i in others if concepts[j].is_category and (sums[i] == 1).all()), j)
         others.setdefault(first, []).append(concepts[j].name)
 
-    made, memo = [], given.memo
+    made = []
+    memo = given.memo
     for j, names in list(others.items())[:_MOST_CONCEPTS]:
-        if (key := (*names, given.seed)) not in memo:
+        key = (*names, given.seed)
+        if key not in memo:
             keys = rows.keys[editable(np.arange(len(concepts)) == j)]
             sampled = _SAMPLE // min(len(others), _MOST_CONCEPTS)
             memo[key] = _changed(concepts[j], names, keys, sampled, given.seed)
         made.append(memo[key])
     if of_phrases and worded.any():
         phrases = [concepts[j] for j in np.flatnonzero(worded).tolist()]
-        if (key := (*(phrase.name for phrase in phrases), given.seed, "moved")) not in memo:
+        key = (*(phrase.name for phrase in phrases), given.seed, "moved")
+        if key not in memo:
             at = editable(worded)
             at = at[even_sample(rows.y[at], rows.keys[at], _SAMPLE)]
             memo[key] = _moved(phrases, rows.take(at), given.seed) if len(at) else None
@@ -152,7 +157,8 @@ def _changed(
     if not (edits := study.working_edits(blended=True)):
         return None
     at = np.flatnonzero(np.isin(study.shown, [not edit.adds for edit in edits]))
-    at = at[np.argsort(position_in_class(study.shown[at] * 1, study.rows.keys[at]), kind="stable")]
+    turn = position_in_class(study.shown[at].astype(int), study.rows.keys[at])
+    at = at[np.argsort(turn, kind="stable")]
 
     def pair(source: int) -> Pair:
         return edits[0].editor(at[source], np.random.default_rng([1 + seed, at[source]]))

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from unspur.encode.hardware import fast_dtype, training
-from unspur.files import atomic
+from unspur.models.checkpoints import resume, save_checkpoint
 from unspur.progress import bar
 from unspur.stats.ridge import fit_ridge
 from unspur.stats.softmax_regression import fit_softmax, log_softmax
@@ -54,7 +54,8 @@ def overlap_weights(
     weights = np.ones(len(y))
     for j, classes in enumerate(barred):
         rows = np.flatnonzero(classes[y])
-        present, earlier = shown[rows, j].astype(int), shown[rows, :j]
+        present = shown[rows, j].astype(int)
+        earlier = shown[rows, :j]
         if len(np.unique(present)) == 2:  # concepts that go together must not be counted twice
             other_side = 1 - _chance(np.c_[earlier, x[rows]], present)
             weights[rows] *= (other_side + _FLOOR) / (1 - _chance(earlier, present) + _FLOOR)
@@ -101,8 +102,9 @@ def distil(
     sizes = [max(float(p.detach().square().mean().sqrt()), 0.01) for p in trained]
     optimiser = torch.optim.AdamW([{"params": [p]} for p in trained], weight_decay=0, fused=True)
     goal = torch.tensor(targets - targets.mean(axis=1, keepdims=True), dtype=torch.float32)
-    chances, place = weights / weights.sum(), trained[0].device
-    done = _resume(checkpoint, student.module, optimiser, trained)
+    chances = weights / weights.sum()
+    place = trained[0].device
+    done = resume(checkpoint, student.module, optimiser)
     with (
         bar("Fine-tuning", settings.steps) as advance,
         training(_TOO_LARGE),
@@ -124,7 +126,7 @@ def distil(
             torch.nn.functional.mse_loss(logits, goal[rows].to(place)).backward()
             optimiser.step()
             if checkpoint and (step + 1) % settings.steps_between_checkpoints == 0:
-                _save(checkpoint, student.module, optimiser, step + 1)
+                save_checkpoint(checkpoint, student.module, optimiser, step + 1)
             advance(1)
     student.module.eval()
     own = {id(t) for layer in layers for t in (*layer.parameters(False), *layer.buffers(False))}
@@ -157,40 +159,9 @@ def _jittered(pixels: Tensor) -> Tensor:
     from torch.nn import functional
 
     zoom, turn, across, down = 0.2 * torch.rand(4, len(pixels)) - 0.1
-    cos, sin = (1 + zoom) * turn.cos(), (1 + zoom) * turn.sin()
+    cos = (1 + zoom) * turn.cos()
+    sin = (1 + zoom) * turn.sin()
     moves = torch.stack([cos, -sin, across, sin, cos, down], dim=1).view(-1, 2, 3).to(pixels.device)
     grid = functional.affine_grid(moves, list(pixels.shape), align_corners=False)
     moved = functional.grid_sample(pixels.float(), grid, "nearest", "border", align_corners=False)
     return torch.empty_like(pixels).copy_(moved)
-
-
-def _save(file: Path, module: nn.Module, optimiser: Any, steps: int) -> None:
-    import torch
-    from safetensors.torch import save_file
-
-    tensors = {f"model/{name}": value for name, value in module.state_dict().items()}
-    for number, moments in optimiser.state_dict()["state"].items():
-        tensors |= {f"optimiser/{number}/{name}": value for name, value in moments.items()}
-    tensors["steps"] = torch.tensor(steps)
-    with atomic(file) as draft:
-        save_file(
-            {name: value.cpu().contiguous().clone() for name, value in tensors.items()}, draft
-        )
-
-
-def _resume(file: Path | None, module: nn.Module, optimiser: Any, trained: list[Any]) -> int:
-    """Load a checkpoint, if there is one, and return how many steps it has done."""
-    import torch
-    from safetensors.torch import load_file
-
-    if file is None or not file.exists():
-        return 0
-    tensors = load_file(file)
-    module.load_state_dict({name: tensors[f"model/{name}"] for name in module.state_dict()})
-    for name, value in tensors.items():
-        if name.startswith("optimiser/"):
-            _, number, moment = name.split("/")
-            parameter = trained[int(number)]
-            like = parameter if value.ndim else parameter.new_zeros(())
-            optimiser.state[parameter][moment] = torch.empty_like(like).copy_(value)
-    return int(tensors["steps"])

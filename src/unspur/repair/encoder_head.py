@@ -33,7 +33,9 @@ def fit_encoder_head(
     data: TrainingSet, text: TextVectors, folds: np.ndarray, edited: Sequence[Edited] = ()
 ) -> EncoderHead:
     """``data`` already holds the ``edited`` rows. ``folds`` is (n,)."""
-    settings, centre, changes = data.settings, data.z.mean(axis=0), data.changes(edited)
+    settings = data.settings
+    centre = data.z.mean(axis=0)
+    changes = data.changes(edited)
 
     def fit(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         part = data if rows.all() else data.take(rows)
@@ -51,12 +53,15 @@ def fit_encoder_head(
         )
         return fitted.weight, words
 
-    used, logits = np.unique(folds), np.empty((len(folds), data.k), np.float32)
+    used = np.unique(folds)
+    logits = np.empty((len(folds), data.k), np.float32)
     with bar("Fitting the repair", len(used) + 1) as advance:
         weight, words = fit(np.ones(len(folds), bool))
         advance(1)
-        for held in folds == used[:, None]:
-            logits[held] = (data.z[held] - centre) @ (weight if held.all() else fit(~held)[0]).T
+        for fold in used:
+            held = folds == fold
+            fold_weight, _ = (weight, words) if held.all() else fit(~held)
+            logits[held] = (data.z[held] - centre) @ fold_weight.T
             advance(1)
 
     pull = data.eraser.pull(logits)

@@ -59,7 +59,8 @@ def fit_eraser(
     z: np.ndarray, y: np.ndarray, marked: Marked, barred: np.ndarray, *, ridge: float
 ) -> Eraser:
     """``z`` is (n, d) embeddings and ``y`` (n,) class indices."""
-    k, presence = barred.shape[1], sharpened(marked.scores.astype(np.float32))
+    k = barred.shape[1]
+    presence = sharpened(marked.scores.astype(np.float32))
     instrument = (presence - class_means(presence, y, k)[y]) / presence.std(axis=0).clip(1e-9)
     instrument *= (balanced(y, k) / len(y))[:, None]
     readouts = z @ marked.directions.T

@@ -1,5 +1,6 @@
 """``fix --method fine-tune``: train the user's own model further, below its last layer."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,7 +12,7 @@ from PIL import Image
 from unspur.cache import digest
 from unspur.concepts.presence import cut
 from unspur.errors import InputError
-from unspur.files import cache_dir
+from unspur.models.checkpoints import checkpoint_file
 from unspur.models.network import Layer
 from unspur.models.user_model import Model
 from unspur.repair import counterexamples, with_encoder
@@ -28,7 +29,9 @@ from unspur.stats.moments import balanced
 
 _PREFIX = "model/"
 _MOST_ROWS = 20_000
-_PASSES, _STEPS = 1, (100, 500)
+_PASSES = 1
+_FEWEST_STEPS = 100
+_MOST_STEPS = 500
 _LABEL_SHARE = 1 / 3
 _PREPARED_IN_MEMORY = 1024
 
@@ -56,15 +59,19 @@ def can_fit(given: FixInput) -> bool:
 
 
 def fit(given: FixInput) -> Fix:
-    prior, context = given.prior_in_words, given.original.context
+    prior = given.prior_in_words
+    context = given.original.context
     _check_possible(given)
     rows = replace(given, is_rehearsal=False).rows(_MOST_ROWS)  # the teacher sees every row
     data = given.training_set(rows, rows.embeddings.astype(np.float32))
     wanted = data.relevant(given.original.logits(rows))
     made = counterexamples.make(given, rows, data, wanted)
-    head = with_encoder.blend_on(given, rows)[1].head
-    val = given.val and given.same_marks_on(data, given.val, given.val.embeddings.astype("f4"))
-    real = data.pooled(val or None)
+    _, blend = with_encoder.blend_on(given, rows)
+    head = blend.head
+    real = data
+    if given.val:
+        val_embeddings = given.val.embeddings.astype(np.float32)
+        real = data.pooled(given.same_marks_on(data, given.val, val_embeddings))
     parts = [_real(given, rows, head), *(_edited(given, one, rows, head) for one in made)]
     y = np.concatenate([part.y for part in parts])
 
@@ -75,23 +82,28 @@ def fit(given: FixInput) -> Fix:
 
     # A network can tell an edited picture from a real one. So the real ones, too, must give it no
     # reason to use the concepts, and where that cannot be they count for little.
-    weights, n = np.ones(len(y)), len(real.y)
+    weights = np.ones(len(y))
+    n = len(real.y)
     shown = (real.marked.scores > cut(real.marked.scores))[:, wanted]
     weights[:n] = overlap_weights(targets[:n], real.y, shown, data.barred[wanted])
-    weights[: len(rows)] *= ~(np.isin(rows.keys, given.reserved) & given.is_rehearsal)
+    if given.is_rehearsal:
+        reserved = np.flatnonzero(np.isin(rows.keys, given.reserved))
+        weights[reserved] = 0
     weights /= np.bincount(y, weights).clip(1e-9)[y]
     if given.keeps_training_prior:
         targets = targets + np.log(data.counts / data.counts.sum())
-    settings, count = TuningSettings(), np.count_nonzero(weights)
-    passes = given.options.get("epochs", _PASSES) * count // settings.batch_size
-    steps = max(passes, 1) if "epochs" in given.options else int(np.clip(passes, *_STEPS))
+    settings = TuningSettings()
+    count = np.count_nonzero(weights)
+    steps = max(given.options.get("epochs", _PASSES) * count // settings.batch_size, 1)
+    if "epochs" not in given.options:
+        steps = int(np.clip(steps, _FEWEST_STEPS, _MOST_STEPS))
     weights /= weights.mean()
 
     # The images that were kept back for the check may be most of the exceptions, so training goes
     # on from the network that was checked, with them.
     key = (FineTuned, *given.marks, given.seed)
     start = None if given.is_rehearsal else given.memo.get(key)
-    more = -(-steps // 2) if start else 0
+    more = math.ceil(steps / 2) if start else 0
     model = (
         context.model.with_weights(start) if start else _refitted(given, parts, targets, weights)
     )
@@ -99,12 +111,11 @@ def fit(given: FixInput) -> Fix:
     if given.is_rehearsal:
         given.memo[key] = state
 
-    labels = " and from the labels" * with_labels
+    labels = " and from the labels" if with_labels else ""
+    after_check = f" The last {more} steps came after the check, and added its images."
     reasons = [
         f"Fine-tuned the later half of your model's layers for {steps + more} steps, on "
-        f"{count:,} pictures."
-        + f" The last {more} steps came after the check, and added its images."
-        * bool(more),
+        f"{count:,} pictures.{after_check if more else ''}",
         f"It learned from a classifier on the encoder that ignores the marks{labels}. That "
         f"classifier gets {head.accuracy:.0%} right in cross-validation.",
         *(one.in_words(len(one.sources)) for one in made),
@@ -137,7 +148,8 @@ def _check_possible(given: FixInput) -> None:
 
 def _real(given: FixInput, rows: Rows, head: EncoderHead) -> _Pictures:
     """The training images, then the ``--val`` images."""
-    model, parts = rows.context.model, [rows] if given.val is None else [rows, given.val]
+    model = rows.context.model
+    parts = [rows] if given.val is None else [rows, given.val]
     files = [file for part in parts for file in part.files]
     return _Pictures(
         lambda at: model.open(files[at]),
@@ -149,7 +161,8 @@ def _real(given: FixInput, rows: Rows, head: EncoderHead) -> _Pictures:
 
 def _edited(given: FixInput, made: Counterexamples, rows: Rows, head: EncoderHead) -> _Pictures:
     """`Counterexamples.sample`, then the pictures of the other sources."""
-    places, rest = made.places(rows), np.arange(made.sampled, len(made.sources))
+    places = made.places(rows)
+    rest = np.arange(made.sampled, len(made.sources))
     source = np.r_[places[: made.sampled], places[: made.sampled], places[rest].repeat(2)]
     teacher = head.out_of_fold[source]
     if not made.keeps_class:  # the teacher says what is left of the class
@@ -168,10 +181,12 @@ def _edited(given: FixInput, made: Counterexamples, rows: Rows, head: EncoderHea
 
 def _targets(teacher: np.ndarray, y: np.ndarray, with_labels: bool) -> np.ndarray:
     """(n, k) the teacher's logits, or those mixed with the labels at the same strength."""
-    teacher, k = teacher - teacher.mean(axis=1, keepdims=True), teacher.shape[1]
+    teacher = teacher - teacher.mean(axis=1, keepdims=True)
     if not with_labels:
         return teacher
-    labels, weights = np.eye(k)[y] - 1 / k, balanced(y, k)[:, None]
+    k = teacher.shape[1]
+    labels = np.eye(k)[y] - 1 / k
+    weights = balanced(y, k)[:, None]
     size = np.sqrt((weights * teacher**2).sum() / (weights * labels**2).sum())
     return (1 - _LABEL_SHARE) * teacher + _LABEL_SHARE * max(size, 1.0) * labels
 
@@ -205,7 +220,9 @@ def _train(
     weights: np.ndarray,
     settings: TuningSettings,
 ) -> dict[str, np.ndarray]:
-    context, starts, student = given.original.context, _starts(parts), model.trainable()
+    context = given.original.context
+    starts = _starts(parts)
+    student = model.trainable()
 
     @lru_cache(_PREPARED_IN_MEMORY)
     def prepared(at: int) -> Any:
@@ -215,9 +232,17 @@ def _train(
             raise InputError(f"Some training images can no longer be read. {advice}")
         return student.prepare(image)
 
-    about = context.model.record["fingerprint"], repr((settings, given.seed))
-    checkpoint = cache_dir() / "checkpoints" / f"{digest(*about, targets, weights)}.safetensors"
-    how: dict[str, Any] = {"settings": settings, "seed": given.seed, "checkpoint": checkpoint}
-    state = distil(student, prepared, targets, weights, **how)
+    fingerprint = context.model.record["fingerprint"]
+    how = repr((settings, given.seed))
+    checkpoint = checkpoint_file(digest(fingerprint, how, targets, weights))
+    state = distil(
+        student,
+        prepared,
+        targets,
+        weights,
+        settings=settings,
+        seed=given.seed,
+        checkpoint=checkpoint,
+    )
     checkpoint.unlink(missing_ok=True)
     return state

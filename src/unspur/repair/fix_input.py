@@ -64,7 +64,8 @@ class FixInput:
 
     def training_set(self, rows: Rows, z: np.ndarray) -> TrainingSet:
         """Some training ``rows`` with the marks, over their embeddings or features ``z`` (n, d)."""
-        marked, centre = self.catalog.marked(self.marks, rows), rows.context.text.centre
+        marked = self.catalog.marked(self.marks, rows)
+        centre = rows.context.text.centre
         barred = barred_classes(marked, rows.y)
         return TrainingSet(z, rows.y, marked, barred, centre, self.training.counts)
 

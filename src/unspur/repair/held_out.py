@@ -22,14 +22,16 @@ def fit_push(
 
     It is ridge regression. If those rows have a look of their own, it moves only their like.
     """
-    target = (np.eye(k, dtype=np.float32)[y] - 1 / k) * pushed[:, None]
+    target = np.eye(k, dtype=np.float32)[y] - 1 / k
+    target[~pushed] = 0
     penalty = max(float(x.var(axis=0).sum()), 1e-12)
     return LinearRepair(*fit_ridge(x, target, penalty=penalty, fit_bias=fit_bias))
 
 
 def fit_plain(x: np.ndarray, y: np.ndarray, k: int, *, fit_bias: bool = True) -> LinearRepair:
     """Logistic regression on standardised features, with scikit-learn's default penalty."""
-    spread, steps = x.std(axis=0), 20 if len(y) * k > LARGE else 100
+    steps = 20 if len(y) * k > LARGE else 100
+    spread = x.std(axis=0)
     spread = np.where(spread > 0, spread, 1)
     weight, bias = fit_softmax(x / spread, y, k, l2=1 / len(y), fit_bias=fit_bias, steps=steps)
     return LinearRepair(weight / spread, bias)
@@ -37,8 +39,10 @@ def fit_plain(x: np.ndarray, y: np.ndarray, k: int, *, fit_bias: bool = True) ->
 
 def out_of_fold(fit: Callable[[np.ndarray], LinearRepair], val: TrainingSet) -> np.ndarray:
     """(m, k) logits for ``val``. ``fit`` is given the indices of the rows to learn from."""
-    folds, logits = val.folds(np.arange(len(val.y))), np.empty((len(val.y), val.k))
-    for held in folds == np.unique(folds)[:, None]:
+    folds = val.folds(np.arange(len(val.y)))
+    logits = np.empty((len(val.y), val.k))
+    for fold in np.unique(folds):
+        held = folds == fold
         logits[held] = fit(np.flatnonzero(~held))(val.z[held])
     return logits
 
@@ -99,7 +103,8 @@ def match_plain_refit(
         is_val = np.arange(len(pooled.y)) >= len(data.y)
         return fit_push(pooled.z, pooled.y, data.k, is_val, fit_bias=fit_bias)
 
-    plain, everything = out_of_fold(refit, val), np.arange(len(val.y))
+    plain = out_of_fold(refit, val)
+    everything = np.arange(len(val.y))
     allowed = expected_errors(plain, val.y)
     if errors <= allowed:
         return None
@@ -108,5 +113,6 @@ def match_plain_refit(
         tried = size * np.geomspace(1 / 8, 16, 15)
         if scales := [s for s in tried if expected_errors(logits + s * term, val.y) <= allowed]:
             # The least that is enough on these rows would fall just short on the next ones.
-            return weighted_sum([repair, fit(everything)], [1.0, scales[:2][-1]])
+            scale = scales[1] if len(scales) > 1 else scales[0]
+            return weighted_sum([repair, fit(everything)], [1.0, scale])
     return refit(everything)

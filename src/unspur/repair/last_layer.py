@@ -22,18 +22,21 @@ def load(fix: Fix, original: Classifier) -> NewLastLayer:
 
 
 def fit(given: FixInput) -> Fix:
-    prior, context = given.prior_in_words, given.original.context
+    prior = given.prior_in_words
+    context = given.original.context
     if not context.has_model:
         raise InputError(
             "The method 'last-layer' refits your model, and this run does not have it. Run "
             "`unspur find` with --model, or use the default method."
         )
     old = given.original.inspected_model().required_layer()
-    rows, val = given.rows(_MOST_ROWS), given.val
+    rows = given.rows(_MOST_ROWS)
+    val = given.val
     data = given.training_set(rows, _features(rows))
     matter = data.relevant(old(data.z))
     held_out = None if val is None else given.same_marks_on(data, val, _features(val))
-    concepts, has_bias = given.catalog.shortcuts(given.marks), old.bias is not None
+    concepts = given.catalog.shortcuts(given.marks)
+    has_bias = old.bias is not None
     made = counterexamples.make(given, rows, data, matter)
     edited = []
     for one in made:
@@ -53,7 +56,9 @@ def fit(given: FixInput) -> Fix:
     if concepts:
         names = some(data.marked.names)
         reasons.append(f"Fitted it so that using {names} gains it nothing.")
-    reasons += [*(one.in_words() for one in made), *[MATCHED_REFIT] * fitted.matched_refit]
+    reasons += [one.in_words() for one in made]
+    if fitted.matched_refit:
+        reasons.append(MATCHED_REFIT)
     reasons += ["The repaired model needs no encoder.", prior]
     caveats = confounding_caveats(data.pooled(held_out), context.classes, edited=bool(made))
     caveats += counterexamples.caveats(data.marked.names, matter, made)

@@ -32,16 +32,22 @@ class LinearRepair:
 
 def weighted_sum(repairs: Sequence[LinearRepair], scales: Sequence[float]) -> LinearRepair:
     """The repair whose logits are that sum of theirs. At most one may use the black box."""
-    parts = [(s * r.weight, s * r.bias, s * r.keep) for r, s in zip(repairs, scales, strict=True)]
+
+    def total(parts: Sequence[np.ndarray | float]) -> np.ndarray:
+        scaled = [scale * part for part, scale in zip(parts, scales, strict=True)]
+        return np.sum(np.broadcast_arrays(*scaled), axis=0)
+
     return LinearRepair(
-        *(np.sum(np.broadcast_arrays(*part), 0) for part in zip(*parts, strict=True))
+        weight=total([repair.weight for repair in repairs]),
+        bias=total([repair.bias for repair in repairs]),
+        keep=total([repair.keep for repair in repairs]),
     )
 
 
 def mean_margin(logits: np.ndarray) -> float:
     """How far the top logit leads the next, on average."""
-    top = np.partition(logits, -2, axis=1)[:, -2:]
-    return float((top[:, 1] - top[:, 0]).mean())
+    second, first = np.partition(logits, -2, axis=1)[:, -2:].T
+    return float((first - second).mean())
 
 
 def fit_anchored(
@@ -64,18 +70,21 @@ def fit_anchored(
     """
     from scipy.linalg import cho_solve, cholesky, qr, solve_triangular
 
-    k, n = len(start), len(y)
+    k = len(start)
+    n = len(y)
     x = np.asarray(x, np.float32)
     l2 *= max(float(x.var(axis=0).sum()), 1e-12) / n
     moves = [change * np.sqrt(invariance / len(change)) for change in changes if len(change)]
     moved = np.concatenate([np.zeros((0, x.shape[1]), np.float32), *moves]).astype(np.float32)
 
     # With few rows, nothing happens outside their span, and the fit is quicker inside it.
-    few = n + len(moved) < x.shape[1]
-    basis = qr(np.concatenate([x, moved]).T, mode="economic")[0] if few else None
-    inside = start if basis is None else start @ basis
-    if basis is not None:
-        x, moved = x @ basis, moved @ basis
+    basis = None
+    inside = start
+    if n + len(moved) < x.shape[1]:
+        basis, _ = qr(np.concatenate([x, moved]).T, mode="economic")
+        inside = start @ basis
+        x = x @ basis
+        moved = moved @ basis
 
     # Both penalties together are one quadratic form, which is the plain one in other coordinates.
     root = cholesky((moved.T @ moved).astype(np.float64) + l2 * np.eye(x.shape[1]), lower=True)

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from unspur.models.portable import Portable, on_encoder
-from unspur.repair.blend import fit_probe
+from unspur.repair.blend import fit_stand_in
 from unspur.repair.linear import LinearRepair
 from unspur.run.black_box import UserModel
 from unspur.run.classifier import Classifier
@@ -162,6 +162,6 @@ def from_record(record: LinearWeights) -> LinearRepair:
 
 def _fit(training: TrainingData) -> LinearWeights:
     rows = training.for_fit()
-    record = to_record(fit_probe(rows.embeddings, rows.y, len(training.context.classes)))
+    record = to_record(fit_stand_in(rows.embeddings, rows.y, len(training.context.classes)))
     training.store.commit(record)
     return record

@@ -48,19 +48,21 @@ def blend_reasons(
         f"{name} ({', '.join(text.phrases[i] for i in words[:3])})"
         for name, words in zip(classes[:6], blend.head.words, strict=False)
     ]
-    more = " and so on" * (len(classes) > len(listed))
+    more = " and so on" if len(classes) > len(listed) else ""
     said.append(
         f"That classifier started from {start} that fit each class: {'; '.join(listed)}{more}."
     )
     if not blend.model_share:
         said.append("It makes the whole decision: your model's outputs are not used.")
     else:
-        less = ", less the part that follows the marked concepts" * bool(len(data.marked))
+        less = ", less the part that follows the marked concepts" if len(data.marked) else ""
         said.append(
             f"It makes {1 - blend.model_share:.0%} of the decision. The rest comes from your "
             f"model's outputs{less}."
         )
-    return said + [MATCHED_REFIT] * blend.matched_refit
+    if blend.matched_refit:
+        said.append(MATCHED_REFIT)
+    return said
 
 
 def confounding_caveats(
@@ -70,19 +72,21 @@ def confounding_caveats(
 
     ``edited`` says that the repair also learned from made counterexamples.
     """
-    said, settings = [], data.settings
+    said = []
+    settings = data.settings
     counterexamples = np.bincount(data.y, data.importance > 2, data.k)
     given_away = data.confounding > settings.total_confounding
     given_away &= counterexamples < settings.few_counterexamples
     if given_away.any():
-        made = ", apart from edited pictures" * edited
+        made = ", apart from edited pictures" if edited else ""
         said.append(
             "The marked concepts alone almost always identify "
             f"{some(np.array(classes)[given_away].tolist())}, and there are few or no "
             f"counterexamples{made}. The training data cannot show that the repair works, however "
             "well it scores there: test it on real images that break the pattern."
         )
-    scores, first = data.marked.scores, np.unique(data.y, return_index=True)[1]
+    scores = data.marked.scores
+    _, first = np.unique(data.y, return_index=True)
     constant = (scores == scores[first][data.y]).all(axis=0) & (scores != scores[0]).any(axis=0)
     if constant.any() and not edited:
         said.append(

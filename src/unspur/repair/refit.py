@@ -45,11 +45,14 @@ def fit_last_layer(
             times = np.clip(len(data.y) / len(val.y), 1, settings.max_importance)
             repeated = val.take(rows.repeat(round(times)))
         pooled = data.pooled(repeated, edited)
+        offset = pooled.offset
+        if training_prior:
+            offset = offset - np.log(data.counts / data.counts.sum())
         return fit_anchored(
             pooled.z,
             pooled.y,
             start,
-            offset=pooled.offset - training_prior * np.log(data.counts / data.counts.sum()),
+            offset=offset,
             l2=settings.l2,
             changes=data.changes(edited),
             invariance=settings.invariance,

@@ -1,4 +1,4 @@
-"""Every number in the blend and last-layer repairs that was chosen by trying it."""
+"""The settings of the blend and last-layer repairs, which were chosen by trying them."""
 
 from dataclasses import dataclass
 

@@ -29,7 +29,9 @@ def fit_text_prior(data: TrainingSet, text: TextVectors) -> tuple[np.ndarray, np
 
     A word's merit is how well it separates the class, plus how near it is to the class's name.
     """
-    stats, words, settings = data.stats, text.words, data.settings
+    stats = data.stats
+    words = text.words
+    settings = data.settings
     freed = data.eraser.free(words - data.background).astype(np.float32)
     merit = _standard(stats.gaps @ freed.T / stats.spread(freed))
     middle = words.mean(axis=0)

@@ -55,7 +55,7 @@ class TrainingSet:
         that the edit moved them. So an edit that misses the concept is no counterexample.
         """
         scores = self.marked.scores.astype(np.float32)
-        parts = [(rows.z, rows.y, rows.marked.scores) for rows in (self, val) if rows is not None]
+        parts = [self] if val is None else [self, val]
         if edited:
             readout = from_scores(scores, self.z).T
             read = (self.z - self.z.mean(axis=0)) @ readout
@@ -63,10 +63,15 @@ class TrainingSet:
             for edit, change in zip(edited, self.changes(edited), strict=True):
                 moved = scores[edit.source] + change @ readout
                 moved = moved.clip(scores.min(axis=0), scores.max(axis=0))
-                parts.append((edit.z.astype(self.z.dtype), self.y[edit.source], moved))
+                z = edit.z.astype(self.z.dtype)
+                parts.append(self.with_rows(z, self.y[edit.source], moved))
         if len(parts) == 1:
             return self
-        pooled = self.with_rows(*map(np.concatenate, zip(*parts, strict=True)))
+        pooled = self.with_rows(
+            np.concatenate([part.z for part in parts]),
+            np.concatenate([part.y for part in parts]),
+            np.concatenate([part.marked.scores for part in parts]),
+        )
         return replace(pooled, has_edits=bool(edited))
 
     def changes(self, edited: Sequence[Edited]) -> list[np.ndarray]:
@@ -94,7 +99,8 @@ class TrainingSet:
         A weak prior on the margin keeps it finite where no row is wrong.
         """
         margin = max(mean_margin(logits), 1e-12)
-        terms, l2 = (logits / margin)[None], 1 / (len(self.y) * self.settings.presumed_margin**2)
+        terms = (logits / margin)[None]
+        l2 = 1 / (len(self.y) * self.settings.presumed_margin**2)
         weighted = fit_scales(terms, self.y, start=[1.0], l2=l2, weights=self.weights)[0]
         beyond = fit_scales(terms, self.y, start=[1.0], l2=l2, offset=self.offset)[0]
         return float(max(min(weighted, beyond), 1e-3) / margin)
@@ -104,8 +110,10 @@ class TrainingSet:
 
         The second matters where the rows are cleaner than those that the model learned from.
         """
-        y, k = self.y, self.k
-        scores, shares = self.marked.scores.astype(np.float64), balanced(y, k) / len(y)
+        y = self.y
+        k = self.k
+        scores = self.marked.scores.astype(np.float64)
+        shares = balanced(y, k) / len(y)
         logits = logits - logits.mean(axis=1, keepdims=True)
 
         def standard_inside_classes(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -116,9 +124,11 @@ class TrainingSet:
         around, means = standard_inside_classes(scores)
         gaps = np.abs(means.T) * k / (k - 1)
         with_labels = gaps / np.sqrt(gaps**2 + 4)  # as if the class were half of the rows
-        with_logits = np.abs(around.T * shares @ standard_inside_classes(logits)[0])
+        logits_around, _ = standard_inside_classes(logits)
+        with_logits = np.abs(around.T * shares @ logits_around)
         # Each must also be three standard errors from zero.
-        least, sizes = self.settings.min_correlation, np.bincount(y, minlength=k).clip(1)
+        least = self.settings.min_correlation
+        sizes = np.bincount(y, minlength=k).clip(1)
         follows = (with_labels > least) & (gaps > 3 / np.sqrt(sizes))
         follows |= with_logits > max(least, 3 * np.linalg.norm(shares))
         return (follows & self.marked.scope).any(axis=1)
@@ -169,6 +179,6 @@ def pooled_units(
     units: np.ndarray, val: TrainingSet | None, edited: Sequence[Edited]
 ) -> np.ndarray:
     """Integer units for the rows of `TrainingSet.pooled`. An edit shares its source's."""
-    codes = np.unique(units, return_inverse=True)[1]
+    _, codes = np.unique(units, return_inverse=True)
     new = len(codes) + np.arange(0 if val is None else len(val.y))
     return np.concatenate([codes, new, *(codes[edit.source] for edit in edited)])

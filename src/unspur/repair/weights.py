@@ -13,7 +13,8 @@ from unspur.stats.moments import balanced
 from unspur.stats.softmax_regression import fit_softmax, log_softmax
 
 _LARGEST_LOG_ODDS = 8.0
-_LEAF_ROWS = 2, 10
+_FEWEST_LEAF_ROWS = 2
+_MOST_LEAF_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def permutation_weights(
     rng = np.random.default_rng(seed)
     one_hot = np.eye(len(classes))[labels]
     v = (v - v.mean(0)) / v.std(0).clip(1e-9)
-    leaf = int(np.clip(len(v) // 50, *_LEAF_ROWS))
+    leaf = int(np.clip(len(v) // 50, _FEWEST_LEAF_ROWS, _MOST_LEAF_ROWS))
 
     def pairs(rows: np.ndarray, log_p: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         label_rows = [rows, *(rng.permutation(rows) for _ in range(permutations))]

@@ -31,7 +31,8 @@ def load(fix: Fix, original: Classifier) -> EncoderClassifier:
 
 
 def blend(given: FixInput) -> Fix:
-    return blend_on(given, given.rows())[0]
+    fix, _ = blend_on(given, given.rows())
+    return fix
 
 
 def blend_on(given: FixInput, rows: Rows) -> tuple[Fix, Blend]:
@@ -39,44 +40,46 @@ def blend_on(given: FixInput, rows: Rows) -> tuple[Fix, Blend]:
 
     A phrase needs none: its own words tell the classifier what to ignore.
     """
-    prior, original, val = given.prior_in_words, given.original, given.val
+    prior = given.prior_in_words
+    original = given.original
+    val = given.val
     context = original.context
     data = given.training_set(rows, rows.embeddings.astype(np.float32))
     phrases = list(dict.fromkeys([*vocabulary.phrases(), *(context.settings.vocabulary or ())]))
     text = TextVectors(phrases, vocabulary.vectors(context.encoder, phrases), context.class_vectors)
+    val_set = None
     held_out = None
     if val is not None:
-        z = val.embeddings.astype(np.float32)
-        held_out = given.same_marks_on(data, val, z), original.logits(val).astype(np.float32)
+        val_set = given.same_marks_on(data, val, val.embeddings.astype(np.float32))
+        held_out = (val_set, original.logits(val).astype(np.float32))
     logits = original.logits(rows).astype(np.float32, copy=False)
     made = counterexamples.make(given, rows, data, data.relevant(logits), of_phrases=False)
     edited = [half for one in made for half in one.as_edited(rows, one.embeddings)]
     fitted = fit_blend(data, logits, text, units=rows.units, val=held_out, edited=edited)
-    repair, reasons = fitted.repair, blend_reasons(fitted, data, text, context.classes)
-    if is_probe := isinstance(original, StandIn):
-        reasons.insert(0, "You gave no model, so a linear probe on the encoder stands in for it.")
+    repair = fitted.repair
+    reasons = blend_reasons(fitted, data, text, context.classes)
+    is_stand_in = isinstance(original, StandIn)
+    if is_stand_in:
+        reasons.insert(0, "You gave no model, so a linear classifier on the encoder stands in.")
     if fitted.unchanged:
         return Fix("blend", reasons, state=_state(repair, original)), fitted
 
     if given.keeps_training_prior:
         repair = replace(repair, bias=repair.bias + np.log(data.counts / data.counts.sum()))
-    pooled = data.pooled(held_out[0] if held_out else None)
+    pooled = data.pooled(val_set)
     caveats = confounding_caveats(pooled, context.classes, edited=bool(edited))
     if val is not None:
         reasons.append(
             f"Learned from {len(val):,} --val images, which also set your model's share."
         )
-    elif not is_probe:
+    elif not is_stand_in:
         caveats.append(
             "How good your model is on new images cannot be told from its training rows. "
             "Held-out images (unspur fix --val) would settle how much of it to keep."
         )
-    return Fix(
-        "blend",
-        [*reasons, *(one.in_words() for one in made), prior],
-        caveats,
-        _state(repair, original),
-    ), fitted
+    reasons += [one.in_words() for one in made]
+    reasons.append(prior)
+    return Fix("blend", reasons, caveats, _state(repair, original)), fitted
 
 
 def transfer(given: FixInput) -> Fix:
@@ -99,7 +102,8 @@ def _transfer(given: FixInput, method: str, share: float | None) -> Fix:
     good: Sequence[str] = given.options.get("good", ())
     phrases = [check_phrase(phrase) for phrase in ([good] if isinstance(good, str) else good)]
     text = vocabulary.vectors(context.encoder, phrases) if good else _class_vectors(context, method)
-    rows, background = given.without_reserved(given.training.everything()), context.text.background
+    rows = given.without_reserved(given.training.everything())
+    background = context.text.background
     marked = given.catalog.marked(given.marks, rows)
     bad = np.where(marked.worded[:, None], marked.text - background, unit(marked.directions))
     k = len(context.classes)

@@ -79,5 +79,6 @@ class Check:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
-        before, after = (values[s] and Verdict.from_json(values[s]) for s in ("before", "after"))
+        before = Verdict.from_json(values["before"]) if values["before"] else None
+        after = Verdict.from_json(values["after"]) if values["after"] else None
         return replace(cls(**values), before=before, after=after)

@@ -46,7 +46,8 @@ def class_gaps(means: np.ndarray) -> np.ndarray:
 
 def moments(z: np.ndarray, y: np.ndarray, k: int) -> Moments:
     means = class_means(z, y, k)
-    around = (z - means[y]) * np.sqrt(balanced(y, k) / len(y)).astype(z.dtype)[:, None]
+    row_scale = np.sqrt(balanced(y, k) / len(y)).astype(z.dtype)
+    around = (z - means[y]) * row_scale[:, None]
     return Moments(means, around.T @ around)
 
 
@@ -61,6 +62,8 @@ def position_in_class(y: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 def even_sample(y: np.ndarray, order: np.ndarray, most: int) -> np.ndarray:
     """Row numbers, at most ``most``, as even over classes as their sizes allow, in ``order``."""
-    places = position_in_class(y, order)
-    chosen = np.flatnonzero(places < np.sort(places)[most]) if len(y) > most else np.arange(len(y))
+    chosen = np.arange(len(y))
+    if len(y) > most:
+        places = position_in_class(y, order)
+        chosen = np.flatnonzero(places < np.sort(places)[most])
     return chosen[np.argsort(order[chosen], kind="stable")]

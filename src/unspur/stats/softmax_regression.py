@@ -64,9 +64,11 @@ def fit_softmax(
     penalty = l2 * scale**2
     target = np.asarray(y, dtype) if y.ndim == 2 else None
     rows = np.arange(n)
+    no_bias = np.zeros(k)
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        w, b = flat[k:].reshape(k, d), flat[:k] * fit_bias
+        w = flat[k:].reshape(k, d)
+        b = flat[:k] if fit_bias else no_bias
         log_p = log_softmax(x @ w.T.astype(dtype) + b.astype(dtype) + base)
         residual = np.exp(log_p)
         if target is None:
@@ -78,9 +80,11 @@ def fit_softmax(
         residual *= share
         value = -(share[:, 0] * fit).sum(dtype=np.float64) + (penalty * w**2).sum() / 2
         slope = residual.T @ x + penalty * w
-        return value, np.concatenate([residual.sum(axis=0) * fit_bias, slope.ravel()])
+        bias_slope = residual.sum(axis=0) if fit_bias else no_bias
+        return value, np.concatenate([bias_slope, slope.ravel()])
 
     limits = {"maxiter": steps, "ftol": 1e-11 if dtype is np.float64 else 1e-8, "gtol": 1e-7}
     best = minimise(loss, np.zeros(k * (d + 1)), options=limits)
     weight = start + (best[k:].reshape(k, d) * scale) @ axes.T
-    return weight, best[:k] * fit_bias - weight @ centre
+    bias = best[:k] if fit_bias else no_bias
+    return weight, bias - weight @ centre
