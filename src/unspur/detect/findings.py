@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from unspur.detect.candidates import Candidates
-from unspur.detect.model_use import NO_MODEL, NOT_MEASURED, Verdict, class_outputs, variation
+from unspur.detect.model_use import NO_MODEL, NOT_MEASURED, Observation, class_outputs, variation
 from unspur.detect.ranking import Pick
 from unspur.stats.moments import even_sample
 
@@ -99,7 +99,7 @@ def _model_use(
     candidates: Candidates,
     classes: Sequence[str],
     logits: np.ndarray | None,
-) -> list[tuple[float, Verdict]]:
+) -> list[tuple[float, Observation]]:
     """Each pick's reliance, and its concept's verdict, which is the same in every class."""
     if logits is None:
         return [(np.nan, NO_MODEL)] * len(picks)
@@ -113,7 +113,7 @@ def _model_use(
     outputs = class_outputs(logits[rows], y, found.independent)
 
     @cache
-    def verdict(j: int) -> Verdict:
+    def verdict(j: int) -> Observation:
         if not ranking.is_counted[j]:
             return NOT_MEASURED
         strength = ranking.strength[:, j].round(6)

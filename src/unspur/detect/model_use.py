@@ -17,15 +17,15 @@ _CHANCE = 0.001
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Observation:
     uses: str
     """``yes``, ``no`` or ``unknown``."""
     evidence: str
     """A sentence."""
 
 
-NO_MODEL = Verdict("unknown", "No model was given, so this is about the images alone.")
-NOT_MEASURED = Verdict("unknown", "Which images show it is not known, so nothing was compared.")
+NO_MODEL = Observation("unknown", "No model was given, so this is about the images alone.")
+NOT_MEASURED = Observation("unknown", "Which images show it is not known, so nothing was compared.")
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,9 @@ class ClassOutputs:
         slope = (concept.inside @ output.inside) / (concept.inside @ concept.inside)
         return float(np.clip(slope * concept.gaps[c] / output.gaps[c], 0, 1))
 
-    def verdict(self, usual: np.ndarray, known: np.ndarray, class_name: str, side: str) -> Verdict:
+    def verdict(
+        self, usual: np.ndarray, known: np.ndarray, class_name: str, side: str
+    ) -> Observation:
         """Compare the outputs on images of one label that differ in the concept.
 
         ``usual`` (n,) is True for the rows that are as the class usually is, and ``side`` says so
@@ -84,7 +86,7 @@ class ClassOutputs:
             self.log_odds[known], usual[known], self.y[known], self.independent
         )
         if not exceptions:
-            return Verdict(
+            return Observation(
                 "unknown",
                 "No two images of one class differ in it, so the outputs cannot show whether the "
                 "model uses it.",
@@ -95,8 +97,8 @@ class ClassOutputs:
             "chance is 50%)"
         )
         if share >= _CLEARLY and p_value < _CHANCE:
-            return Verdict("yes", f"{compared}.")
-        return Verdict(
+            return Observation("yes", f"{compared}.")
+        return Observation(
             "unknown",
             f"{compared}. That settles nothing: outputs on training images can hide what a model "
             "uses.",

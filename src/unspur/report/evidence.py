@@ -7,7 +7,7 @@ import numpy as np
 from unspur.bottleneck.classifier import BottleneckClassifier
 from unspur.cache import digest
 from unspur.report.render import percent
-from unspur.report.views import Pair, Picture, Uses, Verdict
+from unspur.report.views import Pair, Picture, Statement, Uses
 from unspur.run import experiment_records as stored
 from unspur.run.records import Experiments, Fix
 from unspur.run.training_data import TrainingData
@@ -51,7 +51,7 @@ class Evidence:
             return self.checked(check, before)
         return Uses(before, can_test=self._can_test and not tested, of_original=self._is_fixed)
 
-    def checked(self, check: stored.Check, otherwise: Verdict | None = None) -> Uses:
+    def checked(self, check: stored.Check, otherwise: Statement | None = None) -> Uses:
         """The check's own first verdict is preferred, as it was made on the same pictures."""
         old, new = check.before, check.after
         if otherwise is None and (tested := self._verdicts.get(check.concept.casefold())):
@@ -72,24 +72,24 @@ class Evidence:
             return {name for name, check in self._checks.items() if check.outcome == "removed"}
         return {name for name, verdict in self._verdicts.items() if verdict.uses == "no"}
 
-    def _from_weights(self, model: BottleneckClassifier, finding: Any) -> Verdict:
+    def _from_weights(self, model: BottleneckClassifier, finding: Any) -> Statement:
         classes = self._context.classes
         c, at = classes.index(finding["class"]), model.index(finding["concept"])
         voters = [i for i in np.argsort(-model.weight[:, at])[:3] if model.used[i, at]]
         listed = ", ".join(f"{classes[i]} {model.weight[i, at]:.2f}" for i in voters)
         weights = f"Weight: {listed}." if voters else "It has no weight."
         if not model.used[c, at]:
-            return Verdict("No", "", weights)
+            return Statement("No", "", weights)
         share = percent(model.reliance[c, at])
-        return Verdict("Yes", "", f"It is {share} of this class's evidence. {weights}")
+        return Statement("Yes", "", f"It is {share} of this class's evidence. {weights}")
 
 
-def _verdict(word: str, evidence: str, tested: stored.Verdict | None = None) -> Verdict:
+def _verdict(word: str, evidence: str, tested: stored.Verdict | None = None) -> Statement:
     pairs = [
         Pair(_picture(first), _picture(second), first.answer != second.answer)
         for first, second in (tested.pairs if tested else ())
     ]
-    return Verdict(word.capitalize(), _TONES.get(word, ""), evidence, pairs)
+    return Statement(word.capitalize(), _TONES.get(word, ""), evidence, pairs)
 
 
 def _picture(shown: stored.ShownPicture) -> Picture:

@@ -43,7 +43,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Statement:
     """An experiment's answer. ``tone`` is ``bad``, ``partly``, ``good`` or empty."""
 
     words: str
@@ -56,8 +56,8 @@ class Verdict:
 class Uses:
     """Whether the model uses a concept, and after a fix whether it still does."""
 
-    before: Verdict
-    after: Verdict | None = None
+    before: Statement
+    after: Statement | None = None
     can_test: bool = False
     of_original: bool = False
     """There is a fix, which ``before`` says nothing of."""
