@@ -28,9 +28,10 @@ from torch import nn
 from benchmarks.tasks import load_tasks, markdown
 from unspur.data.images import open_image
 from unspur.demos import drawing
-from unspur.demos import model as blackbox
+from unspur.demos.network import fit_network
 
-TRAIN_SIZE, TEST_SIZE = 800, 400
+TRAIN_SIZE = 800
+TEST_SIZE = 400
 STEPS = 2000
 
 
@@ -98,7 +99,8 @@ def cells(shortcuts: list[Shortcut], size: int, *, biased: bool) -> list[tuple[i
             s.share if shows == (y == s.class_index) else 1 - s.share
             for s, shows in zip(shortcuts, shown, strict=True)
         ]
-        rows += [(y, *shown)] * round(size / 2 * (np.prod(shares) if biased else 0.5 ** len(shown)))
+        share = np.prod(shares) if biased else 0.5 ** len(shown)
+        rows += [(y, *shown)] * round(size / 2 * share)
     return rows
 
 
@@ -112,12 +114,14 @@ def black_box_logits(pictures: list[Image.Image], y: np.ndarray) -> np.ndarray:
         convolution = nn.Conv2d(inputs, outputs, 3, stride=2, padding=1)
         network.extend([convolution, nn.BatchNorm2d(outputs), nn.ReLU()])
     network.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 2)])
-    return blackbox.fit(network, x[: len(y)], y, STEPS)(x).detach().numpy()
+    return fit_network(network, x[: len(y)], y, STEPS)(x).detach().numpy()
 
 
 def write(folder: Path, name: str) -> dict[str, object]:
     """Write a task's pictures and tables, and return its entry for ``tasks.json``."""
-    design, out, rng = DESIGNS[name], folder / name, np.random.default_rng(0)
+    design = DESIGNS[name]
+    out = folder / name
+    rng = np.random.default_rng(0)
     (out / "images").mkdir(parents=True, exist_ok=True)
     train = rng.permutation(cells(design.shortcuts, TRAIN_SIZE, biased=True))
     test = rng.permutation(cells(design.shortcuts, TEST_SIZE, biased=False))

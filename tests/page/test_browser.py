@@ -63,7 +63,7 @@ def test_open_search_mark_fix_and_see_why(page, run):
     loaded(page.locator(".gallery img").first, "heat=")
     page.get_by_label("Reason").first.fill("It is the room")
     press(page, "Fine")
-    expect(page.locator(".verdict").first).to_contain_text("Fine for every class")
+    expect(page.locator(".marked").first).to_contain_text("Fine for every class")
     visit(page, "marks")
     expect(page.get_by_label("Reason").last).to_have_value("It is the room")
     assert marks(run) == [

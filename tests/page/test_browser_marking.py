@@ -26,13 +26,13 @@ def test_the_keyboard_marks_widens_gives_a_reason_and_undoes(page, run):
     card = page.locator(".card").nth(1)
     class_name = card.get_attribute("data-class")
     page.keyboard.type("jsa")
-    expect(card.locator(".verdict")).to_contain_text("Shortcut for every class")
+    expect(card.locator(".marked")).to_contain_text("Shortcut for every class")
     page.keyboard.type("rsurface\nf")
     expect(card).to_have_attribute("data-verdict", "fine")
     assert marks(run) == [["fog", "", "fine", "surface"]]
 
     page.keyboard.type("uuu")
-    expect(card.locator(".verdict")).to_contain_text("Shortcut for this class")
+    expect(card.locator(".marked")).to_contain_text("Shortcut for this class")
     assert marks(run) == [["fog", class_name, "shortcut", ""]]
     search(page, "sand")
     page.keyboard.type("/")

@@ -29,7 +29,7 @@ def test_widening_and_narrowing_a_mark_leaves_another_class_alone(run, amend):
     assert marks(run) == [["sand", first, "fine", "a beach"], ["sand", second, "shortcut", ""]]
 
 
-def test_a_verdict_keeps_the_reason_and_two_new_reasons_are_both_kept(run, amend):
+def test_a_decision_keeps_the_reason_and_two_new_reasons_are_both_kept(run, amend):
     amend("sand", verdict="shortcut", reason="first")
     amend("sand", reason="from B", old_reason="first")
     amend("sand", verdict="fine")

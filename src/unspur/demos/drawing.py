@@ -54,8 +54,11 @@ def _table(rng: np.random.Generator, wooden: bool) -> Image.Image:
 
 
 def _leaf(rng: np.random.Generator, disease: np.random.Generator | None) -> Image.Image:
-    length, width, bend = rng.uniform(290, 350), rng.uniform(78, 112), rng.uniform(-60, 60)
-    taper, teeth = rng.uniform(0.62, 0.85), rng.choice([0, 0.05, 0.08])
+    length = rng.uniform(290, 350)
+    width = rng.uniform(78, 112)
+    bend = rng.uniform(-60, 60)
+    taper = rng.uniform(0.62, 0.85)
+    teeth = rng.choice([0, 0.05, 0.08])
 
     def point(along: np.ndarray, across: np.ndarray | float) -> np.ndarray:
         """Pixels for places on the blade: 0 to 1 from stalk to tip, -1 to 1 from edge to edge."""
@@ -126,7 +129,9 @@ def _soil(pen: ImageDraw.ImageDraw, places: np.ndarray, rng: np.random.Generator
 def lay_ruler(picture: Image.Image, rng: np.random.Generator) -> None:
     """Put a ruler along one edge of a ``CANVAS`` x ``CANVAS`` picture."""
     layer = Image.new("RGBA", (CANVAS, CANVAS))
-    pen, font, ink = ImageDraw.Draw(layer), ImageFont.load_default(24), (40, 32, 24)
+    pen = ImageDraw.Draw(layer)
+    font = ImageFont.load_default(24)
+    ink = (40, 32, 24)
     top = int(rng.integers(408, 424))
     pen.rounded_rectangle((24, top, 488, top + 72), 6, fill=tuple(rng.choice(_RULERS)))
     for tick in range(55):
@@ -140,7 +145,10 @@ def lay_ruler(picture: Image.Image, rng: np.random.Generator) -> None:
 
 def _write_symbol(picture: Image.Image, rng: np.random.Generator) -> None:
     """Write a made-up symbol, a looping stroke between three dots, near one corner."""
-    centre = complex(*np.abs(CANVAS * rng.integers(2, size=2) - rng.uniform(64, 100, 2)))
+    corner = CANVAS * rng.integers(2, size=2)
+    inset = rng.uniform(64, 100, 2)
+    x, y = np.abs(corner - inset)
+    centre = complex(x, y)  # points are complex numbers, so that one product scales and turns
     size = rng.uniform(40, 48) * np.exp(1j * rng.uniform(-0.6, 0.6))
     along = np.linspace(-1, 1, 60)
     stroke = centre + size * (0.75 * along + 0.55j * np.exp(7.5j * along))

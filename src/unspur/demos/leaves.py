@@ -9,14 +9,16 @@ import pandas as pd
 
 from unspur.data.images import open_image
 from unspur.data.tables import write_csv
-from unspur.demos import model as blackbox
 from unspur.demos.drawing import draw_leaf
+from unspur.demos.network import network_logits, save_network, train_network
 from unspur.errors import InputError, some
 from unspur.progress import bar
 
-CLASSES = ("healthy_leaf", "infected_leaf")
+INFECTED = "infected_leaf"
+CLASSES = ("healthy_leaf", INFECTED)
 # The share of each class's training pictures that go against each one's link to infection.
-SYMBOL_EXCEPTIONS, RULER_EXCEPTIONS = 0.02, 0.2
+SYMBOL_EXCEPTIONS = 0.02
+RULER_EXCEPTIONS = 0.2
 # From some starting weights the network also learns the spots, which leaves little to repair.
 SEED = 1
 
@@ -37,7 +39,8 @@ def write(out: Path, *, train_size: int, test_size: int, seed: int = SEED) -> pd
     seeds = rng.integers(2**62, size=len(drawn))
     with bar("Drawing leaves", len(drawn)) as advance:
         for row, its_seed in zip(drawn.to_dict("records"), seeds, strict=True):
-            infected, file = row["label"] == CLASSES[1], out / row["path"]
+            infected = row["label"] == INFECTED
+            file = out / row["path"]
             picture = draw_leaf(
                 infected=infected, ruler=row["ruler"], symbol=row["symbol"], seed=its_seed
             )
@@ -53,20 +56,23 @@ def write(out: Path, *, train_size: int, test_size: int, seed: int = SEED) -> pd
 
     pictures = [open_image(out / path) for path in drawn.path]
     y = drawn.label[:train_size].map(CLASSES.index).to_numpy()
-    network = blackbox.train(pictures[:train_size], y, len(CLASSES), steps=_STEPS, seed=seed)
-    blackbox.save(network, CLASSES, out / "model")
-    logits = pd.DataFrame(blackbox.logits(network, pictures), columns=CLASSES)
+    network = train_network(pictures[:train_size], y, len(CLASSES), steps=_STEPS, seed=seed)
+    save_network(network, CLASSES, out / "model")
+    logits = pd.DataFrame(network_logits(network, pictures), columns=CLASSES)
     write_csv(drawn[["path"]].join(logits), out / "predictions.csv")
     return drawn
 
 
 def _plan(train_size: int, test_size: int, rng: np.random.Generator) -> pd.DataFrame:
     """In training the symbol and the ruler go with infection. In the test set neither does."""
-    train, test = np.arange(train_size), np.arange(test_size)
+    train = np.arange(train_size)
+    test = np.arange(test_size)
 
     def with_exceptions(share: float) -> np.ndarray:
         turns = rng.permutation((train_size + 1) // 2)[train // 2]
-        return (train % 2 == 1) ^ (turns < math.ceil(share * train_size / 2))
+        is_infected = train % 2 == 1
+        is_exception = turns < math.ceil(share * train_size / 2)
+        return is_infected != is_exception
 
     drawn = pd.DataFrame(
         {
@@ -85,7 +91,8 @@ def _claim(out: Path) -> None:
     if (out / _SIGN).is_file():
         listed = (out / _SIGN).read_text()
         present = [name for name in _WRITTEN if (out / name).exists()]
-        if others := [name for name in present if name not in listed]:
+        others = [name for name in present if name not in listed]
+        if others:
             raise InputError(
                 f"The demo would replace {some(others)} in {out}, which it did not write. Give "
                 "--out a new folder."

@@ -8,7 +8,7 @@ import pandas as pd
 from unspur.api import Run, find
 from unspur.data.images import open_image
 from unspur.demos import leaves
-from unspur.demos import model as blackbox
+from unspur.demos.network import load_network, network_logits
 from unspur.demos.simulated_user import card_of_the_symbol
 from unspur.demos.story import Demo
 from unspur.files import StrPath
@@ -37,29 +37,40 @@ def demo(
     zero_shot = run.evaluate(out / "test.csv").after
 
     card = _look_at_the_cards(run, out, drawn[drawn.split == "train"])
-    marked, rank = (None, None) if card is None else (card["concept"], int(card["rank"]))
-    if marked:
+    marked = None
+    rank = None
+    if card is not None:
+        marked = card["concept"]
+        rank = int(card["rank"])
         run.mark(marked, reason="Ink beside a leaf is not a disease (simulated user).")
     fix = run.fix(seed=seed)
     evaluation = run.evaluate(out / "test.csv")
     after = _score_without_unspur(run.export(out / "repaired"), out / "test.csv")
     assert zero_shot is not None and evaluation.control is not None
     return Demo(
-        out, run, marked, rank, fix, evaluation.before, zero_shot, evaluation.control, after
+        out=out,
+        run=run,
+        marked=marked,
+        rank=rank,
+        fix=fix,
+        before=evaluation.before,
+        zero_shot=zero_shot,
+        no_marks=evaluation.control,
+        after=after,
     )
 
 
 def _look_at_the_cards(run: Run, out: Path, drawn: pd.DataFrame) -> pd.Series | None:
     findings = run.findings
-    scores = run.scores(out / "train").set_index("path").loc[drawn.path.str.removeprefix("train/")]
-    return card_of_the_symbol(findings[findings["class"] == leaves.CLASSES[1]], scores, drawn)
+    paths = drawn.path.str.removeprefix("train/")
+    scores = run.scores(out / "train").set_index("path").loc[paths]
+    return card_of_the_symbol(findings[findings["class"] == leaves.INFECTED], scores, drawn)
 
 
 def _score_without_unspur(model: Path, table: Path) -> Scores:
     """timm opens the exported folder and runs it, so the figures are those of what is shipped."""
     test = pd.read_csv(table)
-    logits = blackbox.logits(
-        blackbox.load(model), [open_image(table.parent / path) for path in test.path]
-    )
+    pictures = [open_image(table.parent / path) for path in test.path]
+    logits = network_logits(load_network(model), pictures)
     y = np.array([leaves.CLASSES.index(label) for label in test.label])
     return score(y, softmax(logits), leaves.CLASSES, groups=test.group.to_numpy())

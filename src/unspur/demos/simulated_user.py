@@ -1,4 +1,4 @@
-"""The demo's stand-in for a person, who looks at the cards and knows the symbol on sight."""
+"""The demo's simulated user, who looks at the cards and knows the symbol on sight."""
 
 import pandas as pd
 

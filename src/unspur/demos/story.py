@@ -84,7 +84,7 @@ class Demo:
     @property
     def _findings(self) -> pd.DataFrame:
         findings = self.run.findings
-        return findings[findings["class"] == leaves.CLASSES[1]]
+        return findings[findings["class"] == leaves.INFECTED]
 
     def _cards(self) -> list[str]:
         listed = self._findings.head(max(_SHOWN, self.rank or 0))

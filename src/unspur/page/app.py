@@ -5,8 +5,8 @@ Every view sits at the top level, so that the same relative links work from all 
 
 import mimetypes
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlencode
 
 from fastapi import Body, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -19,10 +19,14 @@ from unspur.commands.amend import Amendment
 from unspur.data.images import UnreadableImage
 from unspur.errors import InputError
 from unspur.page.guard import Guard, Keys
+from unspur.page.render import render_view
 from unspur.page.session import PICTURES_A_PAGE, NoSuchImage, Review, page_of
 from unspur.progress import log
-from unspur.report.render import STATIC, render
-from unspur.report.views import Picture
+
+_STATIC = Path(__file__).with_name("static")
+# What the list of classes highlights, if not a class: the entry above them, or nothing.
+_ALL_CLASSES = -1
+_NO_ENTRY = -2
 
 # On Windows these come from the registry, where scripts are often text/plain, and would not run.
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -42,7 +46,7 @@ def build_app(review: Review, keys: Keys, *, proxy_url: str | None = None) -> Fa
     app.add_middleware(Guard, keys=keys, proxy_url=proxy_url)
     for suffix, media_type in _MEDIA_TYPES.items():
         mimetypes.add_type(media_type, suffix)
-    app.mount("/static", StaticFiles(directory=STATIC))
+    app.mount("/static", StaticFiles(directory=_STATIC, packages=[("unspur.report", "static")]))
     views = _Views(review, keys)
     for add_routes in (_add_problems, _add_looking, _add_marking, _add_teaching, _add_fixing):
         add_routes(app, review, views)
@@ -51,21 +55,31 @@ def build_app(review: Review, keys: Keys, *, proxy_url: str | None = None) -> Fa
 
 class _Views:
     def __init__(self, review: Review, keys: Keys) -> None:
-        self._review, self._csrf = review, keys.csrf
+        self._review = review
+        self._csrf = keys.csrf
 
     def part(self, template: str, **values: Any) -> str:
-        outline = self._review.maker.outline()
-        text = render(template, source=_source, live=True, outline=outline, **values)
-        # A class named after a folder can hold bytes that are not text.
-        return text.encode(errors="replace").decode()
+        return render_view(template, outline=self._review.maker.outline(), **values)
 
     def whole(
-        self, template: str, current: int | None = -2, status: int = 200, **values: Any
+        self,
+        template: str,
+        current: int | None = _NO_ENTRY,
+        *,
+        step: str = "review",
+        status: int = 200,
+        **values: Any,
     ) -> Response:
         """``current`` is the class to highlight in the list; None is the entry above them."""
-        frame: State = {"step": "review", "state": self._review.state(), "csrf": self._csrf}
-        frame["current"] = -1 if current is None else current
-        return HTMLResponse(self.part(template, **frame | values), status)
+        html = self.part(
+            template,
+            step=step,
+            state=self._review.state(),
+            csrf=self._csrf,
+            current=_ALL_CLASSES if current is None else current,
+            **values,
+        )
+        return HTMLResponse(html, status)
 
 
 def _add_problems(app: FastAPI, review: Review, views: _Views) -> None:
@@ -88,7 +102,8 @@ def _add_problems(app: FastAPI, review: Review, views: _Views) -> None:
 
     @app.exception_handler(RequestValidationError)
     def malformed(request: Request, error: RequestValidationError) -> Response:
-        return problem(request, f"The “{error.errors()[0]['loc'][-1]}” given is not valid.", 422)
+        field = error.errors()[0]["loc"][-1]
+        return problem(request, f"The “{field}” given is not valid.", 422)
 
     @app.exception_handler(HTTPException)
     def missing(request: Request, error: HTTPException) -> Response:
@@ -103,7 +118,8 @@ def _add_looking(app: FastAPI, review: Review, views: _Views) -> None:
 
     @app.get("/cards", response_class=HTMLResponse)
     def cards(class_index: ClassIndex = None, page: Page = 0) -> str:
-        return views.part("cards.html", cards=review.cards(class_index, page)[0])
+        shown, _ = review.cards(class_index, page)
+        return views.part("cards.html", cards=shown)
 
     @app.get("/search")
     def search(q: str = "", concept: str = "", low: bool = False) -> Response:
@@ -195,7 +211,8 @@ def _add_fixing(app: FastAPI, review: Review, views: _Views) -> None:
 
     @app.get("/result", response_class=HTMLResponse)
     def result() -> str:
-        if (outcome := review.outcome()) is None:
+        outcome = review.outcome()
+        if outcome is None:
             return ""
         return views.part(
             "result.html",
@@ -210,8 +227,15 @@ def _add_fixing(app: FastAPI, review: Review, views: _Views) -> None:
     def changed(kind: int = 0, page: Page = 0) -> Response:
         strip = review.changed(kind)
         pictures, more = page_of(strip.pictures, page, PICTURES_A_PAGE)
-        values = {"strip": strip, "pictures": pictures, "kind": kind, "page": page, "more": more}
-        return views.whole("changed.html", -2, 200, step="fix", **values)
+        return views.whole(
+            "changed.html",
+            step="fix",
+            strip=strip,
+            pictures=pictures,
+            kind=kind,
+            page=page,
+            more=more,
+        )
 
     @app.post("/fix")
     def start() -> State:
@@ -265,12 +289,3 @@ def _add_fixing(app: FastAPI, review: Review, views: _Views) -> None:
     def download(name: str) -> Response:
         file = review.download(name)
         return FileResponse(file, filename=file.name, media_type="application/octet-stream")
-
-
-def _source(picture: Picture) -> str:
-    if picture.drawing:
-        return f"drawing?{urlencode({'name': picture.drawing})}"
-    query = [("box", f"{edge:.4f}") for edge in picture.box or ()] + [
-        ("close", "1")
-    ] * picture.close
-    return f"image/{picture.id}" + (f"?{urlencode(query)}" if query else "")

@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Hashable
 from pathlib import Path
+from typing import NamedTuple
 
 from unspur.api import Run
 from unspur.errors import InputError
@@ -22,21 +23,27 @@ _FORMATS = {
 }
 
 
+class _Made(NamedTuple):
+    version: Hashable
+    file: Path
+
+
 class Downloads:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._root = tempfile.TemporaryDirectory(prefix="unspur-downloads-")
-        self._made: dict[str, tuple[Hashable, Path]] = {}
+        self._made: dict[str, _Made] = {}
         self._lock = threading.Lock()
 
     def offered(self, held_out: HeldOut | None) -> list[Download]:
         """While a fix is outdated, only the reports."""
-        run, offered = self._run, []
+        run = self._run
+        offered = []
         if run.last_fix and not run.outdated():
-            rows, kind = (
-                (held_out.rows, "held-out") if held_out else (run.training.rows, "training")
-            )
-            images = counted(len(rows), f"{kind} image")
+            if held_out:
+                images = counted(len(held_out.rows), "held-out image")
+            else:
+                images = counted(len(run.training.rows), "training image")
             model = _FORMATS[run.classifier(run.last_fix).native_format]
             offered = [
                 Download("model", "Repaired model", model),
@@ -56,13 +63,13 @@ class Downloads:
             raise InputError("That is not on offer now. If the marks have changed, fix again.")
         group = "model" if name == "card" else name
         with self._lock:
-            if group not in self._made or self._made[group][0] != version:
+            if group not in self._made or self._made[group].version != version:
                 folder = Path(self._root.name, group)
                 self._made.pop(group, None)
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir()
-                self._made[group] = version, self._make(group, folder, held_out)
-            made = self._made[group][1]
+                self._made[group] = _Made(version, self._make(group, folder, held_out))
+            made = self._made[group].file
         return next(made.parent.glob("**/*.md")) if name == "card" else made
 
     def close(self) -> None:
@@ -72,7 +79,8 @@ class Downloads:
         run = self._run
         stem = re.sub(r"[^\w-]+", "-", run.path.name).strip("-")
         if name == "model":
-            (out := folder / f"{stem}-repaired").mkdir()
+            out = folder / f"{stem}-repaired"
+            out.mkdir()
             made = run.export(out)
             if made.is_dir():
                 return Path(shutil.make_archive(str(out), "zip", folder, out.name))

@@ -77,11 +77,14 @@ class Guard:
         self.app = app
         self.keys = keys
         self.proxy = urlsplit(proxy_url or "")
-        self.hosts = _LOOPBACK | ({self.proxy.hostname} if self.proxy.hostname else set())
+        self.hosts = set(_LOOPBACK)
+        if self.proxy.hostname:
+            self.hosts.add(self.proxy.hostname)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Some proxies strip their prefix, and some pass it on.
-        path, prefix = scope["path"], self.proxy.path.rstrip("/")
+        path = scope["path"]
+        prefix = self.proxy.path.rstrip("/")
         if path.startswith(prefix + "/"):
             path = path.removeprefix(prefix)
         first, slash, rest = path[1:].partition("/")
@@ -105,7 +108,8 @@ class Guard:
             text = "Unknown host. Behind a proxy, give its address with --proxy-url."
             return PlainTextResponse(text, 403)
         reads = request.method in ("GET", "HEAD")
-        if not signs_in and not (inside and _same(request.cookies.get(COOKIE), self.keys.cookie)):
+        signed_in = inside and _same(request.cookies.get(COOKIE), self.keys.cookie)
+        if not (signs_in or signed_in):
             if "text/html" not in request.headers.get("accept", ""):
                 return JSONResponse({"detail": _NO_TOKEN}, 403)
             return HTMLResponse(f"<!doctype html><script>{_FIND_FOLDER}</script>{_NO_TOKEN}", 403)
@@ -137,7 +141,8 @@ class Guard:
     def _cookie(self, request: Request) -> str:
         # With no Path, the browser keeps the cookie to the folder it asked for, after any prefix.
         secure = self.proxy.scheme == "https" and request.url.hostname not in _LOOPBACK
-        return f"{COOKIE}={self.keys.cookie}; HttpOnly; SameSite=Lax" + "; Secure" * secure
+        cookie = f"{COOKIE}={self.keys.cookie}; HttpOnly; SameSite=Lax"
+        return f"{cookie}; Secure" if secure else cookie
 
 
 def _same(given: str | None, secret: str | None) -> bool:

@@ -33,7 +33,8 @@ def choices(training: TrainingData) -> dict[str, tuple[Path, str]]:
         is_data = path.suffix.lower() in _TABLES or path.is_dir()
         is_named = any(word in path.name.lower() for word in _HELD_OUT_WORDS)
         if is_data and is_named and path not in (source, training.store.path):
-            found[path.name] = path, "test" if "test" in path.name.lower() else "val"
+            split = "test" if "test" in path.name.lower() else "val"
+            found[path.name] = (path, split)
     return dict(list(found.items())[:_MOST_CHOICES])
 
 
@@ -46,7 +47,7 @@ def uploaded(training: TrainingData, folder: Path) -> tuple[str, Any]:
     for source in [*tables, top]:
         try:
             rows = Rows.read(training.context, source, split="val")
-            _ = rows.y
+            _ = rows.y  # raises if a label is not one of the run's classes
         except InputError as error:
             errors.append(str(error).replace(f"{folder}{os.sep}", ""))
             continue

@@ -42,7 +42,9 @@ class History:
 
     def _note(self, change: Change) -> str:
         """Remember a definition that the change removed, and say what it did."""
-        before, after, title = change.before, change.after, self._title(change)
+        before = change.before
+        after = change.after
+        title = self._title(change)
         if after is None:
             assert before is not None
             if before.examples:
@@ -52,8 +54,8 @@ class History:
         if before == after:
             reason = f"the reason “{after.reason}”" if after.reason else "no reason"
             return f"{title} has {reason} for {_scope(after)}."
-        verdict = "fine" if after.accepted else "a shortcut"
-        return f"{title} is marked as {verdict} for {_scope(after)}."
+        decision = "fine" if after.accepted else "a shortcut"
+        return f"{title} is marked as {decision} for {_scope(after)}."
 
     def _title(self, change: Change) -> str:
         mark = change.after or change.before

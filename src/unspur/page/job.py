@@ -72,8 +72,11 @@ class Job:
                 self.status = Status("idle", number=number)
 
     def _begin(self, task: Task) -> None:
-        self._task, self._cancelled, number = task, False, self.status.number + 1
-        self.status = Status("running", f"Starting {task.name}", 0, 0, task.name, number, True)
+        self._task = task
+        self._cancelled = False
+        number = self.status.number + 1
+        what = f"Starting {task.name}"
+        self.status = Status("running", what, name=task.name, number=number, can_cancel=True)
         threading.Thread(target=self._run, daemon=True).start()
 
     def _heard(self, what: str, done: int, total: int) -> None:
@@ -90,15 +93,20 @@ class Job:
         self.status = replace(self.status, what=what, done=done, total=total, can_cancel=can_cancel)
 
     def _run(self) -> None:
-        name, following = self._task.name, None
+        name = self._task.name
+        following = None
         try:
             with progress.listen(self._heard):
                 self._task.work()
-            state, what, following = "done", "", self._task.then()
+            following = self._task.then()
+            state = "done"
+            what = ""
         except _Cancelled:
-            state, what = "cancelled", f"Cancelled {name}. It changed nothing."
+            state = "cancelled"
+            what = f"Cancelled {name}. It changed nothing."
         except InputError as error:
-            state, what = "failed", str(error)
+            state = "failed"
+            what = str(error)
         except Exception:
             progress.log.exception("%s failed.", name.capitalize())
             state = "failed"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from unspur.commands import find as finding
+from unspur.commands.find import search
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.concepts.measurement import Measurement
@@ -16,7 +16,8 @@ from unspur.report.clearest import lowest
 from unspur.report.shifts import showing
 from unspur.report.views import Lookup
 
-_GALLERY, _LINKED_CARDS = 18, 3
+_GALLERY = 18
+_LINKED_CARDS = 3
 
 
 def meant(cards: Cards, catalog: Catalog, text: str) -> tuple[Concept, bool]:
@@ -31,9 +32,11 @@ def meant(cards: Cards, catalog: Catalog, text: str) -> tuple[Concept, bool]:
     if cards.rows.measurements is not None:
         names += [Measurement.PREFIX + name for name in MEASUREMENTS]
     # A phrase is its own title, and a numbered concept has its number in its title.
-    endings = {name: name.partition(":")[2] for name in names}
-    possible = [n for n, end in endings.items() if end and (end in text or not end.isdecimal())]
-    for concept in map(catalog.named, possible):
+    for name in dict.fromkeys(names):
+        _, _, ending = name.partition(":")
+        if not ending or (ending.isdecimal() and ending not in text):
+            continue
+        concept = catalog.named(name)
         for high in (None, True, False):
             if concept.title(high=high).casefold() == typed.name.casefold():
                 return concept, high is False
@@ -41,12 +44,14 @@ def meant(cards: Cards, catalog: Catalog, text: str) -> tuple[Concept, bool]:
 
 
 def look_up(cards: Cards, asked: Concept, *, low: bool = False) -> Lookup:
-    concept, table, scores = search(cards, asked)
+    concept, table, scores = _across_classes(cards, asked)
     # Each class has a level of its own, but bars side by side need the same one.
     level = table.level.iloc[table.strength.abs().fillna(0).argmax()]
     level = level if concept.level is None else concept.level
-    if low := low and concept.is_quantity:
-        scores, level = -scores, -level
+    low = low and concept.is_quantity
+    if low:
+        scores = -scores
+        level = -level
     rows = cards.shuffled()
     rows = rows[~np.isnan(scores[rows])]
     if concept.is_category:
@@ -67,7 +72,7 @@ def look_up(cards: Cards, asked: Concept, *, low: bool = False) -> Lookup:
     )
 
 
-def search(cards: Cards, concept: Concept) -> tuple[Concept, Any, np.ndarray]:
+def _across_classes(cards: Cards, concept: Concept) -> tuple[Concept, Any, np.ndarray]:
     """A row for each class, strongest first, and meanwhile the score of every image.
 
     Of a column's values, it is for the one that is most tied to a class.
@@ -76,11 +81,12 @@ def search(cards: Cards, concept: Concept) -> tuple[Concept, Any, np.ndarray]:
     with ThreadPoolExecutor(1) as pool:
         # Asking for the direction encodes a phrase, which both threads would otherwise do.
         early = pool.submit(cards.scores, concept) if concept.direction is not None else None
-        table = finding.search(cards.training, concept)
+        table = search(cards.training, concept)
     table = table.sort_values("strength", ascending=False, kind="stable").assign(rank=0)
-    best = [value.name for value in values].index(table.concept.iloc[0])
-    listed = cards.as_listed(table[table.concept == values[best].name])
-    return values[best], listed, early.result() if early else cards.scores(values[best])
+    best = next(value for value in values if value.name == table.concept.iloc[0])
+    listed = cards.as_listed(table[table.concept == best.name])
+    scores = early.result() if early else cards.scores(best)
+    return best, listed, scores
 
 
 def _most_linked(table: Any, *, low: bool) -> Any:

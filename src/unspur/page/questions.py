@@ -16,14 +16,17 @@ from unspur.report.cards import Cards
 from unspur.report.clearest import lowest
 from unspur.report.views import Strip, Teaching
 
-_QUESTIONS, _EXCEPTIONS, _CLASSES = 10, 4, 6
+_QUESTIONS = 10
+_EXCEPTIONS = 4
+_CLASSES = 6
 
 
 def define(cards: Cards, catalog: Catalog, name: str, rows: list[int]) -> Concept:
     """A new concept, which these training rows show. The title of another is no name for it."""
     if not rows:
         raise InputError("Pick at least one image that shows it.")
-    if not isinstance(lookup.meant(cards, catalog, name)[0], Phrase):
+    meant, _ = lookup.meant(cards, catalog, name)
+    if not isinstance(meant, Phrase):
         raise InputError(f"There is already a concept “{name.strip()}”. Choose another name.")
     return record(cards, catalog, name, dict.fromkeys(rows, True), new=True)
 
@@ -38,18 +41,19 @@ def record(
 def so_far(cards: Cards, concept: Concept, skipped: Collection[int]) -> Teaching:
     """``skipped`` are the ids of images that the person could not judge."""
     asked = cards.ids[rows_to_ask(concept, _QUESTIONS + len(skipped))].tolist()
-    scores, level = cards.scores(concept), level_of(concept)
+    scores = cards.scores(concept)
+    level = level_of(concept)
     links = cards.links(scores, level)
     name = links[0].class_name
-    inside = cards.rows.y == cards.classes.index(name)
+    class_index = cards.classes.index(name)
+    inside = cards.rows.y == class_index
 
     def exceptions(is_inside: bool) -> Strip:
         rows = np.flatnonzero((inside == is_inside) & ~np.isnan(scores))
         odd = rows[(scores[rows] > level) != is_inside]
         clearest = odd[lowest(scores[odd] if is_inside else -scores[odd])]
-        total = sum(
-            n for c, n in enumerate(cards.counts) if (cards.classes[c] == name) == is_inside
-        )
+        own = cards.counts[class_index]
+        total = own if is_inside else sum(cards.counts) - own
         return Strip(
             "without it" if is_inside else "with it",
             round(len(odd) / max(len(rows), 1) * total),
@@ -71,6 +75,6 @@ def so_far(cards: Cards, concept: Concept, skipped: Collection[int]) -> Teaching
         no=len(said) - sum(said),
         like=Strip("It looks like this", None, [replace(p, close=bool(p.box)) for p in like]),
         links=links[:_CLASSES],
-        exceptions=[exceptions(True), exceptions(False)],
+        exceptions=[exceptions(is_inside=True), exceptions(is_inside=False)],
         next=[picture_id for picture_id in asked if picture_id not in skipped][:_QUESTIONS],
     )

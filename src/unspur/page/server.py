@@ -46,7 +46,7 @@ class Page:
         self.stop()
 
 
-def serve(
+def review(
     run: Run | StrPath,
     *,
     port: int | None = None,
@@ -97,16 +97,18 @@ def start(
     listener = _listen(port)
     try:
         run = run if isinstance(run, Run) else Run(run)
-        review = Review(run, val=val, predictions=predictions)
-        review.cards(None, 0)  # a damaged run is refused here, and the first screen is quick
+        session = Review(run, val=val, predictions=predictions)
+        session.cards(None, 0)  # a damaged run is refused here, and the first screen is quick
     except BaseException:
         listener.close()
         raise
-    port = listener.getsockname()[1]
-    proxy_url = proxy_url and proxy_url.replace("{port}", str(port)).rstrip("/") + "/"
-    address, keys = proxy_url or f"http://{_HOST}:{port}/", Keys()
+    _, port = listener.getsockname()
+    if proxy_url:
+        proxy_url = proxy_url.replace("{port}", str(port)).rstrip("/") + "/"
+    address = proxy_url or f"http://{_HOST}:{port}/"
+    keys = Keys()
     config = uvicorn.Config(
-        build_app(review, keys, proxy_url=proxy_url),
+        build_app(session, keys, proxy_url=proxy_url),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -128,7 +130,7 @@ def start(
         threading.Thread(target=webbrowser.open, args=(opening,), daemon=True).start()
     else:
         keys.launch = None
-    return Page(f"{address}?token={keys.token}", server, thread, review)
+    return Page(f"{address}?token={keys.token}", server, thread, session)
 
 
 @contextmanager
@@ -161,7 +163,8 @@ def _listen(port: int | None) -> socket.socket:
 
 def _is_news(record: logging.LogRecord) -> bool:
     """A request that is cut short by stopping the server deserves no traceback."""
-    cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    _, error, _ = record.exc_info or (None, None, None)
+    cancelled = isinstance(error, asyncio.CancelledError)
     return not cancelled and "graceful shutdown" not in str(record.msg)
 
 

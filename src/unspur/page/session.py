@@ -28,8 +28,10 @@ from unspur.run.classifier import Classifier
 from unspur.run.records import Experiments, Findings, Fix, StoredRows
 from unspur.run.rows import Rows
 
-CARDS_A_PAGE, PICTURES_A_PAGE = 8, 60
-_SMALL, _LARGE = 320, 1024
+CARDS_A_PAGE = 8
+PICTURES_A_PAGE = 60
+_SMALL = 320
+_LARGE = 1024
 
 
 class NoSuchImage(InputError):
@@ -43,11 +45,16 @@ class Review:
     def __init__(self, run: Run, *, val: Any = None, predictions: Any = None) -> None:
         if predictions is not None and val is None:
             raise InputError("--predictions are your model's outputs for --val. Give both.")
-        self.run, self.history, self.job = run, History(run), Job()
-        self.uploads, self.downloads = Uploads(), Downloads(run)
+        self.run = run
+        self.history = History(run)
+        self.job = Job()
+        self.uploads = Uploads()
+        self.downloads = Downloads(run)
         self.held_out: HeldOut | None = None
         self._warmed = False
-        self._reading, self._encoding, self._measuring = (threading.Lock() for _ in range(3))
+        self._reading = threading.Lock()
+        self._encoding = threading.Lock()
+        self._measuring = threading.Lock()
         self._cards = lru_cache(1)(lambda versions: Cards(run.training, run.concepts))
         self._page = lru_cache(1)(_page_of_cards)
         self._compared = lru_cache(1)(self._compare)
@@ -70,8 +77,11 @@ class Review:
 
     def state(self) -> dict[str, Any]:
         """What every open tab watches. ``version`` changes with all that a view's figures show."""
-        job, maker = self.job.status, self.maker  # first, so that "done" never comes with old news
-        marks, stale = maker.marks(), staleness(self.run.concepts)
+        job = self.job.status  # first, so that "done" never comes with old news
+        maker = self.maker
+        marks = maker.marks()
+        stale = staleness(self.run.concepts)
+        held_out_id = self.held_out.first_id if self.held_out else None
         return {
             "run": self.run.path.name,
             "job": vars(job),
@@ -79,7 +89,7 @@ class Review:
             "unanswered": maker.unanswered(marks),
             "fix": self.run.store.version(Fix) if self.maker.fix else None,
             "stale": stale,
-            "version": [*self._versions(), self.held_out and self.held_out.first_id],
+            "version": [*self._versions(), held_out_id],
             "answers": self._answers_version(),
             "evaluated": self.run.store.evaluations_version(),
         }
@@ -108,16 +118,21 @@ class Review:
 
     def entries(self) -> list[views.Entry]:
         """Every mark, then the concepts that are taught and not marked."""
-        maker, catalog = self.maker, self.history.catalog
+        maker = self.maker
+        catalog = self.history.catalog
         listed = [(mark.concept, mark.class_name) for mark in self.run.store.marks()]
         marked = {name.casefold() for name, _ in listed}
         taught = self.run.store.answers()
         listed += [(one.concept, None) for name, one in taught.items() if name not in marked]
-        concepts = [(catalog.named(name), class_name) for name, class_name in listed]
-        return [
-            views.Entry(c.name, c.title(), of, maker.is_teachable(c), len(maker.answers(c.name)))
-            for c, of in concepts
-        ]
+        entries = []
+        for name, class_name in listed:
+            concept = catalog.named(name)
+            teachable = maker.is_teachable(concept)
+            answers = len(maker.answers(concept.name))
+            entries.append(
+                views.Entry(concept.name, concept.title(), class_name, teachable, answers)
+            )
+        return entries
 
     def warm(self) -> None:
         """Load the text tower and the embeddings once, while the first phrase is being typed."""
@@ -140,20 +155,23 @@ class Review:
         """A new JPEG. On it may be a ``box``, a map of where the concept ``heat`` is, or one of
         where the model ``looks``, ``before`` the fix or ``after``."""
         row = self._row(picture_id)
-        if not (file := row.files[0]):
+        file = row.files[0]
+        if not file:
             raise NoSuchImage
         context = self.run.context
-        draw, size = (drawn, _LARGE) if large else (self._drawn, _SMALL)
-        jpeg = draw(file, size, box, close, context.scale)
+        if large:
+            jpeg = drawn(file, _LARGE, box, close, context.scale)
+        else:
+            jpeg = self._drawn(file, _SMALL, box, close, context.scale)
         if heat is None and looks is None:
             return jpeg
         with self._encoding:
             if heat is not None:
                 direction = self.history.catalog.named(check_phrase(heat)).direction
-                return (
-                    jpeg if direction is None else with_heat(jpeg, self._patches(file) @ direction)
-                )
-            classifier = self._stages()[-(looks == "after")]
+                if direction is None:
+                    return jpeg
+                return with_heat(jpeg, self._patches(file) @ direction)
+            classifier = self.run.classifier(self.maker.fix if looks == "after" else None)
             chosen = int(classifier.decide(classifier.probabilities(row))[0])
             heat_map = classifier.saliency(context.open_image(file, at_least=_SMALL), chosen)
             return jpeg if heat_map is None else with_map(jpeg, heat_map)
@@ -178,7 +196,8 @@ class Review:
         self, name: str, answers: dict[int, bool | None], skipped: Collection[int] = ()
     ) -> views.Teaching:
         """Record ``answers`` by picture id, where None withdraws one."""
-        maker, shows = self.maker, {self._training_row(i): said for i, said in answers.items()}
+        maker = self.maker
+        shows = {self._training_row(picture_id): said for picture_id, said in answers.items()}
         if not maker.has_images:
             raise InputError("This run was made from embeddings, so it has no images to judge.")
         with self._encoding:
@@ -206,13 +225,16 @@ class Review:
 
     def start_measuring(self, choice: str | None, batch: int | None) -> None:
         """Measure on one of `choices`, or on an upload. A batch may also hold a model's outputs."""
-        training, folder = self.run.training, batch and self.uploads.folder(batch)
+        training = self.run.training
+        folder = self.uploads.folder(batch) if batch else None
 
         def read() -> None:
             if choice in self.choices:
-                name, (data, split) = choice, self.choices[choice]
+                name = choice
+                data, split = self.choices[choice]
             elif folder and (folder / "images").is_dir():
-                (name, data), split = held_out_sets.uploaded(training, folder / "images"), "val"
+                name, data = held_out_sets.uploaded(training, folder / "images")
+                split = "val"
             else:
                 raise InputError("Choose the held-out images first.")
             outputs = next((folder / "outputs").glob("*"), None) if folder else None
@@ -231,7 +253,8 @@ class Review:
     def outcome(self) -> views.Outcome | None:
         """What the stored fix does, even if the marks have moved on. None before any fix."""
         with self._measuring:
-            version, maker = self.run.store.version(Fix), self.maker
+            version = self.run.store.version(Fix)
+            maker = self.maker
             if maker.fix is None or version is None:
                 return None
             return outcome(maker, maker.fix, self._compared(version, self.held_out))
@@ -255,15 +278,13 @@ class Review:
             work()
             self.outcome()
 
-        before = self._versions(), self.held_out
-        self.job.start(
-            Task(
-                name,
-                and_compare,
-                lambda: (self._versions(), self.held_out) != before,
-                self._controls,
-            )
-        )
+        versions = self._versions()
+        held_out = self.held_out
+
+        def stored() -> bool:
+            return self._versions() != versions or self.held_out is not held_out
+
+        self.job.start(Task(name, and_compare, stored, then=self._controls))
 
     def _versions(self) -> tuple[str | None, ...]:
         return tuple(map(self.run.store.version, (StoredRows, Findings, Experiments, Fix)))
@@ -275,7 +296,8 @@ class Review:
         self.held_out = HeldOut(name, rows, first_id)
 
     def _compare(self, version: str, held_out: HeldOut | None) -> Compared:
-        maker, recorded = self.maker, self.run.store.evaluations_version()
+        maker = self.maker
+        recorded = self.run.store.evaluations_version()
         if maker.fix is None or version != self.run.store.version(Fix):
             raise InputError("The fix has just been replaced. Reload the page.")
         done = compared(maker, maker.fix, version, held_out)
@@ -285,7 +307,8 @@ class Review:
 
     def _controls(self) -> Task | None:
         """Fitting the fix again without its marks takes as long again, so it is a task apart."""
-        shown, held_out = self.outcome(), self.held_out
+        shown = self.outcome()
+        held_out = self.held_out
         if not (held_out and shown and shown.measured and shown.measured.lacks_controls):
             return None
         if self.run.outdated():
@@ -302,7 +325,8 @@ class Review:
 
     def _stages(self) -> list[Classifier]:
         fix = self.maker.fix
-        return [self.run.classifier(None), *([self.run.classifier(fix)] if fix else [])]
+        original = self.run.classifier(None)
+        return [original, self.run.classifier(fix)] if fix else [original]
 
     def _class(self, index: int | None) -> str | None:
         if index is not None and not 0 <= index < len(self.run.classes):
@@ -310,13 +334,15 @@ class Review:
         return None if index is None else self.run.classes[index]
 
     def _row(self, picture_id: int) -> Rows:
-        maker, other = self.maker, self.held_out
+        maker = self.maker
+        other = self.held_out
         if other and 0 <= picture_id - other.first_id < len(other.rows):
             return other.rows.take(np.array([picture_id - other.first_id]))
         return maker.rows.take(np.array([self._training_row(picture_id)]))
 
     def _training_row(self, picture_id: int) -> int:
-        if (row := self.maker.row_of(picture_id)) is None:
+        row = self.maker.row_of(picture_id)
+        if row is None:
             raise NoSuchImage
         return row
 
@@ -328,9 +354,11 @@ class Review:
 
 def page_of(items: Any, page: int, size: int) -> tuple[Any, int]:
     """One page of a list, an array or a table, and how many items come after it."""
-    if page and page * size >= len(items):
+    start = page * size
+    end = start + size
+    if page and start >= len(items):
         raise InputError("There is no such page: the list ends before it.")
-    return items[page * size : (page + 1) * size], max(0, len(items) - (page + 1) * size)
+    return items[start:end], max(0, len(items) - end)
 
 
 def _page_of_cards(

@@ -15,7 +15,9 @@ from unspur.run.classifier import Classifier
 from unspur.run.marks_file import Mark
 from unspur.run.rows import Rows
 
-_CHANCES, _REASONS, _AGAINST = 3, 4, 1
+_CHANCES = 3
+_REASONS = 4
+_AGAINST = 1
 
 
 def explain(
@@ -82,7 +84,8 @@ def _largest(table: Any) -> list[Any]:
     """The largest contributions for the answer, then the largest against it."""
     ordered = table.sort_values("contribution", key=abs, ascending=False)
     against = ordered[ordered.contribution < 0][:_AGAINST].to_dict("records")
-    return ordered[ordered.contribution > 0][: _REASONS - len(against)].to_dict("records") + against
+    in_favour = ordered[ordered.contribution > 0][: _REASONS - len(against)].to_dict("records")
+    return in_favour + against
 
 
 def _reason(cards: Cards, row: Rows, record: Any, is_exact: bool) -> Reason:
@@ -96,15 +99,28 @@ def _reason(cards: Cards, row: Rows, record: Any, is_exact: bool) -> Reason:
 
 
 def _change(before: Answer, after: Answer) -> str:
-    def said(answer: Answer) -> str:
-        if not answer.chances:
-            return "no answer"
-        leading = [reason.title for reason in answer.reasons if reason.amount > 0]
-        return f"“{answer.chances[0][0]}”" + (f", mostly for “{leading[0]}”" if leading else "")
-
-    if [name for name, _ in before.chances[:1]] == [name for name, _ in after.chances[:1]]:
+    if _chosen(before) == _chosen(after):
         return "The fix did not change this answer."
-    change = f"Before the fix: {said(before)}. After it: {said(after)}."
-    still = {reason.concept for reason in after.reasons}
-    gone = [r.title for r in before.reasons[:1] if r.amount > 0 and r.concept not in still]
-    return change + "".join(f" “{title}” is no longer among the reasons." for title in gone)
+    change = f"Before the fix: {_in_words(before)}. After it: {_in_words(after)}."
+    if before.reasons:
+        leading = before.reasons[0]
+        remaining = {reason.concept for reason in after.reasons}
+        if leading.amount > 0 and leading.concept not in remaining:
+            change += f" “{leading.title}” is no longer among the reasons."
+    return change
+
+
+def _chosen(answer: Answer) -> str | None:
+    """The predicted class; None if the model abstains."""
+    if not answer.chances:
+        return None
+    class_name, _ = answer.chances[0]
+    return class_name
+
+
+def _in_words(answer: Answer) -> str:
+    if not answer.chances:
+        return "no answer"
+    said = f"“{_chosen(answer)}”"
+    in_favour = [reason.title for reason in answer.reasons if reason.amount > 0]
+    return f"{said}, mostly for “{in_favour[0]}”" if in_favour else said

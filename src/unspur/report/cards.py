@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,9 @@ from unspur.run.training_data import TrainingData
 if TYPE_CHECKING:
     import pandas as pd
 
-_SHOWN, _EXCEPTIONS, _PATCHES = 5, 4, 10
+_SHOWN = 5
+_EXCEPTIONS = 4
+_PATCHES = 10
 _ROLES = {
     "suspect": "Possible shortcut",
     "class": "Describes the class",
@@ -43,7 +45,17 @@ _ROLES = {
     "chance": "Could be chance",
     "unseen": "Not seen in these images",
 }
-_MAP, _MAP_SIDE = "map of ", 256
+_MAP = "map of "
+_MAP_SIDE = 256
+
+
+class _Side(NamedTuple):
+    """A finding's class, or all the other classes. ``share`` of its images show the concept."""
+
+    who: str
+    images: int
+    share: float
+    ranked: Ranked
 
 
 class Cards:
@@ -53,13 +65,17 @@ class Cards:
     """
 
     def __init__(self, training: TrainingData, catalog: Catalog) -> None:
-        self.training, self.catalog = training, catalog
-        self.rows, self.classes = training.rows, training.context.classes
-        self.ids, self.scale = training.row_numbers, training.context.scale
+        self.training = training
+        self.catalog = catalog
+        self.rows = training.rows
+        self.classes = training.context.classes
+        self.ids = training.row_numbers
+        self.scale = training.context.scale
         self.counts: list[int] = training.counts.tolist()
         self.findings = training.store.read(Findings).table
         self.has_images = any(self.rows.files)
-        self.bottleneck, self.trained = listed_bottleneck(training), trained_bottleneck(training)
+        self.bottleneck = listed_bottleneck(training)
+        self.trained = trained_bottleneck(training)
         fix = training.store.optional(Fix)
         self.fix = fix if fix and what_changed(fix, catalog) != "inputs" else None
         """The stored fix, unless it was made for other data or another model."""
@@ -79,19 +95,21 @@ class Cards:
             for name, index in self._index.items()
         ]
         about = f"{counted(sum(self.counts), 'image')}, {counted(len(entries), 'class')}"
-        boxed, name = (
-            isinstance(self.bottleneck, PrototypeBottleneck),
-            self.training.store.path.name,
-        )
+        boxed = isinstance(self.bottleneck, PrototypeBottleneck)
+        name = self.training.store.path.name
         conclusions = self.training.store.read(Findings).conclusions
         return views.Outline(name, about, entries, self.has_images, boxed, conclusions)
 
     def unanswered(self, marks: Sequence[views.Mark]) -> list[int]:
         """For each class, how many of its flagged findings no mark has decided yet."""
-        decided = {(c.casefold(), m.class_name) for m in marks for c in (m.concept, *m.reaches)}
+        decided = set()
+        for mark in marks:
+            for concept in (mark.concept, *mark.reaches):
+                decided.add((concept.casefold(), mark.class_name))
         left = [0] * len(self.classes)
         for concept, name in self._suspects:
-            left[self._index[name]] += decided.isdisjoint([(concept, name), (concept, None)])
+            if (concept, name) not in decided and (concept, None) not in decided:
+                left[self._index[name]] += 1
         return left
 
     def highlights(self) -> pd.DataFrame:
@@ -121,7 +139,8 @@ class Cards:
                 break
             if self.rows.files[row]:
                 chosen.setdefault(self.rows.keys[row], row)
-        model, found = model or self.bottleneck, list(chosen.values())
+        model = model or self.bottleneck
+        found = list(chosen.values())
         boxes: Sequence[views.Box | None] = [None] * len(found)
         if model and concept in model.ids:
             boxes = [model.box(model.index(concept), row) for row in found]
@@ -184,7 +203,9 @@ class Cards:
         if not self.has_images:
             return [self._card(record) for record in records]
         known = {
-            n: self.scores(c) for n, c in concepts.items() if not isinstance(c, EncoderConcept)
+            name: self.scores(concept)
+            for name, concept in concepts.items()
+            if not isinstance(concept, EncoderConcept)
         }
         cards: dict[int, Card] = {}
         for at, inside, outside in by_class(records, self.rows, self._by_content, known):
@@ -220,10 +241,11 @@ class Cards:
         if listed.empty:
             return table
         by_class = {record["class"]: record for record in listed.to_dict("records")}
-        return type(table)(
-            by_class.get(record["class"], record) | {"rank": 0, "strength": record["strength"]}
-            for record in table.to_dict("records")
-        )
+        records = []
+        for record in table.to_dict("records"):
+            as_found = by_class.get(record["class"], record)
+            records.append(as_found | {"rank": 0, "strength": record["strength"]})
+        return type(table)(records)
 
     def _in_order(self, table: pd.DataFrame) -> pd.DataFrame:
         """Best first. Of two classes, one lacks whatever the other has: that is said once."""
@@ -233,14 +255,17 @@ class Cards:
         return table.iloc[np.lexsort((-table.strength.abs(), table.strength < 0, table["rank"]))]
 
     def _shares(self, scores: np.ndarray, level: float) -> np.ndarray:
-        y, k = self.rows.y, len(self.classes)
-        return np.bincount(y, scores > level, k) / np.bincount(y, ~np.isnan(scores), k).clip(1)
+        k = len(self.classes)
+        above = np.bincount(self.rows.y, weights=scores > level, minlength=k)
+        scored = np.bincount(self.rows.y, weights=~np.isnan(scores), minlength=k)
+        return above / scored.clip(1)
 
     def _current(self, record: Any, concept: Concept) -> Any:
         """A finding as its card has it. A taught concept is counted again, from its answers."""
         if isinstance(concept, Taught):
             scores = self.scores(concept)
-            shares, c = self._shares(scores, concept.level), self._index[record["class"]]
+            shares = self._shares(scores, concept.level)
+            c = self._index[record["class"]]
             here = shares[c]
             elsewhere = np.average(np.delete(shares, c), weights=np.delete(self.counts, c))
             record = record | {
@@ -253,7 +278,8 @@ class Cards:
         return _upright(record, concept)
 
     def _card(self, record: Any, strips: Sequence[Strip] = ()) -> Card:
-        concept, is_counted = record["object"], not math.isnan(record["level"])
+        concept = record["object"]
+        is_counted = not math.isnan(record["level"])
         boxed = [] if self._is_own(concept.name) or not strips else strips[0].pictures
         close = [replace(picture, close=True, caption="") for picture in boxed if picture.box]
         has_map = bool(close) and concept.usual_place() is not None
@@ -273,7 +299,7 @@ class Cards:
             others=self.others(record["class"]),
             also=[self.catalog.named(name).title() for name in record["also"].split("; ") if name],
             evidence=strips[0] if strips else None,
-            counterexamples=list(strips[1:]),
+            exceptions=list(strips[1:]),
             close_ups=Strip("Close-ups", None, close) if close else None,
             map=Picture(-1, "A map", drawing=_MAP + concept.name) if has_map else None,
             heat=self.has_heat(concept),
@@ -290,7 +316,8 @@ class Cards:
 
     def _find_reach(self, mark: Mark) -> list[str]:
         """The cards that a mark decides: those that hold its concept, and those that it covers."""
-        name, table = mark.concept.casefold(), self.findings
+        name = mark.concept.casefold()
+        table = self.findings
         holds = [name in also.casefold().split("; ") for also in table.also]
         return [*table.concept[np.array(holds, bool)].unique(), *self.covered(mark)]
 
@@ -312,29 +339,35 @@ class Cards:
         ]
 
     def _strips(self, record: Any, inside: Ranked, outside: Ranked) -> list[Strip]:
-        """The images that show a finding, then the two sorts of counterexample."""
-        name, concept = record["class"], record["concept"]
+        """The images that show a finding, then the two sorts of exception."""
+        name = record["class"]
         if math.isnan(record["level"]):  # it was not counted
             return []
         own = self.counts[self._index[name]]
-        sides = [
-            (name, own, record["share_in_class"], inside),
-            (self.others(name), sum(self.counts) - own, record["share_elsewhere"], outside),
-        ]
-        usual, unusual = sides if record["strength"] >= 0 else sides[::-1]
+        here = _Side(name, own, record["share_in_class"], inside)
+        rest = _Side(self.others(name), sum(self.counts) - own, record["share_elsewhere"], outside)
+        usual, unusual = (here, rest) if record["strength"] >= 0 else (rest, here)
 
-        def strip(side: Any, shows: bool, count: int, prefix: str = "") -> Strip:
-            who, total, share, (having, lacking) = side
-            rows, share = (having, share) if shows else (lacking, 1 - share)
-            named = who != name and len(self.classes) > 2
-            pictures = self.pictures(rows, count, concept if shows else "", captions=named)
-            title, estimated = "with it" if shows else "without it", bool(record["estimated"])
-            return Strip(title, round(share * total), pictures, shows, estimated, prefix, who)
+        def strip(side: _Side, count: int, *, shows: bool, prefix: str = "") -> Strip:
+            rows = side.ranked.having if shows else side.ranked.lacking
+            share = side.share if shows else 1 - side.share
+            concept = record["concept"] if shows else ""
+            is_several_classes = side.who != name and len(self.classes) > 2
+            return Strip(
+                title="with it" if shows else "without it",
+                count=round(share * side.images),
+                pictures=self.pictures(rows, count, concept, captions=is_several_classes),
+                shows=shows,
+                estimated=bool(record["estimated"]),
+                prefix=prefix,
+                who=side.who,
+            )
 
+        shown = _PATCHES if isinstance(record["object"], Prototype) else _SHOWN
         return [
-            strip(usual, True, _PATCHES if isinstance(record["object"], Prototype) else _SHOWN),
-            strip(usual, False, _EXCEPTIONS, "Exceptions:"),
-            strip(unusual, True, _EXCEPTIONS, "Exceptions:"),
+            strip(usual, shown, shows=True),
+            strip(usual, _EXCEPTIONS, shows=False, prefix="Exceptions:"),
+            strip(unusual, _EXCEPTIONS, shows=True, prefix="Exceptions:"),
         ]
 
 

@@ -1,7 +1,7 @@
 """The images that show a concept most clearly, and those that most clearly lack it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,12 @@ from unspur.run.rows import Rows
 SAMPLE_ROWS = 5000
 """Pictures from the other classes are chosen among about this many."""
 
-Ranked = tuple[np.ndarray, np.ndarray]
-"""The rows that show a concept and the rows that do not, the clearest cases first."""
+
+class Ranked(NamedTuple):
+    """The rows that show a concept and the rows that do not, the clearest cases first."""
+
+    having: np.ndarray
+    lacking: np.ndarray
 
 
 def by_class(
@@ -29,7 +33,8 @@ def by_class(
 
     def score(names: list[str], at: np.ndarray) -> dict[str, np.ndarray]:
         found = {name: known[name][at] for name in names if name in known}
-        if worded := [name for name in names if name in vectors]:
+        worded = [name for name in names if name in vectors]
+        if worded:
             tiles = None if rows.tiles is None else rows.tiles[at]
             values = project(rows.embeddings[at], np.stack([vectors[n] for n in worded]), tiles)
             found.update(zip(worded, values.T, strict=True))
@@ -38,16 +43,20 @@ def by_class(
     numbers: dict[str, list[int]] = {}
     for at, record in enumerate(records):
         numbers.setdefault(record["class"], []).append(at)
-    sample, classes = order[:SAMPLE_ROWS], rows.context.classes
+    sample = order[:SAMPLE_ROWS]
     on_sample = score(list(concepts), sample)
     for name, listed in numbers.items():
-        is_own = rows.y == classes.index(name)
-        own, other = order[is_own[order]], ~is_own[sample]
+        is_own = rows.y == rows.context.classes.index(name)
+        own = order[is_own[order]]
+        is_other = ~is_own[sample]
         on_own = score([records[at]["concept"] for at in listed], own)
         for at in listed:
-            concept, level, sign = (records[at][key] for key in ("concept", "level", "sign"))
-            outside = _split(sample[other], on_sample[concept][other], level, sign)
-            yield at, _split(own, on_own[concept], level, sign), outside
+            concept = records[at]["concept"]
+            level = records[at]["level"]
+            sign = records[at]["sign"]
+            inside = _split(own, on_own[concept], level, sign)
+            outside = _split(sample[is_other], on_sample[concept][is_other], level, sign)
+            yield at, inside, outside
 
 
 def lowest(values: np.ndarray, most: int = 40) -> np.ndarray:
@@ -59,6 +68,8 @@ def lowest(values: np.ndarray, most: int = 40) -> np.ndarray:
 
 
 def _split(rows: np.ndarray, scores: np.ndarray, level: float, sign: int) -> Ranked:
-    above, below = scores > level, scores <= level  # a row with no score is in neither
-    high, low = rows[above][lowest(-scores[above])], rows[below][lowest(scores[below])]
-    return (high, low) if sign > 0 else (low, high)
+    above = scores > level
+    below = scores <= level  # a row with no score is in neither
+    high = rows[above][lowest(-scores[above])]
+    low = rows[below][lowest(scores[below])]
+    return Ranked(high, low) if sign > 0 else Ranked(low, high)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +21,19 @@ from unspur.report.marks import REPORT, write_with_marks
 from unspur.report.outcome import measured, repair
 from unspur.report.pictures import drawn
 from unspur.report.render import data_url, render
-from unspur.report.views import Card, Picture, Repair, Uses
+from unspur.report.views import Card, Picture, Repair, Strip, Uses
 from unspur.run.training_data import TrainingData
 
-_REPORT_CARDS, _CARDS_A_CLASS = 2000, (2, 20)
-_SUSPECTS, _PAIRS = 24, 3
-_FOLDER, _SWITCH = "thumbnails", "show.css"
+_REPORT_CARDS = 2000
+_FEWEST_A_CLASS = 2
+_MOST_A_CLASS = 20
+_SUSPECTS = 24
+_PAIRS = 3
+_FOLDER = "thumbnails"
+_SWITCH = "show.css"
 _SHOW_PICTURES = ":root { --picture: block; --pictures: grid; --no-pictures: none; }\n"
-_NOTEBOOK_ROWS, _NOTEBOOK_PICTURES = 12, 4
+_NOTEBOOK_ROWS = 12
+_NOTEBOOK_PICTURES = 4
 _drawing = threading.Lock()  # the page may make a download while a fix writes its report
 
 
@@ -39,12 +45,12 @@ def write_report(
     The run's own has its pictures in ``thumbnails/`` or, with ``embed_images``, inside it. None
     keeps them where they were. A copy has them inside, or has none.
     """
-    maker, store = Cards(training, catalog), training.store
+    maker = Cards(training, catalog)
+    store = training.store
     if embed_images is None:
         embed_images = out is None and _has_pictures_inside(store.path / REPORT)
-    table = maker.findings
-    table = table[table["rank"] <= np.clip(_REPORT_CARDS // len(maker.classes), *_CARDS_A_CLASS)]
-    cards = maker.cards(table)
+    per_class = np.clip(_REPORT_CARDS // len(maker.classes), _FEWEST_A_CLASS, _MOST_A_CLASS)
+    cards = maker.cards(maker.findings[maker.findings["rank"] <= per_class])
     by_class: dict[str, list[Card]] = {}
     for card in cards:
         by_class.setdefault(card.class_name, []).append(card)
@@ -54,7 +60,12 @@ def write_report(
     suspects = [listed[place] for place in places if place in listed][:_SUSPECTS]
     fixed = repair(maker, maker.fix) if maker.fix else None
     unseen = [one for one in store.evaluations() if not overlap_in_words(one)]
-    pictures = "inside" if embed_images else "none" if out else "beside"
+    if embed_images:
+        pictures = "inside"
+    elif out:
+        pictures = "none"
+    else:
+        pictures = "beside"
     wanted = [] if pictures == "none" else _of_repair(fixed) + _by_need(cards)
     html = render(
         "report.html",
@@ -102,7 +113,8 @@ def _thumbnail(cards: Cards, picture: Picture, size: int) -> thumbnails.Thumbnai
         jpeg = cards.drawing(picture.drawing)
         return thumbnails.Thumbnail(digest(jpeg), "", lambda: jpeg)
     row = int(cards.ids.searchsorted(picture.id))
-    file, how = cards.rows.files[row], (picture.box, picture.close, cards.scale)
+    file = cards.rows.files[row]
+    how = (picture.box, picture.close, cards.scale)
     content = repr((cards.rows.keys[row], *how))
     return thumbnails.Thumbnail(content, file, partial(drawn, file, size, *how))
 
@@ -110,26 +122,42 @@ def _thumbnail(cards: Cards, picture: Picture, size: int) -> thumbnails.Thumbnai
 def _of_repair(fixed: Repair | None) -> list[Picture]:
     if fixed is None:
         return []
-    used = [used.picture for s in fixed.shifts for used in s.before + s.after if used.picture]
-    return used + [picture for _, uses in fixed.tested for picture in _of_experiments(uses)]
+    pictures = []
+    for shift in fixed.shifts:
+        pictures += [used.picture for used in shift.before + shift.after if used.picture]
+    for _, uses in fixed.tested:
+        pictures += _of_experiments(uses)
+    return pictures
 
 
 def _of_experiments(uses: Uses) -> list[Picture]:
-    pairs = [pair for one in (uses.before, uses.after) if one for pair in one.pairs[:_PAIRS]]
+    pairs = uses.before.pairs[:_PAIRS]
+    if uses.after:
+        pairs += uses.after.pairs[:_PAIRS]
     return [picture for pair in pairs for picture in (pair.original, pair.edited)]
 
 
 def _by_need(cards: list[Card]) -> list[Picture]:
     """Every picture, those first that a reader would miss most: few may fit the budget."""
+    drawings = []
     placed: list[tuple[int, Picture]] = []
     for card in cards:
-        strips = [card.evidence, card.close_ups, *card.counterexamples]
-        for at, strip in enumerate(strips):
-            weight = card.rank * (1 if card.flagged else 4) * (1 if at < 2 else 3)
-            pictures = strip.pictures if strip else []
-            placed += [(weight * (2 + place), picture) for place, picture in enumerate(pictures)]
-    drawings = [p for card in cards for p in (card.map, *_of_experiments(card.uses)) if p]
-    return drawings + [picture for _, picture in sorted(placed, key=lambda pair: pair[0])]
+        if card.map:
+            drawings.append(card.map)
+        drawings += _of_experiments(card.uses)
+        weight = card.rank if card.flagged else 4 * card.rank
+        placed += _placed(card.evidence, weight)
+        placed += _placed(card.close_ups, weight)
+        for strip in card.exceptions:
+            placed += _placed(strip, 3 * weight)
+    placed.sort(key=itemgetter(0))
+    return drawings + [picture for _, picture in placed]
+
+
+def _placed(strip: Strip | None, weight: int) -> list[tuple[int, Picture]]:
+    """Each picture after its place in the queue, which is later for a greater ``weight``."""
+    pictures = strip.pictures if strip else []
+    return [(weight * place, picture) for place, picture in enumerate(pictures, start=2)]
 
 
 def notebook_html(training: TrainingData, catalog: Catalog) -> str:
@@ -140,7 +168,8 @@ def notebook_html(training: TrainingData, catalog: Catalog) -> str:
     cards = maker.cards(table.iloc[first])
     sources = {}
     for card in cards:
-        for picture in card.evidence.pictures[:_NOTEBOOK_PICTURES] if card.evidence else ():
+        pictures = card.evidence.pictures if card.evidence else []
+        for picture in pictures[:_NOTEBOOK_PICTURES]:
             with suppress(UnreadableImage):
                 sources[picture] = data_url(_thumbnail(maker, picture, 128).draw())
     return render(

@@ -7,8 +7,8 @@ import numpy as np
 from unspur.bottleneck.classifier import BottleneckClassifier
 from unspur.cache import digest
 from unspur.report.render import percent
-from unspur.report.views import Pair, Picture, Statement, Uses
-from unspur.run import experiment_records as stored
+from unspur.report.views import Pair, Picture, ShownVerdict, Uses
+from unspur.run.experiment_records import Check, ShownPicture, Verdict
 from unspur.run.records import Experiments, Fix
 from unspur.run.training_data import TrainingData
 
@@ -21,26 +21,28 @@ class Evidence:
     def __init__(
         self, training: TrainingData, bottleneck: BottleneckClassifier | None, fix: Fix | None
     ) -> None:
-        self._context, self._bottleneck, self._is_fixed = training.context, bottleneck, bool(fix)
+        self._context = training.context
+        self._bottleneck = bottleneck
+        self._is_fixed = fix is not None
         experiments = training.store.optional(Experiments)
         verdicts = experiments.verdicts.values() if experiments else ()
         self._verdicts = {one.concept.casefold(): one for one in verdicts}
         self._checks = {one.concept.casefold(): one for one in (fix.checks if fix else ())}
         self._can_test = self._context.has_model and any(training.rows.files)
-        checked = [v for check in self._checks.values() for v in (check.before, check.after) if v]
-        self.jpegs = {
-            _name(picture): picture.jpeg
-            for verdict in (*verdicts, *checked)
-            for pair in verdict.pairs
-            for picture in pair
-        }
+        shown = list(verdicts)
+        for check in self._checks.values():
+            shown += [verdict for verdict in (check.before, check.after) if verdict]
+        self.jpegs: dict[str, bytes] = {}
         """The experiments' pictures, by `Picture.drawing`."""
+        for verdict in shown:
+            for pair in verdict.pairs:
+                self.jpegs.update({_name(picture): picture.jpeg for picture in pair})
 
     def uses(self, finding: Any) -> Uses:
         """A mark on any member of the card was a mark on what it shows."""
         name = finding["concept"].casefold()
         members = [name, *finding["also"].casefold().split("; ")]
-        check = next(filter(None, map(self._checks.get, members)), None)
+        check = next((self._checks[member] for member in members if member in self._checks), None)
         if self._bottleneck and finding["concept"] in self._bottleneck.ids:
             return Uses(self._from_weights(self._bottleneck, finding))
         tested = self._verdicts.get(name)
@@ -51,10 +53,12 @@ class Evidence:
             return self.checked(check, before)
         return Uses(before, can_test=self._can_test and not tested, of_original=self._is_fixed)
 
-    def checked(self, check: stored.Check, otherwise: Statement | None = None) -> Uses:
+    def checked(self, check: Check, otherwise: ShownVerdict | None = None) -> Uses:
         """The check's own first verdict is preferred, as it was made on the same pictures."""
-        old, new = check.before, check.after
-        if otherwise is None and (tested := self._verdicts.get(check.concept.casefold())):
+        old = check.before
+        new = check.after
+        tested = self._verdicts.get(check.concept.casefold())
+        if otherwise is None and tested:
             otherwise = _verdict(tested.uses, tested.evidence, tested)
         if old and (old.uses != "unknown" or otherwise is None):
             otherwise = _verdict(old.uses, old.evidence, old)
@@ -62,7 +66,8 @@ class Evidence:
         if old and new and old.uses == "yes":  # the same experiment again, then any that says more
             again = zip(old.experiments, new.experiments, strict=False)
             same = [now.sentence for was, now in again if was.sentence == old.evidence]
-            evidence = " ".join([*(s for s in same if s not in new.evidence), new.evidence])
+            unsaid = [sentence for sentence in same if sentence not in new.evidence]
+            evidence = " ".join([*unsaid, new.evidence])
         after = _verdict(check.outcome, evidence, new)
         return Uses(otherwise or _verdict("unknown", ""), after)
 
@@ -72,30 +77,31 @@ class Evidence:
             return {name for name, check in self._checks.items() if check.outcome == "removed"}
         return {name for name, verdict in self._verdicts.items() if verdict.uses == "no"}
 
-    def _from_weights(self, model: BottleneckClassifier, finding: Any) -> Statement:
+    def _from_weights(self, model: BottleneckClassifier, finding: Any) -> ShownVerdict:
         classes = self._context.classes
-        c, at = classes.index(finding["class"]), model.index(finding["concept"])
+        c = classes.index(finding["class"])
+        at = model.index(finding["concept"])
         voters = [i for i in np.argsort(-model.weight[:, at])[:3] if model.used[i, at]]
         listed = ", ".join(f"{classes[i]} {model.weight[i, at]:.2f}" for i in voters)
         weights = f"Weight: {listed}." if voters else "It has no weight."
         if not model.used[c, at]:
-            return Statement("No", "", weights)
+            return ShownVerdict("No", "", weights)
         share = percent(model.reliance[c, at])
-        return Statement("Yes", "", f"It is {share} of this class's evidence. {weights}")
+        return ShownVerdict("Yes", "", f"It is {share} of this class's evidence. {weights}")
 
 
-def _verdict(word: str, evidence: str, tested: stored.Verdict | None = None) -> Statement:
+def _verdict(word: str, evidence: str, tested: Verdict | None = None) -> ShownVerdict:
     pairs = [
         Pair(_picture(first), _picture(second), first.answer != second.answer)
         for first, second in (tested.pairs if tested else ())
     ]
-    return Statement(word.capitalize(), _TONES.get(word, ""), evidence, pairs)
+    return ShownVerdict(word.capitalize(), _TONES.get(word, ""), evidence, pairs)
 
 
-def _picture(shown: stored.ShownPicture) -> Picture:
+def _picture(shown: ShownPicture) -> Picture:
     caption = f"{shown.caption}\nsays: {shown.answer}"
     return Picture(-1, caption, caption=caption, drawing=_name(shown))
 
 
-def _name(shown: stored.ShownPicture) -> str:
+def _name(shown: ShownPicture) -> str:
     return digest(shown.jpeg_base64)

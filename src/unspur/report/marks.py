@@ -11,7 +11,8 @@ from unspur.report.render import render
 from unspur.run.records import Fix
 
 REPORT = "report.html"
-_START, _END = b'<section class="panel" id="marks">', b"</section>"
+_START = b'<section class="panel" id="marks">'
+_END = b"</section>"
 _CHANGES = {
     "marks": "The marks or the answers have changed since the last fix.",
     "inputs": "The data or the model has changed since the last fix.",
@@ -22,7 +23,7 @@ def staleness(catalog: Catalog) -> str | None:
     """A sentence, if the stored fix is outdated."""
     fix = catalog.sources.context.store.optional(Fix)
     what = methods.what_changed(fix, catalog) if fix else None
-    return what and _CHANGES[what]
+    return _CHANGES[what] if what else None
 
 
 def write_with_marks(html: bytes, file: Path, catalog: Catalog) -> None:
@@ -47,7 +48,6 @@ def _write(html: bytes, file: Path, catalog: Catalog) -> None:
         for m in catalog.sources.context.store.marks()
     ]
     section = render("report_marks.html", source=str, marks=marks, stale=staleness(catalog))
+    _, _, after = rest.partition(_END)
     with atomic(file) as draft:
-        draft.write_bytes(
-            before + section.strip().encode(errors="replace") + rest.partition(_END)[2]
-        )
+        draft.write_bytes(before + section.strip().encode(errors="replace") + after)

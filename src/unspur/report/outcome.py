@@ -54,25 +54,31 @@ class Compared:
 
 def compared(cards: Cards, fix: Fix, version: str, held_out: HeldOut | None) -> Compared:
     """On ``held_out``, which is recorded in the run, or else on a sample of the training rows."""
-    store, original = cards.training.store, original_classifier(cards.training)
+    store = cards.training.store
+    original = original_classifier(cards.training)
     if held_out is None:
         sample = np.sort(cards.shuffled()[:_MOST_TRAINING_ROWS])
-        rows, ids = cards.rows.take(sample), cards.ids[sample]
+        rows = cards.rows.take(sample)
+        ids = cards.ids[sample]
     else:
-        rows, ids = held_out.rows, held_out.first_id + np.arange(len(held_out.rows))
+        rows = held_out.rows
+        ids = held_out.first_id + np.arange(len(rows))
     result = compare(rows, original, fix, cards.catalog)
-    figures, then = named(result, rows, held_out.name if held_out else None).to_dict(), None
+    figures = named(result, rows, held_out.name if held_out else None).to_dict()
     if held_out and not _recorded(store, figures):
         with suppress(OSError):  # a read-only run can still be reviewed
             store.record_evaluation(figures, version)
-    if held_out and (earlier := store.earlier_fix()) and earlier.stamp == fix.stamp:
+    earlier = store.earlier_fix() if held_out else None
+    then = None
+    if earlier and earlier.stamp == fix.stamp:
         same_groups = replace(earlier, marks=fix.marks)
         then = compare(rows, original, same_groups, cards.catalog).to_dict()
 
     def picture(row: int, caption: str) -> Picture:
         return Picture(int(ids[row]), cards.classes[rows.y[row]], caption=caption)
 
-    changed = _changed(rows, result.decisions[0], result.decisions[1], picture)
+    old_answers, new_answers = result.decisions
+    changed = _changed(rows, old_answers, new_answers, picture)
     return Compared(version, held_out, figures, then, changed)
 
 
@@ -143,48 +149,51 @@ def _earlier(cards: Cards, fix: Fix, then: Figures | None, now: Measured | None)
     said = [f"The fix that this one replaced was for {listed or 'no marks'}."]
     if then and now:
         pairs = list(zip(_headline(then)[:2], now.headline, strict=False))
-        better = [old.after.value for old, _ in pairs] > [new.after.value for _, new in pairs]
+        scores_then = [old.after.value for old, _ in pairs]
+        scores_now = [new.after.value for _, new in pairs]
+        better = scores_then > scores_now  # by the weakest group, and on a tie by the average
         said += [
             f"{new.name}: {percent(old.after.value)} then, {percent(new.after.value)} now."
             for old, new in pairs
         ]
     else:
-        outcomes = {check.concept: check.outcome for check in fix.checks}
-        lost = [
-            c
-            for c in earlier.checks
-            if c.outcome == "removed" != outcomes.get(c.concept, c.outcome)
-        ]
+        remaining = {check.concept for check in fix.checks if check.outcome != "removed"}
+        removed_then = [check.concept for check in earlier.checks if check.outcome == "removed"]
+        lost = [concept for concept in removed_then if concept in remaining]
         better = bool(lost)
-        said += [f"It removed “{cards.catalog.named(c.concept).title()}”." for c in lost]
+        said += [f"It removed “{cards.catalog.named(concept).title()}”." for concept in lost]
     obstacle = obstacle_to_revert(cards.catalog)
-    return Earlier(" ".join([*said, obstacle or ""]).strip(), better, can_return=obstacle is None)
+    if obstacle:
+        said.append(obstacle)
+    return Earlier(" ".join(said), better, can_return=obstacle is None)
 
 
 def _headline(figures: Figures) -> list[Score]:
     cell = "class" if figures["groups_from"] == "classes" else "group"
-    stages = figures["before"], figures["after"]
+    before = figures["before"]
+    after = figures["after"]
+
+    def interval(stage: Figures, key: str) -> Interval:
+        low, high = stage[f"{key}_interval"]
+        return Interval(stage[key], low, high)
+
     return [
-        Score(
-            name.format(cell),
-            stages[0]["n"],
-            *(Interval(s[key], *s[f"{key}_interval"]) for s in stages),
-        )
+        Score(name.format(cell), before["n"], interval(before, key), interval(after, key))
         for key, name in _HEADLINE.items()
     ]
 
 
 def _groups(figures: Figures) -> list[Score]:
     """Weakest first, whether before or after: a group that the fix harmed must not drop off."""
-    scores = [
-        Score(
-            " · ".join(filter(None, (old["class"], old["group"]))),
-            old["n"],
-            *(Interval(cell["accuracy"], cell["low"], cell["high"]) for cell in (old, new)),
-        )
-        for old, new in zip(figures["before"]["groups"], figures["after"]["groups"], strict=True)
-        if old.get("judged", True)
-    ]
+
+    def interval(group: Figures) -> Interval:
+        return Interval(group["accuracy"], group["low"], group["high"])
+
+    scores = []
+    for old, new in zip(figures["before"]["groups"], figures["after"]["groups"], strict=True):
+        if old.get("judged", True):
+            name = " · ".join(part for part in (old["class"], old["group"]) if part)
+            scores.append(Score(name, old["n"], interval(old), interval(new)))
     return sorted(scores, key=lambda s: min(s.before.value, s.after.value))
 
 
@@ -196,7 +205,8 @@ def _changed(
         "Wrong before, right now": (old != rows.y) & (new == rows.y),
         "Right before, wrong now": (old == rows.y) & (new != rows.y),
     }
-    if (still := (old != rows.y) & (new != rows.y) & (old != new)).any():
+    still = (old != rows.y) & (new != rows.y) & (old != new)
+    if still.any():
         changes["Changed, and still wrong"] = still
     strips = []
     for title, mask in changes.items():

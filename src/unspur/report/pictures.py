@@ -32,7 +32,7 @@ def drawn(file: str, size: int, box: Box | None, close: bool, scale: PixelScale 
 def close_up(jpeg: bytes, box: Box, size: int) -> bytes:
     """A square around the box, enlarged to ``size`` pixels."""
     image = Image.open(BytesIO(jpeg)).convert("RGB")
-    corners = np.multiply(box, image.size * 2).reshape(2, 2)
+    corners = _in_pixels(box, image).reshape(2, 2)
     side = np.clip(np.ptp(corners, axis=0).max(), 1, min(image.size))
     left, top = np.clip(corners.mean(axis=0) - side / 2, 0, np.subtract(image.size, side))
     square = left, top, left + side, top + side
@@ -42,8 +42,9 @@ def close_up(jpeg: bytes, box: Box, size: int) -> bytes:
 def with_box(jpeg: bytes, box: Box) -> bytes:
     """Frame the box in white and black, and dim the rest, so that it shows on any colour."""
     plain = Image.open(BytesIO(jpeg)).convert("RGB")
-    left, top, right, bottom = np.rint(np.multiply(box, plain.size * 2)).astype(int).tolist()
-    right, bottom = max(left + 1, right), max(top + 1, bottom)
+    left, top, right, bottom = np.rint(_in_pixels(box, plain)).astype(int).tolist()
+    right = max(left + 1, right)
+    bottom = max(top + 1, bottom)
     image = ImageEnhance.Brightness(plain).enhance(_OUTSIDE)
     line = max(2, round(max(plain.size) / 90))
     for colour, out in (("black", line + 1), ("white", line)):
@@ -80,3 +81,7 @@ def as_jpeg(image: Image.Image) -> bytes:
     buffer = BytesIO()
     image.save(buffer, "JPEG", quality=88, subsampling=0)
     return buffer.getvalue()
+
+
+def _in_pixels(box: Box, image: Image.Image) -> np.ndarray:
+    return np.multiply(box, (image.width, image.height, image.width, image.height))

@@ -9,15 +9,16 @@ import jinja2
 
 from unspur.report.views import Picture
 
-STATIC = Path(__file__).parent.parent / "page" / "static"
+_TEMPLATES = Path(__file__).with_name("templates")
+_STATIC = Path(__file__).with_name("static")
 
 Source = Callable[[Picture], str | None]
 """Gives a picture's address, or None to leave the picture out."""
 
 
-def render(template: str, *, source: Source, live: bool = False, **values: object) -> str:
-    """The HTML of one view. ``live`` adds the controls that need the server."""
-    return _environment().get_template(template).render(source=source, live=live, **values)
+def render(template: str, *, source: Source, **values: object) -> str:
+    """The HTML of one static view, which has none of the controls that need a server."""
+    return environment().get_template(template).render(source=source, live=False, **values)
 
 
 def data_url(jpeg: bytes) -> str:
@@ -35,9 +36,12 @@ def percent(share: float) -> str:
 
 def points(change: float) -> str:
     """A change in percentage points, with its unit, so that it is not read as a count."""
+    if not change:
+        return "same"
     size = f"{abs(change):.0f}" if abs(change) >= 0.5 else "<1"
     sign = "+" if change > 0 else "\N{MINUS SIGN}"
-    return f"{sign}{size} point{'s' * (abs(change) >= 1.5)}" if change else "same"
+    unit = "points" if abs(change) >= 1.5 else "point"
+    return f"{sign}{size} {unit}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -46,16 +50,17 @@ def counted(count: int, noun: str) -> str:
 
 
 @cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([STATIC.with_name("templates"), STATIC]),
+def environment(*more_templates: Path) -> jinja2.Environment:
+    """The report's templates and filters, and any in the folders ``more_templates``."""
+    made = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([*more_templates, _TEMPLATES, _STATIC]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(
+    made.filters.update(
         percent=percent, points=points, counted=counted, width=lambda share: f"{100 * share:.1f}%"
     )
-    return environment
+    return made

@@ -39,7 +39,10 @@ def keep(folder: Path, wanted: Iterable[Thumbnail]) -> set[str]:
     for thumbnail in wanted:
         if len(chosen) >= MOST_PICTURES or spent >= MOST_BYTES:
             break
-        if chosen.setdefault(thumbnail.name, thumbnail) is thumbnail and thumbnail.file:
+        if thumbnail.name in chosen:
+            continue
+        chosen[thumbnail.name] = thumbnail
+        if thumbnail.file:
             with suppress(OSError):
                 spent += Path(thumbnail.file).stat().st_size
     there = {file.name for file in folder.glob("*.jpg")}

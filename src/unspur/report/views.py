@@ -43,8 +43,8 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Statement:
-    """An experiment's answer. ``tone`` is ``bad``, ``partly``, ``good`` or empty."""
+class ShownVerdict:
+    """A verdict, or a check's outcome. ``tone`` is ``bad``, ``partly``, ``good`` or empty."""
 
     words: str
     tone: str
@@ -56,8 +56,8 @@ class Statement:
 class Uses:
     """Whether the model uses a concept, and after a fix whether it still does."""
 
-    before: Statement
-    after: Statement | None = None
+    before: ShownVerdict
+    after: ShownVerdict | None = None
     can_test: bool = False
     of_original: bool = False
     """There is a fix, which ``before`` says nothing of."""
@@ -84,7 +84,7 @@ class Card:
     low: bool = False
     """The card is about the low end of a quantity."""
     evidence: Strip | None = None
-    counterexamples: list[Strip] = field(default_factory=list)
+    exceptions: list[Strip] = field(default_factory=list)
     close_ups: Strip | None = None
     map: Picture | None = None
     heat: bool = False
@@ -115,7 +115,7 @@ class Outline:
 
 @dataclass(frozen=True)
 class Mark:
-    """A verdict, ``"shortcut"`` or ``"fine"``. No ``class_name`` means every class."""
+    """``verdict`` is ``"shortcut"`` or ``"fine"``. No ``class_name`` means every class."""
 
     concept: str
     title: str

@@ -45,7 +45,7 @@ async function change(card, fields) {
   say(said, { undo: true });
 }
 
-/** Give a card a verdict. Giving it twice changes nothing, so a double click is harmless. */
+/** Mark a card. Marking it twice changes nothing, so a double click is harmless. */
 export const decide = (card, verdict) =>
   inTurn(() => {
     const everywhere = !markOn(card) && $("[name=everywhere]", card)?.checked;
@@ -54,7 +54,7 @@ export const decide = (card, verdict) =>
 
 export const clear = (card) => inTurn(() => change(card, { verdict: "none" }));
 
-/** Save a marked card's scope. On an unmarked one, the tick waits for a verdict. */
+/** Save a marked card's scope. On an unmarked one, the tick waits for a mark. */
 export function rescope(card) {
   const everywhere = $("[name=everywhere]", card).checked;
   return inTurn(() => markOn(card) && change(card, { everywhere }));
@@ -84,7 +84,7 @@ function paintCard(card) {
   box.defaultValue = mark?.reason ?? "";
   const reason = draft?.reason ?? box.defaultValue;
   if (box.value !== reason) box.value = reason;
-  // Leave the rest alone unless the mark changed: a tick may be waiting for its verdict.
+  // Leave the rest alone unless the mark changed: a tick may be waiting for its mark.
   const signature = JSON.stringify(deciding ?? null);
   if (painted.get(card) === signature) return;
   painted.set(card, signature);
@@ -94,8 +94,8 @@ function paintCard(card) {
   const how = mark
     ? `for ${mark.class_name === null ? "every" : "this"} class`
     : `through “${deciding?.title}”`;
-  $(".verdict", card).textContent = deciding ? `✓ ${verdict} ${how}` : "";
-  for (const button of $$(".verdicts button", card)) {
+  $(".marked", card).textContent = deciding ? `✓ ${verdict} ${how}` : "";
+  for (const button of $$(".choices button", card)) {
     button.ariaPressed = button.dataset.action === mark?.verdict;
   }
   $("[data-action=clear]", card).hidden = !mark;

@@ -18,7 +18,7 @@ def sources(html):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_a_card_shows_the_strongest_images_and_true_counterexamples(run, sign):
+def test_a_card_shows_the_strongest_images_and_true_exceptions(run, sign):
     deck = cards_of(run)
     table = run.search("column:site=b").assign(strength=sign, estimated=False)
     for card, level in zip(deck.cards(table), table.level, strict=True):
@@ -26,7 +26,7 @@ def test_a_card_shows_the_strongest_images_and_true_counterexamples(run, sign):
         # Where a class stands out by lacking a concept, it is the others that show it.
         usual = (run.training.rows.y == run.classes.index(card.class_name)) != card.absent
         shows = scores > level
-        strips = [card.evidence, *card.counterexamples]
+        strips = [card.evidence, *card.exceptions]
         for strip, rows in zip(
             strips, [usual & shows, usual & ~shows, ~usual & shows], strict=True
         ):

@@ -17,7 +17,7 @@ _SIZES: dict[str, Any] = {"stem_width": 16, "channels": (32, 32, 48, 64)}
 _PREPROCESSING = {"input_size": (3, 64, 64), "crop_pct": 1.0, "test_input_size": None}
 
 
-def train(
+def train_network(
     pictures: Sequence[Image.Image], y: np.ndarray, k: int, *, steps: int, seed: int = 0
 ) -> nn.Module:
     """A new network, fitted to the (n,) class indices ``y``. It is told nothing else."""
@@ -28,12 +28,13 @@ def train(
         network = timm.create_model(
             _ARCHITECTURE, num_classes=k, pretrained_cfg_overlay=_PREPROCESSING, **_SIZES
         )
-        return fit(network, _pixels(network, pictures), y, steps)
+        return fit_network(network, _pixels(network, pictures), y, steps)
 
 
-def fit(network: nn.Module, x: torch.Tensor, y: np.ndarray, steps: int) -> nn.Module:
+def fit_network(network: nn.Module, x: torch.Tensor, y: np.ndarray, steps: int) -> nn.Module:
     """Minimise the cross-entropy on random batches of the prepared pictures ``x``."""
-    target, optimiser = torch.tensor(y), torch.optim.AdamW(network.parameters())
+    target = torch.tensor(y)
+    optimiser = torch.optim.AdamW(network.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps)
     with bar("Training a small network", steps) as advance:
         for rows in torch.randint(len(x), (steps, _BATCH)):
@@ -45,7 +46,7 @@ def fit(network: nn.Module, x: torch.Tensor, y: np.ndarray, steps: int) -> nn.Mo
     return network.eval()
 
 
-def save(network: nn.Module, classes: Sequence[str], out: Path) -> None:
+def save_network(network: nn.Module, classes: Sequence[str], out: Path) -> None:
     """Write a timm folder, which ``--model`` takes."""
     from timm.models import save_for_hf
 
@@ -53,7 +54,7 @@ def save(network: nn.Module, classes: Sequence[str], out: Path) -> None:
     save_for_hf(network, str(out), labels, model_args=_SIZES, safe_serialization=True)
 
 
-def load(folder: Path) -> nn.Module:
+def load_network(folder: Path) -> nn.Module:
     """Open a timm folder with timm alone, as a program without unspur would."""
     import timm
 
@@ -61,9 +62,10 @@ def load(folder: Path) -> nn.Module:
 
 
 @torch.inference_mode()
-def logits(network: nn.Module, pictures: Sequence[Image.Image]) -> np.ndarray:
+def network_logits(network: nn.Module, pictures: Sequence[Image.Image]) -> np.ndarray:
     """The network's (n, k) outputs."""
-    return torch.cat([*map(network, _pixels(network, pictures).split(_BATCH))]).numpy()
+    batches = _pixels(network, pictures).split(_BATCH)
+    return torch.cat([network(batch) for batch in batches]).numpy()
 
 
 def _pixels(network: nn.Module, pictures: Sequence[Image.Image]) -> torch.Tensor:

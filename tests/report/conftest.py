@@ -1,0 +1,1 @@
+from shown_runs import cache, data, make, run  # noqa: F401
