@@ -120,22 +120,24 @@ def cases(folder: str) -> Iterator[Case]:
 
 def with_simulated_black_box(*tables: pd.DataFrame) -> list[pd.DataFrame]:
     """The tables with new ``logits``, from a model fitted on the first."""
-    rng, z = np.random.default_rng(0), np.stack(tables[0].z)
+    rng = np.random.default_rng(0)
+    z = np.stack(tables[0].z)
     classes, y = np.unique(tables[0].label, return_inverse=True)
     projection = rng.normal(size=(z.shape[1], 48)) / np.linalg.norm(z.std(axis=0))
-    features = [
-        np.c_[
-            (np.stack(table.z) - z.mean(axis=0)) @ projection + rng.normal(size=(len(table), 48)),
-            rng.normal(0, 0.5, (len(table), 200)),
-        ]
-        for table in tables
-    ]
+    features = []
+    for table in tables:
+        projected = (np.stack(table.z) - z.mean(axis=0)) @ projection
+        noisy = projected + rng.normal(size=(len(table), 48))
+        to_memorise = rng.normal(0, 0.5, (len(table), 200))
+        features.append(np.c_[noisy, to_memorise])
     model = LinearRepair(*fit_softmax(features[0], y, len(classes), l2=0.3 / len(y)))
     return [table.assign(logits=list(model(x))) for table, x in zip(tables, features, strict=True)]
 
 
 def repaired_logits(case: Case, row: str, encoder: Encoder, *, numbered: bool) -> np.ndarray:
-    z, z_test, outputs = np.stack(case.train.z), np.stack(case.test.z), np.stack(case.test.logits)
+    z = np.stack(case.train.z)
+    z_test = np.stack(case.test.z)
+    outputs = np.stack(case.test.logits)
     if row == "black box":
         return outputs
     classes, y = np.unique(case.train.label, return_inverse=True)
@@ -147,14 +149,16 @@ def repaired_logits(case: Case, row: str, encoder: Encoder, *, numbered: bool) -
     scope = np.array([[only in (None, c) for c in classes] for _, only in case.marks])
     marked = Marked(phrases, z @ directions.T, directions, vectors, scope)
     settings = RepairSettings(**ROWS.get(row, {}))
-    barred, counts = barred_classes(marked, y), np.bincount(y)
+    barred = barred_classes(marked, y)
+    counts = np.bincount(y)
     data = TrainingSet(z, y, marked, barred, words.mean(axis=0), counts, settings)
-    if row == "two-step":  # a probe with the offset, shrunk toward the zero-shot classifier
+    if row == "two-step":  # a linear classifier with the offset, shrunk toward zero-shot
         start = 0 * data.stats.means if numbered else gaussian_calibrated(names, data.stats).weight
         return fit_anchored(z, y, start, offset=data.offset, l2=settings.l2)(z_test)
     text = TextVectors(vocabulary.phrases(), words, names)
     blend = fit_blend(data, np.stack(case.train.logits), text, units=np.arange(len(y)))
-    return (blend.head.classifier if row == "head alone" else blend.repair)(z_test, outputs)
+    repair = blend.head.classifier if row == "head alone" else blend.repair
+    return repair(z_test, outputs)
 
 
 def main() -> None:
@@ -164,13 +168,14 @@ def main() -> None:
     parser.add_argument("--numbered", action="store_true", help="give the classes no names")
     options = parser.parse_args()
 
-    encoder, results = Encoder.choose(), []
+    encoder = Encoder.choose()
+    results = []
     for case in cases(options.folder):
         classes = np.unique(case.train.label)
         for row in options.rows:
             logits = repaired_logits(case, row, encoder, numbered=options.numbered)
-            right = 100.0 * (case.test.label == classes[logits.argmax(axis=1)]).to_numpy()
-            cells = case.test.assign(right=right).groupby(["label", "group"]).right.mean()
+            right = case.test.label == classes[logits.argmax(axis=1)]
+            cells = 100 * case.test.assign(right=right).groupby(["label", "group"]).right.mean()
             results.append((row, case.name, cells.min(), cells.mean()))
     table = pd.DataFrame(results, columns=["row", "task", "Worst group", "Mean group"])
     for measure in table.columns[2:]:

@@ -33,28 +33,29 @@ from unspur.stats.softmax_regression import fit_softmax
 
 
 def jtt(z, y, groups, marked, z_test, *, first_l2=0.1, upweight=100, l2=1e-6):
-    """Just Train Twice (Liu et al. 2021): train again, weighing up a weak probe's errors."""
-    wrong = probe(z, y, first_l2)(z).argmax(axis=1) != y
-    return probe(z, y, l2, np.where(wrong, upweight, 1))(z_test)
+    """Just Train Twice (Liu et al. 2021): train again, weighing up a weak model's errors."""
+    wrong = fit_linear(z, y, first_l2)(z).argmax(axis=1) != y
+    return fit_linear(z, y, l2, np.where(wrong, upweight, 1))(z_test)
 
 
 def leace(z, y, groups, marked, z_test, *, within_class=False, l2=1e-3):
-    """LEACE (Belrose et al. 2023): erase what predicts the marked scores, then fit a probe.
+    """LEACE (Belrose et al. 2023): erase what predicts the marked scores, then fit a classifier.
 
     ``within_class`` fits the eraser after taking each class's mean from its rows.
     """
     import torch
     from concept_erasure import LeaceEraser
 
-    pair = [pd.DataFrame(a, dtype=float) for a in (z, StandardScaler().fit_transform(marked))]
+    features = pd.DataFrame(z, dtype=float)
+    scores = pd.DataFrame(StandardScaler().fit_transform(marked), dtype=float)
     if within_class:
-        pair = [frame - frame.groupby(y).transform("mean") for frame in pair]
+        features = features - features.groupby(y).transform("mean")
+        scores = scores - scores.groupby(y).transform("mean")
     # Its tolerances and shrinkage suit entries near 1, and a unit vector's are far smaller.
-    eraser = LeaceEraser.fit(
-        torch.tensor(pair[0].to_numpy() / z.std(axis=0).mean()), torch.tensor(pair[1].to_numpy())
-    )
+    scaled = features.to_numpy() / z.std(axis=0).mean()
+    eraser = LeaceEraser.fit(torch.tensor(scaled), torch.tensor(scores.to_numpy()))
     projection = eraser.P.numpy().T
-    return probe(z @ projection, y, l2)(z_test @ projection)
+    return fit_linear(z @ projection, y, l2)(z_test @ projection)
 
 
 def group_dro(z, y, groups, marked, z_test, *, l2=1e-5, step=0.1, adjustment=2):
@@ -64,9 +65,12 @@ def group_dro(z, y, groups, marked, z_test, *, l2=1e-5, step=0.1, adjustment=2):
     """
     import torch
 
-    members, rng = cells(y, groups), np.random.default_rng(0)
-    centre, sizes = z.mean(axis=0), torch.tensor([len(rows) for rows in members])
-    x, target = torch.tensor(z - centre, dtype=torch.float32), torch.tensor(y)
+    members = cells(y, groups)
+    rng = np.random.default_rng(0)
+    centre = z.mean(axis=0)
+    sizes = torch.tensor([len(rows) for rows in members])
+    x = torch.tensor(z - centre, dtype=torch.float32)
+    target = torch.tensor(y)
     weight = torch.zeros(y.max() + 1, z.shape[1], requires_grad=True)
     bias = torch.zeros(y.max() + 1, requires_grad=True)
     optimiser = torch.optim.Adam([weight, bias], lr=0.05)
@@ -85,13 +89,17 @@ def group_dro(z, y, groups, marked, z_test, *, l2=1e-5, step=0.1, adjustment=2):
 
 
 def dfr(z, y, groups, marked, z_test, *, lasso=False, c=0.01):
-    """DFR (Kirichenko et al. 2023): average ten probes, each on groups cut to the smallest's size.
+    """DFR (Kirichenko et al. 2023): average ten fits, each on groups cut to the smallest's size.
 
     The encoder never saw the training rows, so they serve as DFR's held-out set. The paper's
     penalty is the ``lasso``; the other is ridge.
     """
-    members, rng, scaler = cells(y, groups), np.random.default_rng(0), StandardScaler().fit(z)
-    x, x_test, size = scaler.transform(z), scaler.transform(z_test), min(map(len, members))
+    members = cells(y, groups)
+    rng = np.random.default_rng(0)
+    scaler = StandardScaler().fit(z)
+    x = scaler.transform(z)
+    x_test = scaler.transform(z_test)
+    size = min(map(len, members))
     model = LogisticRegression(C=c, class_weight="balanced", max_iter=500, random_state=0)
     if lasso:
         model = OneVsRestClassifier(model.set_params(l1_ratio=1, solver="liblinear"))
@@ -103,20 +111,20 @@ def dfr(z, y, groups, marked, z_test, *, lasso=False, c=0.01):
     return np.c_[-logits, logits] / 2 if logits.ndim == 1 else logits
 
 
-def linear_probe(z, y, groups, marked, z_test, *, l2=1e-7):
-    """The control for the others: a probe with classes balanced, and nothing else."""
-    return probe(z, y, l2)(z_test)
+def linear_classifier(z, y, groups, marked, z_test, *, l2=1e-7):
+    """The control for the others: classes balanced, and nothing else."""
+    return fit_linear(z, y, l2)(z_test)
 
 
 BASELINES: dict[str, Callable[..., np.ndarray]] = {
-    "probe": linear_probe,
+    "linear classifier": linear_classifier,
     "JTT": jtt,
     "LEACE": leace,
     "GroupDRO (true groups)": group_dro,
     "DFR (true groups)": dfr,
 }
 GRIDS = {
-    linear_probe: {"l2": [1e-7, 1e-6, 1e-5, 1e-4, 1e-3]},
+    linear_classifier: {"l2": [1e-7, 1e-6, 1e-5, 1e-4, 1e-3]},
     jtt: {"first_l2": [1e-3, 1e-1], "upweight": [5, 20, 100], "l2": [1e-6, 1e-5, 1e-4, 1e-3]},
     leace: {"within_class": [False, True], "l2": [1e-5, 1e-4, 1e-3, 1e-2]},
     group_dro: {"l2": [1e-5, 1e-4, 1e-3, 1e-2], "step": [0.01, 0.1], "adjustment": [0, 2]},
@@ -124,7 +132,9 @@ GRIDS = {
 }
 
 
-def probe(z: np.ndarray, y: np.ndarray, l2: float, weights: np.ndarray | int = 1) -> LinearRepair:
+def fit_linear(
+    z: np.ndarray, y: np.ndarray, l2: float, weights: np.ndarray | int = 1
+) -> LinearRepair:
     k = y.max() + 1
     return LinearRepair(*fit_softmax(z, y, k, l2=l2, weights=weights * balanced(y, k)))
 
@@ -140,15 +150,18 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=BASELINES, default=list(BASELINES))
     options = parser.parse_args()
 
-    encoder, inputs = Encoder.choose(exact=True), {}
+    encoder = Encoder.choose(exact=True)
+    inputs = {}
     for task in load_tasks(options.folder, DEVELOPMENT):
         if task.shortcuts:
-            z, groups = task.shipped("train"), task.rows("train")["group"].to_numpy()
+            z = task.shipped("train")
+            groups = task.rows("train")["group"].to_numpy()
             words = vocabulary.vectors(encoder, [concept for concept, _ in task.marks])
             marked = z @ (words - vocabulary.vectors(encoder, vocabulary.phrases()).mean(axis=0)).T
             inputs[task] = z, task.y("train"), groups, marked, task.shipped("test")
     for name in options.only:
-        method, rows = BASELINES[name], []
+        method = BASELINES[name]
+        rows = []
         for settings in ParameterGrid(GRIDS[method]):
             worst = {
                 t.name: t.score(method(*given, **settings)).worst for t, given in inputs.items()

@@ -38,7 +38,8 @@ SLOW = "cbdebug-pixels"
 
 
 def timed(work):
-    cpu, wall = time.process_time(), time.perf_counter()
+    cpu = time.process_time()
+    wall = time.perf_counter()
     result = work()
     return result, {"CPU s": time.process_time() - cpu, "wall s": time.perf_counter() - wall}
 
@@ -60,7 +61,8 @@ def measure(task, kind, seed, rows, folder, reviewed=False):
         }
 
     def fixed(row):
-        return record(row, timed(partial(run.fix, seed=seed, **ROWS[row]))[1])
+        _, cost = timed(partial(run.fix, seed=seed, **ROWS[row]))
+        return record(row, cost)
 
     run, cost = timed(partial(unspur.train, task.train, folder, kind=kind, seed=seed))
     if run.context.class_vectors is not None:
@@ -84,7 +86,8 @@ def measure(task, kind, seed, rows, folder, reviewed=False):
 def summary(records):
     """Means over seeds, with the standard deviation of each accuracy in brackets."""
     seeds = pd.DataFrame(records).groupby("row", sort=False)
-    table, spread = seeds.mean(), seeds.std()
+    table = seeds.mean()
+    spread = seeds.std()
     for column in ("train mix", "mean group", "worst group"):
         brackets = spread[column].map(lambda sd: "" if pd.isna(sd) else f" ({sd:.1f})")
         table[column] = table[column].map("{:.1f}".format) + brackets

@@ -34,8 +34,10 @@ def clarc(
     ``concept`` (n,) booleans. ``strength`` is RR-ClArC's lambda, which its authors search over
     several powers of ten. A P-ClArC model has one more module than ``model``, at the stage's end.
     """
-    model, concept = copy.deepcopy(model).eval(), torch.as_tensor(concept).bool()
-    labels, count = torch.as_tensor(labels).long(), STAGES.index(stage) + 1
+    model = copy.deepcopy(model).eval()
+    concept = torch.as_tensor(concept).bool()
+    labels = torch.as_tensor(labels).long()
+    count = STAGES.index(stage) + 1
     stem = [model.conv1, model.bn1, model.act1, model.maxpool]
     below = nn.Sequential(*stem, *(getattr(model, name) for name in STAGES[:count]))
     with torch.no_grad():

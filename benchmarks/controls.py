@@ -16,20 +16,25 @@ from benchmarks.tasks import Task, load_tasks, markdown
 
 def measure(task: Task, folder: Path, *, shipped: bool) -> Iterator[dict[str, object]]:
     trial = Trial(task, folder, shipped=shipped)
-    inputs, truth = trial.inputs("test"), task.rows("test")
+    inputs = trial.inputs("test")
+    truth = task.rows("test")
     labelled = inputs.pop("data").assign(label=truth["label"])
     for marks in ("given", "pointless"):
         trial.mark(marks)
         trial.run.fix()
         true = trial.run.evaluate(labelled.assign(group=truth["group"]), **inputs)
         estimated = trial.run.evaluate(labelled, **inputs)
-        gain = true.marks_effect
+        effect = true.marks_effect
+        gain = None
+        if effect:
+            gain = (
+                f"{100 * effect.value:+.1f} ({100 * effect.low:+.1f} to {100 * effect.high:+.1f})"
+            )
         yield {
             "task": task.name,
             "marks": marks,
             **{f"mean group, {name}": 100 * s.mean_group for name, s in true.stages.items()},
-            "gain": gain
-            and f"{100 * gain.value:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})",
+            "gain": gain,
             "marks helped": true.marks_helped,
             "with estimated groups": estimated.marks_helped,
         }

@@ -20,7 +20,7 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler, normalize
 
-from benchmarks.tasks import Task, load_tasks, markdown
+from benchmarks.tasks import Split, Task, load_tasks, markdown
 from unspur.concepts import vocabulary
 from unspur.detect.holmex import assign, class_weights
 from unspur.encode.encoder import Encoder
@@ -70,24 +70,28 @@ class Case:
 
     def repairs(self) -> Outputs:
         """The black box, the two repairs, and the ensemble with no marks as a control."""
+        _, clean = self.white_boxes()
         return {
             "black box": self.black_box,
             "transfer": self.transfer(),
             "transfer + ensemble": self.transfer(0.5),
-            "ensemble, no marks": (self.black_box + self.white_boxes()[1]) / 2,
+            "ensemble, no marks": (self.black_box + clean) / 2,
         }
 
 
 def detection(cases: list[Case]) -> Tables:
     """The rank of the planted shortcut: against the paper's baselines, and by background word."""
-    encoder, phrases = cases[0].encoder, vocabulary.phrases()
+    encoder = cases[0].encoder
+    phrases = vocabulary.phrases()
     raw = vocabulary.vectors(encoder, phrases)
     words = vocabulary.BACKGROUND_WORDS
     backgrounds = dict(zip(words, vocabulary.vectors(encoder, words), strict=True))
     backgrounds |= {"mean of the vocabulary": raw.mean(axis=0), "none": np.zeros(raw.shape[1])}
-    by_method, by_background = {}, {}
+    by_method = {}
+    by_background = {}
     for case in planted(cases):
-        weights, ranks = class_weights(case.z, case.y, case.k), {}
+        weights = class_weights(case.z, case.y, case.k)
+        ranks = {}
         for word, background in backgrounds.items():
             owner, strength = assign(weights, raw - background)
             # A concept given to another class is as far down this class's list as it can be.
@@ -126,8 +130,9 @@ def editing(cases: list[Case]) -> Tables:
             kept = (box.weight @ np.linalg.pinv(concepts))[:, : case.k] @ concepts[: case.k]
             found[f"{name}, before"] = box(case.test_z)
             found[f"{name}, marks zeroed"] = replace(box, weight=kept)(case.test_z)
-        found["subtracted, refitted without marks"] = case.white_boxes()[1]
-        good = case.concepts()[0]
+        _, clean = case.white_boxes()
+        found["subtracted, refitted without marks"] = clean
+        good, _ = case.concepts()
         found["refitted on unbiased rows"] = unbiased(
             case, lambda z, y, held_out: fit_white_box(z, y, case.k, good)(held_out)
         )
@@ -143,8 +148,9 @@ def repair(cases: list[Case]) -> Tables:
     results = []
     for case in planted(cases):
         biased, clean = case.white_boxes()
+        class_vectors, _ = case.concepts()
         others = {
-            "zero-shot": case.test_z @ case.concepts()[0].T,
+            "zero-shot": case.test_z @ class_vectors.T,
             "y_c": biased,
             "y'_c": clean,
             "(y_b + y_c) / 2": (case.black_box + biased) / 2,
@@ -153,7 +159,9 @@ def repair(cases: list[Case]) -> Tables:
         results.append((case, case.repairs() | others))
     yield summary("method", results)
     worst = scores(results).pivot(index="task", columns="method", values="worst")
-    shown = worst.loc[[case.task.name for case, _ in results], list(results[0][1])[:5]]
+    _, outputs = results[0]
+    first_methods = list(outputs)[:5]
+    shown = worst.loc[[case.task.name for case, _ in results], first_methods]
     yield shown.rename_axis("worst group")
 
 
@@ -180,7 +188,8 @@ def no_bias(cases: list[Case]) -> Tables:
     """The repair of a black box that has no bias, with white boxes that saw the biased rows."""
     fair = [replace(case, black_box=unbiased(case, mlp)) for case in planted(cases)]
     yield summary("unbiased MLP", [(case, case.repairs()) for case in fair])
-    if controls := [case for case in cases if not case.task.shortcuts]:
+    controls = [case for case in cases if not case.task.shortcuts]
+    if controls:
         yield summary("no planted shortcut", [(case, case.repairs()) for case in controls])
 
 
@@ -201,7 +210,7 @@ def little_data(cases: list[Case]) -> Tables:
 def mixed(cases: list[Case]) -> Tables:
     """A 90% correlation, against a loss that weighs biased rows 0.1 and all others 0.9.
 
-    It runs on tasks with counterexamples, whose majority groups are thinned to nine times as many.
+    It runs on tasks with exceptions, whose majority groups are thinned to nine times as many.
     """
     for case in planted(cases):
         results = []
@@ -215,10 +224,9 @@ def mixed(cases: list[Case]) -> Tables:
                 break
             kept = ~majority | (cells.cumcount() < 9 * rest)
             thinned = case.training_on(table.index[kept].to_numpy())
-            plain, weighted = (
-                mlp(thinned.z, thinned.y, case.test_z, seed=seed, weights=weights)
-                for weights in (None, np.where(majority[kept], 0.1, 0.9))
-            )
+            weights = np.where(majority[kept], 0.1, 0.9)
+            plain = mlp(thinned.z, thinned.y, case.test_z, seed=seed)
+            weighted = mlp(thinned.z, thinned.y, case.test_z, seed=seed, weights=weights)
             outputs = replace(thinned, black_box=plain).repairs()
             results.append((case, outputs | {"weighted loss (true groups)": weighted}))
         if results:
@@ -246,15 +254,12 @@ def shortcut_rank(task: Task, phrases: list[str], strengths: np.ndarray) -> int:
 
     A tie takes its last place.
     """
-    return min(
-        (
-            int((row >= strength).sum())
-            for name, row in zip(task.classes, strengths, strict=True)
-            for phrase, strength in zip(phrases, row, strict=True)
-            if task.names_shortcut(name, phrase)
-        ),
-        default=len(phrases),
-    )
+    places = []
+    for name, row in zip(task.classes, strengths, strict=True):
+        for phrase, strength in zip(phrases, row, strict=True):
+            if task.names_shortcut(name, phrase):
+                places.append(int((row >= strength).sum()))
+    return min(places, default=len(phrases))
 
 
 def pcbm_weights(scores: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
@@ -284,7 +289,8 @@ def mlp(
 
 def unbiased(case: Case, learn: Callable[..., np.ndarray]) -> np.ndarray:
     """Predict each half of the test rows with a model trained on the other half."""
-    y, table = case.task.y("test"), case.task.rows("test")
+    y = case.task.y("test")
+    table = case.task.rows("test")
     cells = table.groupby(["label", "group"]).ngroup()
     logits = np.empty((len(y), case.k))
     for fit, held_out in StratifiedKFold(2, shuffle=True, random_state=0).split(y, cells):
@@ -316,14 +322,17 @@ def main(arguments: list[str] | None = None) -> None:
     source.add_argument("--shipped", action="store_true", help="use the folder's own embeddings")
     options = parser.parse_args(arguments)
 
-    encoder, cases = Encoder.choose(options.encoder), []
+    encoder = Encoder.choose(options.encoder)
+
+    def embeddings(task: Task, split: Split) -> np.ndarray:
+        if options.shipped:
+            return task.shipped(split)
+        return encoder.images(task.files(split)).vectors.astype(np.float32)
+
+    cases = []
     for task in load_tasks(options.folder, options.tasks):
-        z, test_z = (
-            task.shipped(split)
-            if options.shipped
-            else encoder.images(task.files(split)).vectors.astype(np.float32)
-            for split in ("train", "test")
-        )
+        z = embeddings(task, "train")
+        test_z = embeddings(task, "test")
         cases.append(Case(task, encoder, z, task.y("train"), test_z, task.black_box("test")))
     if not planted(cases):
         parser.error("none of these tasks has a planted shortcut")

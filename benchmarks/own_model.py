@@ -74,8 +74,9 @@ def fine_tune(task, rows, folder):
         print(f"epoch {epoch}: loss {np.mean(losses):.4f}", file=sys.stderr)
         if np.mean(losses) < 0.02:
             with torch.inference_mode(), autocast:
-                if torch.equal(torch.cat([model.eval()(b) for b in x.split(32)]).argmax(1), y):
-                    return save(model, task, folder)
+                logits = torch.cat([model.eval()(batch) for batch in x.split(32)])
+            if torch.equal(logits.argmax(1), y):
+                return save(model, task, folder)
     raise SystemExit("The model did not memorise its training rows in 30 epochs.")
 
 
@@ -101,7 +102,10 @@ def measure(task, work, fine_tuned, seed):
     rows.to_csv(home / "train.csv", index=False)
     folders = {"unrepaired": home / "model"}
     if not folders["unrepaired"].exists():
-        fine_tune(task, rows, home / "model") if fine_tuned else train_head(task, home / "model")
+        if fine_tuned:
+            fine_tune(task, rows, home / "model")
+        else:
+            train_head(task, home / "model")
 
     shutil.rmtree(home / "run", ignore_errors=True)
     run = unspur.find(home / "train.csv", home / "run", model=home / "model")
@@ -120,7 +124,8 @@ def measure(task, work, fine_tuned, seed):
 
     # These need the encoder afterwards, so unspur scores them.
     embeddings = run.rows(task.test).embeddings
-    for method in ("transfer", "transfer-ensemble", "zero-shot") if fine_tuned else ("zero-shot",):
+    methods = ["transfer", "transfer-ensemble", "zero-shot"] if fine_tuned else ["zero-shot"]
+    for method in methods:
         result = task.score(run.classifier(run.fix(method)).repair(embeddings, logits))
         scores[method] = [result.accuracy, result.mean, result.worst]
     columns = ("accuracy", "mean group", "worst group")

@@ -27,10 +27,14 @@ from unspur.concepts import vocabulary
 from unspur.encode.encoder import Encoder
 
 QUIET = [
-    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-    *("--disable-quic", "--no-first-run"),
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
 ]
-PHOTOS, REPEATS = 400, 8
+PHOTOS = 400
+REPEATS = 8
 
 # Each of these resolves to milliseconds on the page's own clock, once the result is painted.
 PAINTED = "await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));"
@@ -52,7 +56,8 @@ MARK = f"""async (card) => {{
 }}"""
 
 ANSWER = f"""async (said) => {{
-    const [start, taught] = [performance.now(), document.querySelector("#taught")];
+    const taught = document.querySelector("#taught");
+    const start = performance.now();
     await new Promise((done, fail) => {{
         setTimeout(() => fail(new Error("The answer was not saved.")), 30_000);
         new MutationObserver(done).observe(taught, {{ childList: true }});
@@ -141,7 +146,7 @@ def teach(page: Page) -> list[float]:
     page.locator("a.teach").first.click()
     page.wait_for_selector(".chosen")
     page.wait_for_load_state("networkidle")
-    return [page.evaluate(ANSWER, ("yes", "no")[turn % 2]) for turn in range(REPEATS)]
+    return [page.evaluate(ANSWER, "no" if turn % 2 else "yes") for turn in range(REPEATS)]
 
 
 def spread(times: list[float]) -> str:

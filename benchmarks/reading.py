@@ -31,12 +31,18 @@ def measure(task: Task, folder: Path) -> Iterator[dict[str, object]]:
 
 def simulate(task: Task, folder: Path) -> Iterator[dict[str, object]]:
     """All the rows, then those chosen in each of three random orders."""
-    trial, y = Trial(task, folder, shipped=True), task.y("train")
-    inputs, logits = trial.inputs("train"), task.black_box("train")
-    orders = (np.random.default_rng(seed).permutation(len(y)) for seed in range(3))
-    chosen = [sampling.for_fit(logits, y, order, y, np.zeros(len(y), bool)) for order in orders]
+    trial = Trial(task, folder, shipped=True)
+    y = task.y("train")
+    inputs = trial.inputs("train")
+    logits = task.black_box("train")
+    choices = [np.ones(len(y), int)]
+    for seed in range(3):
+        order = np.random.default_rng(seed).permutation(len(y))
+        counts = sampling.for_fit(logits, y, order, y, np.zeros(len(y), bool))
+        if counts is not None:
+            choices.append(counts)
     trial.mark("given")
-    for counts in [np.ones(len(y), int), *(one for one in chosen if one is not None)]:
+    for counts in choices:
         rows = np.repeat(np.arange(len(y)), counts)
         given = {"data": inputs["data"].iloc[rows], "embeddings": inputs["embeddings"][rows]}
         run = unspur.find(out=folder, **inputs | given)
@@ -56,10 +62,11 @@ def _row(task: Task, read: int, predicted: object) -> dict[str, object]:
 
 def main() -> None:
     options = parser(__doc__).parse_args()
+    compare = simulate if options.shipped else measure
     rows = []
     for task in load_tasks(options.folder, options.tasks):
         with tempfile.TemporaryDirectory() as folder:
-            rows += (simulate if options.shipped else measure)(task, Path(folder))
+            rows += compare(task, Path(folder))
     print(markdown(rows))
 
 

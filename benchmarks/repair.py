@@ -51,7 +51,8 @@ class Trial:
     """One task's run, with its classes named or numbered."""
 
     def __init__(self, task: Task, folder: Path, *, shipped: bool, numbered: bool = False) -> None:
-        self.task, self.shipped = task, shipped
+        self.task = task
+        self.shipped = shipped
         self.names = {name: str(i) if numbered else name for i, name in enumerate(task.classes)}
         self.run = unspur.find(out=folder, **self.inputs("train"))
 
@@ -62,10 +63,13 @@ class Trial:
         inputs = {"data": data, "predictions": outputs.assign(path=data["path"])}
         if split == "train":
             data["label"] = self.task.rows(split)["label"].map(self.names)
-        return inputs | ({"embeddings": self.task.shipped(split)} if self.shipped else {})
+        if self.shipped:
+            inputs["embeddings"] = self.task.shipped(split)
+        return inputs
 
     def mark(self, which: str) -> None:
-        if len(old := self.run.marks):
+        old = self.run.marks
+        if len(old):
             self.run.mark(*old["concept"].unique(), undo=True)
         marks = {"given": self.task.marks, "none": [], "pointless": [(POINTLESS, None)]}[which]
         for concept, class_name in marks:
@@ -80,16 +84,17 @@ class Trial:
     def baseline(self, name: str) -> np.ndarray:
         """Logits from the run's own embeddings. Some baselines are told the true groups."""
         task = self.task
-        z, z_test = (
-            task.shipped(split)
-            if self.shipped
-            else self.run.context.encoder.images(task.files(split)).vectors
-            for split in ("train", "test")
-        )
+        z = self._embeddings("train")
+        z_test = self._embeddings("test")
         rows = self.run.rows(**self.inputs("train"))
         scores = self.run.concepts.scores([concept for concept, _ in task.marks], rows)
         groups = task.rows("train")["group"].to_numpy()
-        return BASELINES[name](z.astype("f4"), task.y("train"), groups, scores, z_test.astype("f4"))
+        return BASELINES[name](z, task.y("train"), groups, scores, z_test)
+
+    def _embeddings(self, split: Split) -> np.ndarray:
+        if self.shipped:
+            return self.task.shipped(split).astype(np.float32)
+        return self.run.context.encoder.images(self.task.files(split)).vectors.astype(np.float32)
 
 
 def results(task: Task, names: list[str], *, shipped: bool) -> Iterator[dict[str, object]]:
@@ -102,15 +107,15 @@ def results(task: Task, names: list[str], *, shipped: bool) -> Iterator[dict[str
             if row.numbered not in trials:
                 out = Path(folder) / str(row.numbered)
                 trials[row.numbered] = Trial(task, out, shipped=shipped, numbered=row.numbered)
-            trial, error = trials[row.numbered], np.nan
+            trial = trials[row.numbered]
+            error = np.nan
             if name in BASELINES:
                 outputs = trial.baseline(name)
             else:
                 outputs = trial.probabilities(row)
                 error = 100 * calibration_error(y[even], outputs[even])
-            yield {"task": task.name, "row": name, "calibration": error} | asdict(
-                task.score(outputs)
-            )
+            scores = asdict(task.score(outputs))
+            yield {"task": task.name, "row": name, "calibration": error} | scores
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

@@ -33,7 +33,9 @@ class Loop:
     """One task. Each public method is a row of the results."""
 
     def __init__(self, task: Task, work: Path) -> None:
-        self.task, self.work, self.rows = task, work, user_model.training_rows(task)
+        self.task = task
+        self.work = work
+        self.rows = user_model.training_rows(task)
         self.home = work / "runs" / task.name
         self.home.mkdir(parents=True, exist_ok=True)
 
@@ -124,26 +126,31 @@ class Loop:
         """The run of ``find`` on the biased rows, for a model's name or for ``table``."""
         if (self.home / audited / "run.json").exists():
             return unspur.Run(self.home / audited)
-        self.rows.drop(columns="group").to_csv(table := self.home / "train.csv", index=False)
+        table = self.home / "train.csv"
+        self.rows.drop(columns="group").to_csv(table, index=False)
         if audited == "table":
             return self._find(table, audited, predictions=self.task.logits)
         return self._find(table, audited, model=user_model.trained(self.task, self.work, audited))
 
     def _copy(self, audited):
-        shutil.rmtree(copy := self.home / "trial", ignore_errors=True)
+        copy = self.home / "trial"
+        shutil.rmtree(copy, ignore_errors=True)
         return unspur.Run(shutil.copytree(self._audited(audited).path, copy))
 
     def _cards(self, audited):
         return shortcut_cards(self.task, self._audited(audited))
 
     def _reviewed(self, audited, answers=ANSWERS):
-        review(run := self._copy(audited), self._cards(audited), self.rows, answers)
+        run = self._copy(audited)
+        review(run, self._cards(audited), self.rows, answers)
         return run
 
     def _verdict(self, audited):
-        if not (cards := self._cards(audited)):
+        cards = self._cards(audited)
+        if not cards:
             return {}
-        run, concept = self._audited(audited), cards[0].concept
+        run = self._audited(audited)
+        concept = cards[0].concept
         found = run.store.optional(Experiments)
         tested = found.verdicts.get(concept) if found else None
         verdict = tested or run.probe(concept).verdicts[0]
@@ -158,7 +165,8 @@ class Loop:
         if run.kind == "table":
             chosen = run.predict(self.task.test, predictions=self.task.logits).prediction
             return about | self._figures(pd.Index(self.task.classes).get_indexer(chosen))
-        shutil.rmtree(out := self.home / "export", ignore_errors=True)
+        out = self.home / "export"
+        shutil.rmtree(out, ignore_errors=True)
         return about | self._scored(user_model.load(run.export(out)))
 
     def _clarc(self, method):
@@ -172,8 +180,8 @@ class Loop:
         return self._figures(user_model.test_logits(model, self.task).argmax(axis=1))
 
     def _figures(self, chosen):
-        test = self.task.rows("test").assign(right=100.0 * (chosen == self.task.y("test")))
-        cells = test.groupby(["label", "group"])["right"].mean()
+        test = self.task.rows("test").assign(right=chosen == self.task.y("test"))
+        cells = 100 * test.groupby(["label", "group"])["right"].mean()
         is_usual = cells.index.isin(self._usual)
         gap = cells[is_usual].mean() - cells[~is_usual].mean()
         return {"worst": cells.min(), "mean": cells.mean(), "gap": gap, "cells": cells.tolist()}
@@ -192,7 +200,8 @@ def results(tasks: list[Task], work: Path, rows: list[str], seeds: int) -> Itera
         loop = Loop(task, work)
         for row in rows:
             for seed in range(seeds if row in SEEDED else 1):
-                if not (file := loop.home / f"{row}.{seed}.json").exists():
+                file = loop.home / f"{row}.{seed}.json"
+                if not file.exists():
                     found = getattr(loop, row.replace("-", "_"))(seed)
                     file.write_text(json.dumps({"task": task.name, "row": row} | found))
                     print(file.read_text(), file=sys.stderr, flush=True)

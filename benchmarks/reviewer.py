@@ -13,7 +13,9 @@ import unspur
 from benchmarks.findings import auc_inside_classes
 from benchmarks.tasks import Task
 
-FIRST_CARDS, ANSWERS, SHOWS = 5, 40, 0.8
+FIRST_CARDS = 5
+ANSWERS = 40
+SHOWS = 0.8
 MOST_TEST_ROWS = 120  # of each group, for judging the cards
 
 
@@ -30,7 +32,8 @@ def shortcut_cards(task: Task, run: unspur.Run, first: float = FIRST_CARDS) -> l
     """In the order of their ranks."""
     test = task.rows("test").assign(path=task.files("test"))
     test = test.groupby(["label", "group"]).head(MOST_TEST_ROWS).reset_index(drop=True)
-    scores, findings = run.scores(test[["path"]]), run.findings
+    scores = run.scores(test[["path"]])
+    findings = run.findings
     cards = []
     for row in findings[findings["rank"] <= first].sort_values("rank").to_dict("records"):
         area, groups = auc_inside_classes(scores[row["concept"]].to_numpy(), test)
@@ -41,7 +44,8 @@ def shortcut_cards(task: Task, run: unspur.Run, first: float = FIRST_CARDS) -> l
 
 def review(run: unspur.Run, cards: list[Card], rows: pd.DataFrame, answers: int = ANSWERS) -> int:
     """``rows`` has the training table's ``path`` and ``group``. Returns the answers given."""
-    group, given = dict(zip(rows["path"], rows["group"], strict=True)), 0
+    group = dict(zip(rows["path"], rows["group"], strict=True))
+    given = 0
     for card in cards:
         run.mark(card.concept, class_name=card.class_name)
     for card in {card.concept: card for card in cards}.values():

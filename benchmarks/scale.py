@@ -37,13 +37,17 @@ BATCH = 20_000
 
 def write(folder: Path, n: int, k: int) -> str:
     """Write ``data.csv``, ``outputs.parquet`` and the cache. Returns the shortcut's class."""
-    encoder, rng = Encoder.choose(), np.random.default_rng(0)
-    images, measures = (ArrayCache(encoder._namespace(name)) for name in ("images", "measures"))
+    encoder = Encoder.choose()
+    rng = np.random.default_rng(0)
+    images = ArrayCache(encoder._namespace("images"))
+    measures = ArrayCache(encoder._namespace("measures"))
     classes = [phrase for phrase in vocabulary.phrases() if SHORTCUT not in phrase][::2][:k]
     centre = vocabulary.vectors(encoder, vocabulary.phrases()).mean(axis=0)
     words = vocabulary.vectors(encoder, [*classes, SHORTCUT]) - centre
-    Image.new("L", (8, 8)).save(blank := io.BytesIO(), "PNG")
-    y, paths = np.arange(n) % k, [f"images/{row % k}/{row}.png" for row in range(n)]
+    blank = io.BytesIO()
+    Image.new("L", (8, 8)).save(blank, "PNG")
+    y = np.arange(n) % k
+    paths = [f"images/{row % k}/{row}.png" for row in range(n)]
     for row, path in enumerate(paths):
         if row < k:
             (folder / path).parent.mkdir(parents=True)
@@ -54,16 +58,17 @@ def write(folder: Path, n: int, k: int) -> str:
     schema = pa.schema({"path": pa.string()} | dict.fromkeys(classes, pa.float32()))
     with pq.ParquetWriter(folder / "outputs.parquet", schema, use_dictionary=False) as outputs:
         for start in range(0, n, BATCH):
-            own, names = y[start : start + BATCH], paths[start : start + BATCH]
+            own = y[start : start + BATCH]
+            names = paths[start : start + BATCH]
             shows = rng.random(len(own)) < np.where(own == 0, 0.95, 0.01)
             z = rng.standard_normal((len(own), len(centre)), np.float32) / 25
-            z += words[own] + 2 * shows[:, None] * words[-1]
+            z += words[own] + np.where(shows[:, None], 2 * words[-1], 0)
             keys = content_keys([str(folder / name) for name in names])
             images.put(keys, unit(z).astype(np.float16))
             measures.put(keys, np.ones((len(own), len(MEASUREMENTS)), np.float32))
             logits = rng.standard_normal((k, len(own)), np.float32)
             logits[own, np.arange(len(own))] += 8
-            logits[0] += 4 * shows
+            logits[0, shows] += 4
             outputs.write_table(pa.table([names, *logits], schema=schema))
     return classes[0]
 
@@ -82,7 +87,8 @@ def timed(*arguments: object) -> str:
 def measure(folder: Path, n: int, k: int) -> dict[str, object]:
     os.environ["UNSPUR_CACHE"] = str(folder.parent / "cache")
     with ProcessPoolExecutor(1) as pool:  # a child's peak memory would include this process's
-        owner, run = pool.submit(write, folder, n, k).result(), folder / "run"
+        owner = pool.submit(write, folder, n, k).result()
+    run = folder / "run"
     find = ["find", folder / "data.csv", "--predictions", folder / "outputs.parquet", "--out", run]
     row: dict[str, object] = {"rows": f"{n:,}", "find": timed(*find)}
     top = pd.read_csv(run / "findings.csv").query("`class` == @owner")["concept"].iloc[0]

@@ -78,7 +78,8 @@ def timed(call: Callable[[], object]) -> float:
 
 def loop(options: argparse.Namespace) -> Iterator[dict[str, object]]:
     [task] = load_tasks(options.folder, [options.task])
-    encode, words = stock.load(options.stock), np.stack([*vocabulary.shipped()[1].values()])
+    encode = stock.load(options.stock)
+    words = vocabulary.vectors(Encoder.choose(), vocabulary.phrases())
     from sklearn.linear_model import LogisticRegression
 
     def by_stock() -> float:
@@ -86,11 +87,13 @@ def loop(options: argparse.Namespace) -> Iterator[dict[str, object]]:
         files = task.files("train")
         few = files[:: max(1, len(files) // options.stock_images)]
         encoding = timed(lambda: encode(few)) * len(files) / len(few)
-        z, y = task.shipped("train"), task.y("train")
+        z = task.shipped("train")
+        y = task.y("train")
         return encoding + timed(lambda: np.argsort(LogisticRegression().fit(z, y).coef_ @ words.T))
 
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["UNSPUR_CACHE"], run = folder, Path(folder, "run")
+        os.environ["UNSPUR_CACHE"] = folder
+        run = Path(folder, "run")
         Encoder.choose().picture_patch_features([])
 
         def find() -> float:
@@ -99,21 +102,25 @@ def loop(options: argparse.Namespace) -> Iterator[dict[str, object]]:
         def mark() -> float:
             return median(stock.seconds("mark", run, concept) for concept, _ in task.marks * 3)
 
-        cold, marking = find(), mark()
+        cold = find()
+        marking = mark()
         read = f"{len(unspur.Run(run).training.rows)} of {len(task.files('train'))} images"
         both = cold + stock.seconds("fix", run)
-        warm = []
+        warm_finds = []
+        warm_fixes = []
         for _ in range(options.warm_rounds):
             shutil.rmtree(run)
-            warm.append((find(), mark(), stock.seconds("fix", run)))
+            warm_finds.append(find())
+            mark()
+            warm_fixes.append(stock.seconds("fix", run))
     theirs = by_stock()
     yield {"work": f"{options.stock} on every image, and scikit-learn", "seconds": theirs}
     yield {"work": f"find, cold ({read})", "seconds": cold, "times faster": theirs / cold}
     yield {"work": "find and fix, cold", "seconds": both, "times faster": theirs / both}
-    if not warm:
+    if not warm_finds:
         return
-    yield {"work": "find, warm", "seconds": median(times[0] for times in warm)}
-    yield {"work": "fix, warm", "seconds": median(times[2] for times in warm)}
+    yield {"work": "find, warm", "seconds": median(warm_finds)}
+    yield {"work": "fix, warm", "seconds": median(warm_fixes)}
     yield {"work": "mark", "seconds": marking}
     yield {"work": "--help", "seconds": median(stock.seconds("--help") for _ in range(5))}
 
@@ -122,14 +129,12 @@ def specialist(options: argparse.Namespace) -> Iterator[dict[str, object]]:
     """The whole loop with the user's own model. The first flagged card is marked."""
     [task] = load_tasks(options.folder, [options.task])
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["UNSPUR_CACHE"], run = folder, Path(folder, "run")
+        os.environ["UNSPUR_CACHE"] = folder
+        run = Path(folder, "run")
         Encoder.choose().picture_patch_features([])
         times = {"find": stock.seconds("find", task.train, "--model", options.model, "--out", run)}
-        concept = (
-            unspur.Run(run)
-            .findings.sort_values("flagged", ascending=False, kind="stable")
-            .concept.iloc[0]
-        )
+        findings = unspur.Run(run).findings.sort_values("flagged", ascending=False, kind="stable")
+        concept = findings.concept.iloc[0]
         times[f"mark {concept}"] = stock.seconds("mark", run, concept)
         times["fix"] = stock.seconds("fix", run)
         times["evaluate"] = stock.seconds("evaluate", run, task.test)
@@ -157,12 +162,14 @@ def breadth(options: argparse.Namespace) -> Iterator[dict[str, object]]:
 
 def cache(_: argparse.Namespace) -> Iterator[dict[str, object]]:
     rng = np.random.default_rng(0)
-    keys, vector = [rng.bytes(16).hex() for _ in range(1_000_000)], np.ones(768, np.float16)
+    keys = [rng.bytes(16).hex() for _ in range(1_000_000)]
+    vector = np.ones(768, np.float16)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["UNSPUR_CACHE"] = folder
         store = ArrayCache("images")
         for start in range(16, len(keys), 100_000):
-            store.put(part := keys[start : start + 100_000], [vector] * len(part))
+            part = keys[start : start + 100_000]
+            store.put(part, [vector] * len(part))
         work = {
             "store 16 more": lambda: store.put(keys[:16], [vector] * 16),
             "look up 1,000": lambda: store.get(keys[::1000]),
@@ -196,7 +203,8 @@ def _inputs(name: str) -> Path:
 
     from unspur.files import atomic
 
-    kept, (count, size) = Path(tempfile.gettempdir(), f"unspur-speed-{name}"), INPUTS[name]
+    kept = Path(tempfile.gettempdir(), f"unspur-speed-{name}")
+    count, size = INPUTS[name]
     if kept.exists():
         return kept
     with atomic(kept) as folder:
@@ -206,8 +214,10 @@ def _inputs(name: str) -> Path:
         )
         paths = [f"{number}.jpg" for number in range(count)]
         for number, path in enumerate([*paths, "new.jpg"]):
-            ruler = number % 2 != (number % 12 < 2)
-            picture = draw_leaf(infected=bool(number % 2), ruler=ruler, seed=10**6 + number)
+            infected = number % 2 == 1
+            is_exception = number % 12 < 2
+            ruler = infected != is_exception
+            picture = draw_leaf(infected=infected, ruler=ruler, seed=10**6 + number)
             exif = Image.Exif()
             if size:  # as a phone saves it: 12 megapixels, grainy, and on its side
                 grain = Image.effect_noise(size, 64).convert("RGB")

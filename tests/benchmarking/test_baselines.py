@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks import make_tasks
-from benchmarks.baselines import BASELINES, linear_probe
+from benchmarks.baselines import BASELINES, linear_classifier
 from benchmarks.tasks import load_tasks
 
 
@@ -16,15 +16,15 @@ def sample(share, seed, n=1000):
     return z.astype(np.float32), y, groups
 
 
-@pytest.mark.parametrize("name", [name for name in BASELINES if name != "probe"])
-def test_a_baseline_beats_the_probe_where_the_shortcut_misleads(name):
+@pytest.mark.parametrize("name", [name for name in BASELINES if name != "linear classifier"])
+def test_a_baseline_beats_the_control_where_the_shortcut_misleads(name):
     if name == "LEACE":
         pytest.importorskip("concept_erasure")
     z, y, groups = sample(0.95, seed=0)
     z_test, y_test, _ = sample(0, seed=1)
     plain, repaired = (
         np.mean(method(z, y, groups, z[:, [1]], z_test).argmax(axis=1) == y_test)
-        for method in (linear_probe, BASELINES[name])
+        for method in (linear_classifier, BASELINES[name])
     )
     assert repaired > plain + 0.2
 
