@@ -89,5 +89,5 @@ def _children_hear_ctrl_c():
 
 
 def pytest_collection_modifyitems(items):
-    """The manual's code takes longest, so it starts first and the other worker does the rest."""
-    items.sort(key=lambda item: item.path.name != "test_docs.py")
+    """The real encoder takes longest, so it starts first and the other worker does the rest."""
+    items.sort(key=lambda item: item.path.name != "test_real_demo.py")

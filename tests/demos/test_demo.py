@@ -1,6 +1,9 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
+from squares import WORDS
 
 import unspur
 from unspur.demos import leaves
@@ -59,26 +62,12 @@ def test_the_simulated_user_tells_the_symbol_from_the_spots():
     assert card_of_the_symbol(cards[:0], scores, drawn) is None
 
 
-def test_the_demo_says_so_when_the_findings_miss_the_symbol(tmp_path, monkeypatch):
+def test_the_demo_says_so_when_the_findings_miss_the_symbol(work, monkeypatch):
+    on_the_tiny_encoder = partial(unspur.find, encoder="encoder", vocabulary=WORDS)
+    monkeypatch.setattr("unspur.demos.loop.find", on_the_tiny_encoder)
     monkeypatch.setattr("unspur.demos.loop.card_of_the_symbol", lambda *seen: None)
     monkeypatch.setattr("unspur.demos.leaves._STEPS", 40)
-    result = unspur.demo(tmp_path, train_size=16, test_size=8)
+    result = unspur.demo(work / "demo", train_size=16, test_size=8)
     assert "missed the symbol" in str(result)
     assert result.marked is None and result.run.marks.empty
     assert result.table["after"].equals(result.table["before"])
-
-
-def test_the_loop_on_the_real_encoder(tmp_path):
-    result = unspur.demo(tmp_path, train_size=100, test_size=32)
-    card = result.run.findings.query("concept == @result.marked").iloc[0]
-    assert card.concept.startswith("pattern:") and card.flagged and card.uses == "yes"
-    assert result.rank <= 3
-    assert result.run.marks["concept"].tolist() == [result.marked]
-    assert result.fix.checks[0].outcome in ("removed", "reduced")
-    assert result.after.mean_group > max(result.before.mean_group, result.no_marks.mean_group)
-    assert result.marked in str(result)
-    assert (tmp_path / "run/report.html").is_file()
-    # The run is enough to go on from, and answers as the exported model does.
-    predicted = unspur.Run(tmp_path / "run").predict(tmp_path / "test")
-    truth = predicted["path"].str.split("/").str[0]
-    assert (predicted["prediction"] == truth).mean() == result.after.accuracy
