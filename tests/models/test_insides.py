@@ -82,7 +82,7 @@ def test_a_graph_has_the_maps_of_its_source_and_a_function_has_none(tmp_path, fi
         rtol=0.01,
     )
     function = load_model(lambda pictures: np.ones((len(pictures), 3)), **NAMED)
-    assert function.feature_maps(files) is function.picture_feature_maps([]) is None
+    assert function.feature_maps(files) is None
 
 
 def test_maps_and_logits_share_one_pass_and_the_cache(tmp_path, files):
@@ -94,7 +94,6 @@ def test_maps_and_logits_share_one_pass_and_the_cache(tmp_path, files):
     assert sum(calls) == len(files)
     assert np.isnan(logits[-1]).all() and not found.maps[-1].any()
     pictures = [Image.open(file) for file in files]
-    assert_allclose(model.picture_feature_maps(pictures).maps, found.maps[:-1], atol=0.01)
     assert_allclose(model.picture_logits(pictures), logits[:-1], atol=1e-5)
     assert model.feature_maps([]).maps.shape == (0, *found.maps.shape[1:])
 
@@ -154,7 +153,7 @@ def test_saliency_lies_on_the_evidence_though_the_model_crops(tmp_path, two_squa
         assert_allclose(swapped, red, atol=1e-4)
 
 
-def test_saliency_of_a_transformer_is_taken_before_its_last_block(two_squares):
+def test_saliency_of_a_transformer_is_taken_before_its_last_block(tmp_path, two_squares):
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "image_size": 32, "patch_size": 8}
     config = transformers.ViTConfig(num_hidden_layers=4, num_attention_heads=2, **sizes)
@@ -169,7 +168,8 @@ def test_saliency_of_a_transformer_is_taken_before_its_last_block(two_squares):
     assert_allclose(model.saliency(two_squares, 0), expected, atol=1e-3)
     assert expected.max() == 1
     middle = output.hidden_states[2][0, 1:].detach().reshape(4, 4, 16)
-    assert_allclose(model.picture_feature_maps([two_squares]).maps[0], middle, atol=0.01)
+    two_squares.save(tmp_path / "squares.png")
+    assert_allclose(model.feature_maps([tmp_path / "squares.png"]).maps[0], middle, atol=0.01)
 
 
 @pytest.mark.parametrize("kind", ["transformers", "timm", "state dict", "module"])

@@ -29,28 +29,35 @@ def write(fix: Fix, original: Classifier, catalog: Catalog, out: Path) -> Path:
     if out.suffix == ".onnx" and native != "onnx":
         native = None
     is_folder = native in _FOLDER_FORMATS
-    is_empty = out.is_dir() and not out.is_symlink() and not any(out.iterdir())
-    if is_empty and not is_folder:
-        suffix = ".safetensors" if native == "module" else ".onnx"
-        if native == "state dict":
-            suffix = Path(repaired.context.model.record["source"]).suffix
-        out /= f"model{suffix}"
-    elif not is_empty:
+    if not _is_empty_folder(out):
         vacant(out)
+    elif not is_folder:
+        out /= f"model{_usual_suffix(repaired, native)}"
     card = None if is_folder else _card_beside(out)
 
     with atomic(out.absolute()) as draft:
         if native:
-            notes, outputs = (
-                [_HOW_TO_LOAD[native], *repaired.save(draft)],
-                repaired.context.model.outputs,
-            )
+            notes = [_HOW_TO_LOAD[native], *repaired.save(draft)]
+            outputs = repaired.context.model.outputs
         else:
-            notes, outputs = _write_graph(repaired.portable(for_onnx=True), draft)
-        with atomic(card or draft / "README.md") as text:
-            markdown = model_card.render(fix, original.training, catalog, notes, outputs)
-            text.write_text(markdown, encoding="utf-8")
+            portable = repaired.portable(for_onnx=True)
+            _write_graph(portable, draft)
+            notes = ["Run it with ONNX Runtime.", *portable.notes]
+            outputs = portable.metadata["classes"]
+        markdown = model_card.render(fix, original.training, catalog, notes, outputs)
+        with atomic(card or draft / "README.md") as card_draft:
+            card_draft.write_text(markdown, encoding="utf-8")
     return out
+
+
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink() and not any(path.iterdir())
+
+
+def _usual_suffix(repaired: Classifier, native: str | None) -> str:
+    if native == "state dict":
+        return Path(repaired.context.model.record["source"]).suffix
+    return ".safetensors" if native == "module" else ".onnx"
 
 
 def vacant(path: Path) -> Path:
@@ -65,12 +72,7 @@ def _card_beside(model: Path) -> Path:
     return vacant(model.with_name(f"{model.name}.card.md") if os.path.lexists(short) else short)
 
 
-def _write_graph(portable: Portable, file: Path) -> tuple[list[str], list[str]]:
-    from unspur.models import standalone
+def _write_graph(portable: Portable, file: Path) -> None:
+    from unspur.models.onnx_export import as_graph
 
-    graph = standalone.to_graph(portable.module, portable.examples)
-    if portable.user_graph is not None:
-        graph = standalone.fed_by(graph, "model_scores", portable.user_graph)
-    standalone.describe(graph, **portable.metadata)
-    file.write_bytes(graph.SerializeToString())
-    return ["Run it with ONNX Runtime.", *portable.notes], portable.metadata["classes"]
+    file.write_bytes(as_graph(portable).SerializeToString())

@@ -19,7 +19,7 @@ from unspur.run.training_data import TrainingData
 def write(training: TrainingData, catalog: Catalog, out: Path) -> Path:
     """``p(y) / p(y | marked concepts)`` for each readable training image, with mean 1 by class.
 
-    Where a class lacks counterexamples, the ratio alone would all but remove the class: one that
+    Where a class lacks exceptions, the ratio alone would all but remove the class: one that
     comes from a single site gets ``p(y)`` throughout.
     """
     vacant(out)
@@ -29,19 +29,23 @@ def write(training: TrainingData, catalog: Catalog, out: Path) -> Path:
         run = shlex.quote(str(training.store.path))
         raise InputError(f"Weights need marks. Run `unspur mark {run} CONCEPT` first.")
     rows = training.everything()
-    marked, order = catalog.marked(marks, rows), np.argsort(rows.keys, kind="stable")
+    marked = catalog.marked(marks, rows)
+    order = np.argsort(rows.keys, kind="stable")  # so that the order of the rows changes no fold
     weighting = permutation_weights(marked.scores[order], rows.y[order], folds=min(5, len(rows)))
     weights = weighting.weights[np.argsort(order)]
-    weights /= (np.bincount(rows.y, weights) / np.bincount(rows.y))[rows.y]
+    class_means = np.bincount(rows.y, weights) / np.bincount(rows.y)
+    weights /= class_means[rows.y]
+    group_of = fit_grouping(marked)
     table = {
         "path": rows.data.paths,
         "weight": weights,
-        "estimated_group": fit_grouping(marked)(marked.scores),
+        "estimated_group": group_of(marked.scores),
     }
     write_csv(pd.DataFrame(table), out)
     log.info(
         "With these weights, the %d images have an effective sample size of %.0f. Weights cannot "
-        "stand in for counterexamples that the data lacks.",
-        *(len(rows), Weighting(weights).effective_size),
+        "stand in for exceptions that the data lacks.",
+        len(rows),
+        Weighting(weights).effective_size,
     )
     return out

@@ -14,9 +14,10 @@ def render(
     """Markdown. It names no training file and shows no image. ``notes`` are Markdown too."""
     use = [*notes, f"The outputs are, in order: {', '.join(map(_text, outputs))}."]
     if fix.threshold is not None:
+        _, second_class = training.context.classes
         use.append(
-            f"The threshold is built in: the larger output is the prediction, and it is "
-            f"{_text(training.context.classes[1])} where `unspur predict` gives that class a "
+            "The threshold is built in: the larger output is the prediction, and it is "
+            f"{_text(second_class)} where `unspur predict` gives that class a "
             f"probability of {fix.threshold:g} or more. The softmax of these outputs is shifted "
             "to match."
         )

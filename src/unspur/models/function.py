@@ -18,8 +18,10 @@ class FunctionNetwork:
     labels: list[str] | None = None
     layer: Layer | None = None
     resizing: Resizing | None = None
-    has_maps = on_gpu = False
-    operations, parameters = 0.0, 0
+    has_maps = False
+    on_gpu = False
+    operations = 0.0
+    parameters = 0
 
     def __init__(self, function: Callable[..., Any], transform: Callable[..., Any] | None):
         self._function = function
@@ -33,7 +35,9 @@ class FunctionNetwork:
 
     def outputs(self, batch: Sequence[Any], *, fast: bool, maps: bool = False) -> Arrays:
         scores = self._function(list(batch))
-        scores = np.asarray(scores.detach().cpu() if hasattr(scores, "detach") else scores)
+        if hasattr(scores, "detach"):  # a torch tensor
+            scores = scores.detach().cpu()
+        scores = np.asarray(scores)
         if scores.dtype.kind != "f" or scores.ndim not in (1, 2) or len(scores) != len(batch):
             raise InputError(
                 f"The model returned {scores.dtype} values of shape {scores.shape} for "

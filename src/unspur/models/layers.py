@@ -1,10 +1,13 @@
-"""Which layers of a torch classifier hold its feature maps, found by running it once."""
+"""A torch classifier's final linear layer and its feature maps, found by running it."""
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from unspur.encode.hooks import as_grid, first_tensor
@@ -23,14 +26,79 @@ class Anatomy:
     operations: float = 0.0
 
 
+@dataclass(frozen=True)
+class _Grid:
+    """A layer's output that is laid out like the picture."""
+
+    side: int  # cells along the short side
+    is_tokens: bool
+
+
+def find_final_layer(module: nn.Module, forward: Callable[[], Tensor]) -> str | None:
+    """The name of the linear layer whose output is the model's, up to a softmax or sigmoid.
+
+    ``forward`` runs ``module`` on one picture, and returns its (1, k) scores.
+    """
+    names: list[str] = []
+    outputs: dict[str, Tensor] = {}
+
+    def note(name: str, _part: nn.Module, _inputs: Any, output: Tensor) -> None:
+        names.append(name)
+        outputs[name] = output.clone()
+
+    with ExitStack() as hooks:
+        for name, part in module.named_modules():
+            if _is_linear(part):
+                hooks.enter_context(part.register_forward_hook(partial(note, name)))
+        scores = forward()
+    if not names or names.count(names[-1]) > 1:
+        return None
+    name = names[-1]
+    # A layer with weight normalisation computes its weight from other parameters.
+    weight = dict(module.get_submodule(name).named_parameters(recurse=False)).get("weight")
+    logits = outputs[name].reshape(1, -1)
+    if weight is None or not logits.shape == scores.shape == (1, len(weight)):
+        return None
+    endings = (logits, logits.softmax(1), logits.log_softmax(1), logits.sigmoid())
+    is_last = any(torch.allclose(scores, ending, rtol=1e-5, atol=1e-7) for ending in endings)
+    return name if is_last else None
+
+
+def _is_linear(part: nn.Module) -> bool:
+    """A plain linear map. A subclass with its own forward, such as a cosine head, is not one."""
+    kind = type(part)
+    if isinstance(part, nn.Conv2d):
+        return kind.forward is nn.Conv2d.forward and part.kernel_size == (1, 1) and part.groups == 1
+    if isinstance(part, nn.Linear):
+        return kind.forward is nn.Linear.forward or kind.__module__.startswith("timm.layers")
+    return False
+
+
 def find_layers(module: nn.Module, forward: Callable[[], Any], aspect: float) -> Anatomy:
     """Watch ``forward`` run ``module`` on one picture, whose width over height is ``aspect``."""
+    grids, operations = _watch(module, forward, aspect)
+    if not grids:
+        return Anatomy(operations=operations)
+    blocks = _transformer_blocks(module, grids)
+    if not blocks:
+        return Anatomy(
+            _last_stage(grids, MAP_CELLS), _last_stage(grids, _SALIENCY_CELLS), operations
+        )
+    middle = blocks[max(len(blocks) // 2 - 1, 0)]
+    # After the last block only the class token may count, and the patches have no gradient.
+    before_last = blocks[-2] if len(blocks) > 1 else None
+    return Anatomy(middle, before_last, operations)
+
+
+def _watch(
+    module: nn.Module, forward: Callable[[], Any], aspect: float
+) -> tuple[dict[str, _Grid], float]:
+    """The grids of the layers that run once, in the order that they end, and the operations."""
     calls: Counter[str] = Counter()
-    cells: dict[str, int] = {}  # the short side of each grid, in the order that they are made
-    tokens: set[str] = set()
+    grids: dict[str, _Grid] = {}
     operations = 0.0
 
-    def watch(name: str, part: nn.Module, output: Any) -> None:
+    def note(name: str, part: nn.Module, _inputs: Any, output: Any) -> None:
         nonlocal operations
         calls[name] += 1
         output = first_tensor(output)
@@ -38,48 +106,51 @@ def find_layers(module: nn.Module, forward: Callable[[], Any], aspect: float) ->
             return
         if isinstance(part, nn.Conv2d | nn.Linear) and isinstance(part.weight, Tensor):
             operations += 2 * output.numel() * part.weight[0].numel()
-        if output.ndim not in (3, 4) or len(output) != 1 or not output.is_floating_point():
-            return
-        _, height, width, channels = as_grid(output).shape
-        is_square = output.ndim == 4 or output.shape[1] - height * width <= _EXTRA_TOKENS
-        if (
-            is_square
-            and channels > 1
-            and abs(width - aspect * height) <= abs(aspect - 1) * 0.25 * height
-        ):
-            cells[name] = min(height, width)
-            tokens.update([name] * (output.ndim == 3))
+        grid = _grid_of(output, aspect)
+        if grid is not None:
+            grids[name] = grid
 
-    hooks = [
-        part.register_forward_hook(lambda part, _, output, name=name: watch(name, part, output))
-        for name, part in module.named_modules()
-        if name
-    ]
-    try:
+    with ExitStack() as hooks:
+        for name, part in module.named_modules():
+            if name:
+                hooks.enter_context(part.register_forward_hook(partial(note, name)))
         forward()
-    finally:
-        for hook in hooks:
-            hook.remove()
-    cells = {name: side for name, side in cells.items() if calls[name] == 1 and side > 1}
-    if not cells:
-        return Anatomy(operations=operations)
+    once = {name: grid for name, grid in grids.items() if calls[name] == 1}
+    return once, operations
 
-    def last_stage(least: int) -> str:
-        """The outermost layer that ends with the coarsest grid of at least so many cells."""
-        side = min((s for s in cells.values() if s >= least), default=max(cells.values()))
-        names = [name for name in reversed(cells) if cells[name] == side]
-        return min(names, key=lambda name: name.count("."))
 
-    stacks = [
-        [f"{name}.{child}".lstrip(".") for child, _ in part.named_children()]
-        for name, part in module.named_modules()
-        if isinstance(part, nn.ModuleList | nn.Sequential) and len(set(map(type, part))) == 1
-    ]
-    blocks = max(
-        (stack for stack in stacks if tokens & cells.keys() >= set(stack)), key=len, default=[]
-    )
-    if blocks and len({cells[name] for name in tokens & cells.keys()}) == 1:  # one grid throughout
-        # After the last block only the class token may count, and the patches have no gradient.
-        before_last = blocks[-2] if len(blocks) > 1 else None
-        return Anatomy(blocks[max(len(blocks) // 2 - 1, 0)], before_last, operations)
-    return Anatomy(last_stage(MAP_CELLS), last_stage(_SALIENCY_CELLS), operations)
+def _grid_of(output: Tensor, aspect: float) -> _Grid | None:
+    if output.ndim not in (3, 4) or len(output) != 1 or not output.is_floating_point():
+        return None
+    _, height, width, channels = as_grid(output).shape
+    is_tokens = output.ndim == 3
+    if is_tokens and output.shape[1] - height * width > _EXTRA_TOKENS:
+        return None
+    rounding = abs(aspect - 1) * 0.25 * height
+    has_pictures_shape = abs(width - aspect * height) <= rounding
+    side = min(height, width)
+    if channels == 1 or side == 1 or not has_pictures_shape:
+        return None
+    return _Grid(side, is_tokens)
+
+
+def _last_stage(grids: dict[str, _Grid], least: int) -> str:
+    """The outermost layer that ends with the coarsest grid of at least so many cells a side."""
+    sides = {grid.side for grid in grids.values()}
+    side = min((side for side in sides if side >= least), default=max(sides))
+    last_first = [name for name in reversed(grids) if grids[name].side == side]
+    return min(last_first, key=lambda name: name.count("."))
+
+
+def _transformer_blocks(module: nn.Module, grids: dict[str, _Grid]) -> list[str]:
+    """The longest stack of like layers, in a model that keeps one grid of tokens throughout."""
+    token_sides = {name: grid.side for name, grid in grids.items() if grid.is_tokens}
+    if len(set(token_sides.values())) != 1:
+        return []
+    stacks = []
+    for name, part in module.named_modules():
+        if isinstance(part, nn.ModuleList | nn.Sequential) and len(set(map(type, part))) == 1:
+            stack = [f"{name}.{child}".lstrip(".") for child, _ in part.named_children()]
+            if all(block in token_sides for block in stack):
+                stacks.append(stack)
+    return max(stacks, key=len, default=[])

@@ -4,13 +4,11 @@ import copy
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from glob import escape
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from unspur.data.class_names import read_class_order
 from unspur.data.outputs import OutputLayout
@@ -18,6 +16,7 @@ from unspur.errors import InputError
 from unspur.models.function import FunctionNetwork
 from unspur.models.network import Network
 from unspur.models.one_label import OneLabel
+from unspur.models.output_classes import output_classes
 from unspur.models.output_scale import OutputScale
 from unspur.models.preprocessing import (
     Transform,
@@ -27,9 +26,10 @@ from unspur.models.preprocessing import (
     read_json,
 )
 from unspur.models.runner import Runner, Shipment
-from unspur.models.user_model import Model, output_classes
+from unspur.models.user_model import Model
 
 _WEIGHT_FILES = {".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".tar"}
+_FOLDER_FILES = ("config.json", "model.safetensors", "pytorch_model.bin")  # stand for their folder
 
 
 def load_model(
@@ -57,24 +57,34 @@ def load_model(
         layout: with its ``target``, ``classes`` are that output and the rest.
     """
     settings = None
-    origin: dict[str, Any] = {"source": None, "python_transform": callable(transform)}
     if transform is not None and not callable(transform):
         settings = transform if isinstance(transform, dict) else read_json(transform)
         transform = None
-    origin |= {"preprocessing": settings, "python_loader": loader is not None}
+    origin: dict[str, Any] = {
+        "source": None,
+        "python_transform": transform is not None,
+        "preprocessing": settings,
+        "python_loader": loader is not None,
+    }
     if model_classes is not None:
         model_classes = read_class_order(model_classes)
+
     shipment = None
     if isinstance(source, str | os.PathLike):
-        path, found = _locate(os.fspath(source), revision)
-        origin |= found | ({"architecture": architecture} if architecture else {})
-        network, files = _from_path(path, transform, settings, architecture)
+        location = _locate(os.fspath(source), revision)
+        origin["source"] = location.source
+        origin["revision"] = location.revision
+        if architecture:
+            origin["architecture"] = architecture
+        network, files = _from_path(location.path, transform, settings, architecture)
         if transform is None and loader is None:
-            opener = partial(_open_copy, files[-1].name, settings, architecture)
-            shipment = Shipment(files, opener)
+            weights = files[-1]
+            shipment = Shipment(files, partial(_open_copy, weights.name, settings, architecture))
     else:
         network = _from_object(source, transform if settings is None else from_settings(settings))
-    runner, names = Runner(network, loader, shipment), model_classes or network.labels
+    runner = Runner(network, loader, shipment)
+
+    names = model_classes or network.labels
     if layout and layout.target and names and sorted(names) != sorted(classes):
         origin["layout"] = asdict(layout)
         softmax = layout.is_softmax(names) and not _has_sigmoids(runner)
@@ -92,15 +102,17 @@ def _has_sigmoids(runner: Runner) -> bool:
         return True
     if network.layer is None or runner.example is None:
         return False
-    logits = network.layer(network.outputs([runner.example], fast=False)["values"])
-    return OutputScale.behind_layer(network.scores([runner.example]), logits).form == "sigmoids"
+    batch = [runner.example]
+    logits = network.layer(network.outputs(batch, fast=False)["values"])
+    scale = OutputScale.behind_layer(network.scores(batch), logits)
+    return scale.form == "sigmoids"
 
 
 def model_labels(source: Any) -> list[str] | None:
     """The class of each output, where the model carries them. No torch model is built."""
     if not isinstance(source, str | os.PathLike):
         return _object_labels(source)
-    path = _single_graph(_locate(os.fspath(source), None)[0])
+    path = _single_graph(_locate(os.fspath(source), None).path)
     if path.is_dir():
         config = path / "config.json"
         return carried_labels(read_json(config)) if config.is_file() else None
@@ -125,21 +137,7 @@ def reopen_model(
     if isinstance(source, Model):
         model = source
     else:
-        given = {
-            "model": source is not None or record["source"] is not None,
-            "transform": transform is not None or not record["python_transform"],
-            "loader": loader is not None or not record["python_loader"],
-        }
-        if missing := [f"{name}=..." for name, known in given.items() if not known]:
-            raise InputError(
-                "This run was made with Python objects, which it cannot store. Pass them again: "
-                f"unspur.Run(path, {', '.join(missing)})."
-            )
-        if source is None and not record["revision"] and not Path(record["source"]).exists():
-            raise InputError(
-                f"This run's model is no longer at {record['source']}. Put it back, or say "
-                "where it is: unspur.Run(path, model=...)."
-            )
+        _check_at_hand(record, source, transform, loader)
         model = load_model(
             record["source"] if source is None else source,
             classes=record["classes"],
@@ -150,11 +148,7 @@ def reopen_model(
             architecture=record.get("architecture"),
             layout=OutputLayout(**record.get("layout", {})),
         )
-    same = model.record["fingerprint"] == record["fingerprint"]
-    if same and "probe" in record:
-        probe = model.record.get("probe", np.nan)
-        same = np.allclose(probe, record["probe"], rtol=1e-2, atol=1e-3)
-    if not same:
+    if not model.matches(record):
         raise InputError(
             "The model or its preprocessing has changed since this run was made. Give the "
             "original, or run `unspur find` on the new one."
@@ -162,32 +156,70 @@ def reopen_model(
     return model
 
 
-def _locate(name: str, revision: str | None) -> tuple[Path, dict[str, Any]]:
-    """The model's file or folder, and how to find it again."""
+def _check_at_hand(record: dict[str, Any], source: Any, transform: Any, loader: Any) -> None:
+    """Refuse unless the record and the given objects together say what the model is."""
+    is_missing = {
+        "model": source is None and record["source"] is None,
+        "transform": transform is None and record["python_transform"],
+        "loader": loader is None and record["python_loader"],
+    }
+    missing = [f"{name}=..." for name in is_missing if is_missing[name]]
+    if missing:
+        raise InputError(
+            "This run was made with Python objects, which it cannot store. Pass them again: "
+            f"unspur.Run(path, {', '.join(missing)})."
+        )
+    if source is None and not record["revision"] and not Path(record["source"]).exists():
+        raise InputError(
+            f"This run's model is no longer at {record['source']}. Put it back, or say "
+            "where it is: unspur.Run(path, model=...)."
+        )
+
+
+@dataclass(frozen=True)
+class _Location:
+    """A model's file or folder, and how to find it again."""
+
+    path: Path
+    source: str  # the path, or a hub id
+    revision: str | None  # the commit of a hub model
+
+
+def _locate(name: str, revision: str | None) -> _Location:
     path = Path(name).expanduser()
     if path.exists():
         path = path.absolute()
-        in_folder = path.name in ("config.json", "model.safetensors", "pytorch_model.bin")
-        path = path.parent if in_folder and path.with_name("config.json").exists() else path
-        return path, {"source": str(path), "revision": None}
-    name = re.sub(r"^(hf[-_]hub:|timm:)", "", name)
-    is_id = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)
-    is_local = "/" in name and Path(name).parent.is_dir()
-    is_file = path.suffix.lower() in {*_WEIGHT_FILES, ".onnx", ".joblib"}
-    if is_id and "/" not in name and not is_file:
-        import timm
+        if path.name in _FOLDER_FILES and path.with_name("config.json").exists():
+            path = path.parent
+        return _Location(path, str(path), None)
 
-        is_id = timm.is_model(name) and timm.models.get_pretrained_cfg_value(name, "hf_hub_id")
-        name = str(is_id) if is_id else name
-    if not is_id or is_file or (is_local and revision is None):
+    name = re.sub(r"^(hf[-_]hub:|timm:)", "", name)
+    hub_id = _hub_id(name, is_pinned=revision is not None)
+    if hub_id is None:
         raise InputError(
             f"There is no model at {name!r}. Give a folder, an .onnx file, or a hub id such as "
             "owner/name."
         )
     from unspur.models.pretrained import download
 
-    path = download(name, revision)
-    return path, {"source": name, "revision": path.name}
+    path = download(hub_id, revision)
+    return _Location(path, hub_id, path.name)
+
+
+def _hub_id(name: str, *, is_pinned: bool) -> str | None:
+    """The hub's id for a name that is not a path here; None if it looks like a mistyped path."""
+    path = Path(name)
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+        return None
+    if path.suffix.lower() in {*_WEIGHT_FILES, ".onnx", ".joblib"}:
+        return None
+    if "/" in name:
+        return None if path.parent.is_dir() and not is_pinned else name
+    import timm
+
+    if not timm.is_model(name):
+        return None
+    return timm.models.get_pretrained_cfg_value(name, "hf_hub_id") or None
 
 
 def _from_path(
@@ -203,9 +235,11 @@ def _from_path(
     if path.suffix.lower() == ".onnx" and not path.is_dir():
         from unspur.models.onnx_network import OnnxNetwork
 
-        beside = [*path.parent.glob("*config.json"), *path.parent.glob(f"{escape(path.name)}?data")]
-        return OnnxNetwork(path, transform, settings), [*beside, path]
-    transform = transform or (from_settings(settings) if settings is not None else None)
+        configs = path.parent.glob("*config.json")
+        external_weights = path.parent.glob(f"{escape(path.name)}?data")
+        return OnnxNetwork(path, transform, settings), [*configs, *external_weights, path]
+    if transform is None and settings is not None:
+        transform = from_settings(settings)
     if path.is_dir():
         from unspur.models.pretrained import FolderNetwork
 
@@ -239,7 +273,8 @@ def _open_copy(
 ) -> Runner:
     """A saved model whose files were copied to ``folder`` on another machine."""
     path = folder / weights if architecture or weights.lower().endswith(".onnx") else folder
-    return Runner(_from_path(path, None, settings, architecture)[0], None)
+    network, _ = _from_path(path, None, settings, architecture)
+    return Runner(network, None)
 
 
 def _from_object(source: Any, transform: Transform | None) -> Network:
@@ -248,7 +283,8 @@ def _from_object(source: Any, transform: Transform | None) -> Network:
             f"A {type(source).__name__} is not a model. Give a path, a hub id, an nn.Module or "
             "a function from a list of pictures to scores."
         )
-    if not any(cls.__module__.startswith("torch.nn") for cls in type(source).__mro__):
+    is_module = any(cls.__module__.startswith("torch.nn") for cls in type(source).__mro__)
+    if not is_module:  # told without importing torch, which a function may not need
         return FunctionNetwork(source, transform)
     from unspur.models.module import ModuleNetwork
 

@@ -19,7 +19,7 @@ from unspur.encode import hardware
 from unspur.encode.hooks import as_float16, as_grid, recording
 from unspur.encode.quiet import quiet_transformers
 from unspur.errors import InputError
-from unspur.models.layers import Anatomy, find_layers
+from unspur.models.layers import Anatomy, find_final_layer, find_layers
 from unspur.models.network import Arrays, Layer, first_line
 from unspur.models.preprocessing import resizing_of
 from unspur.models.resizing import Pixels, as_array
@@ -43,12 +43,14 @@ class ModuleNetwork:
     ):
         with hardware.gpu_memory():
             self.module = module.float().eval().requires_grad_(False).to(hardware.device())
-        self.transform, self.resizing = transform, resizing_of(transform)
+        self.transform = transform
+        self.resizing = resizing_of(transform)
         self.labels = labels
         self.layer: Layer | None = None
         self.layer_name: str | None = None
         self.anatomy = Anatomy()
-        self.has_maps, self.operations = False, 0.0
+        self.has_maps = False
+        self.operations = 0.0
         self.on_gpu = hardware.has_gpu()
         self.parameters = sum(parameter.numel() for parameter in self.module.parameters())
         self.retrained = False
@@ -62,9 +64,11 @@ class ModuleNetwork:
     def inspect(self, prepared: Any) -> None:
         self._example = prepared
         self._find_final_layer(prepared)
-        if (pixels := as_array(prepared)) is None or pixels.ndim != 3:
+        pixels = as_array(prepared)
+        if pixels is None or pixels.ndim != 3:
             return
-        aspect = pixels.shape[2] / pixels.shape[1]
+        _, height, width = pixels.shape
+        aspect = width / height
         run = partial(self._forward, [prepared], torch.float32)
         try:  # channels last is faster, but a hand-written forward may `view` what it is given
             self._channels_last = True
@@ -76,17 +80,13 @@ class ModuleNetwork:
         self.operations = self.anatomy.operations
 
     def _find_final_layer(self, prepared: Any) -> None:
-        """The final layer is the one whose output is the model's, up to a softmax or sigmoid."""
-        self.layer = self.layer_name = None
-        calls: list[tuple[str, torch.Tensor]] = []
-        hooks = [
-            part.register_forward_hook(lambda _, __, out, n=name: calls.append((n, out.clone())))
-            for name, part in self.module.named_modules()
-            if _is_linear(part)
-        ]
+        self.layer_name = None
+        self.layer = None
         try:
             with hardware.gpu_memory():
-                scores = self._forward([prepared], torch.float32)
+                name = find_final_layer(
+                    self.module, partial(self._forward, [prepared], torch.float32)
+                )
         except InputError:
             raise
         except (RuntimeError, TypeError, ValueError) as error:
@@ -94,27 +94,21 @@ class ModuleNetwork:
                 f"The model does not run on a preprocessed image ({first_line(error)}). "
                 "Check that the preprocessing is the one it was trained with."
             ) from error
-        finally:
-            for hook in hooks:
-                hook.remove()
-        if not calls:
+        if name is None:
             return
-        name, last = calls[-1][0], calls[-1][1].reshape(1, -1)
-        endings = (last, last.softmax(1), last.log_softmax(1), last.sigmoid())
         part = self.module.get_submodule(name)
-        weight, bias = _array(part.weight), None if part.bias is None else _array(part.bias)
-        if (
-            [called for called, _ in calls].count(name) == 1
-            and "weight" in dict(part.named_parameters(recurse=False))
-            and last.shape == scores.shape == (1, len(weight))
-            and any(torch.allclose(scores, ending, rtol=1e-5, atol=1e-7) for ending in endings)
-        ):
-            self.layer_name, self.layer = name, Layer(weight.reshape(len(weight), -1), bias)
+        weight = _array(part.weight)
+        bias = None if part.bias is None else _array(part.bias)
+        self.layer_name = name
+        self.layer = Layer(weight.reshape(len(weight), -1), bias)
 
     def outputs(self, batch: Sequence[Any], *, fast: bool, maps: bool = False) -> Arrays:
         dtype = self._fast_dtype if fast else torch.float32
-        values, *grids = self._tapped(lambda: self._forward(batch, dtype), maps)
-        return {"values": _array(values)} | ({"maps": as_float16(grids[0])} if grids else {})
+        values, *grids = self._tapped(lambda: self._forward(batch, dtype), maps=maps)
+        arrays = {"values": _array(values)}
+        if grids:
+            arrays["maps"] = as_float16(grids[0])
+        return arrays
 
     def before_softmax(self, batch: Sequence[Any] | torch.Tensor) -> torch.Tensor:
         """(n, k) differentiable outputs of the final layer, or the module's own if it has none."""
@@ -126,22 +120,10 @@ class ModuleNetwork:
 
     def pixels(self, batch: Sequence[Any]) -> torch.Tensor:
         """Prepared images of one tensor each as a batch on the module's device."""
-        device = hardware.device()
-        if isinstance(first := batch[0], Pixels):  # bytes travel faster, so normalise them there
-            stacked = torch.from_numpy(np.stack([one.values for one in batch])).to(device)
-            gain, offset = torch.tensor([first.gain, first.offset], dtype=torch.float32).to(device)
-            stacked = torch.addcmul(offset, stacked, gain).movedim(-1, 1)
-        else:
-            batch = [next(iter(one.values())) if isinstance(one, Mapping) else one for one in batch]
-            if len({tuple(one.shape) for one in batch}) > 1:
-                raise InputError(
-                    "The model's transform gives several sizes. Make it resize to one."
-                )
-            stacked = torch.stack([torch.as_tensor(one) for one in batch]).to(device)
-        last = self._channels_last and stacked.ndim == 4
-        return stacked.contiguous(
-            memory_format=torch.channels_last if last else torch.contiguous_format
-        )
+        stacked = _normalised(batch) if isinstance(batch[0], Pixels) else _stacked(batch)
+        if self._channels_last and stacked.ndim == 4:
+            return stacked.contiguous(memory_format=torch.channels_last)
+        return stacked.contiguous()
 
     def graph_input(self, prepared: Any) -> np.ndarray:
         return np.asarray(as_array(prepared))[None]
@@ -162,7 +144,8 @@ class ModuleNetwork:
 
     def with_weights(self, weights: Mapping[str, Any]) -> Self:
         """A copy in which ``weights`` replace some or all entries of the module's state dict."""
-        twin, tensors = self.copy(), {key: torch.as_tensor(w) for key, w in weights.items()}
+        twin = self.copy()
+        tensors = {name: torch.as_tensor(value) for name, value in weights.items()}
         try:
             twin.module.load_state_dict(self.module.state_dict() | tensors)
         except RuntimeError as error:
@@ -201,17 +184,17 @@ class ModuleNetwork:
             return {}
         prefix = f"{self.layer_name}." if self.layer_name else ""
         arrays = {f"{prefix}weight": layer.weight, f"{prefix}bias": layer.bias}
-        return {
-            name: torch.tensor(array, dtype=torch.float32).reshape_as(
-                self.module.get_parameter(name)
-            )
-            for name, array in arrays.items()
-            if array is not None
-        }
+        tensors = {}
+        for name, array in arrays.items():
+            if array is not None:
+                shape = self.module.get_parameter(name).shape
+                tensors[name] = torch.tensor(array, dtype=torch.float32).reshape(shape)
+        return tensors
 
     def changed_tensors(self, layer: Layer | None) -> dict[str, torch.Tensor]:
         """The entries of the state dict that may differ from those that were loaded."""
-        return (self.module.state_dict() if self.retrained else {}) | self.layer_tensors(layer)
+        retrained = self.module.state_dict() if self.retrained else {}
+        return retrained | self.layer_tensors(layer)
 
     def save(self, layer: Layer | None, out: Path) -> None:
         save_model(self.with_layer(layer), str(out))
@@ -223,32 +206,34 @@ class ModuleNetwork:
 
     @cached_property
     def _fast_dtype(self) -> torch.dtype:
-        if (half := hardware.fast_dtype()) != torch.float32:
-            exact = self._example_values(torch.float32)
-            with suppress(RuntimeError):
-                error = np.linalg.norm(self._example_values(half) - exact)
-                if error <= _FAST_TOLERANCE * np.linalg.norm(exact):
-                    return half
+        half = hardware.fast_dtype()
+        if half == torch.float32:
+            return half
+        exact = self._example_values(torch.float32)
+        with suppress(RuntimeError):  # an operation that has no half-precision form
+            error = np.linalg.norm(self._example_values(half) - exact)
+            if error <= _FAST_TOLERANCE * np.linalg.norm(exact):
+                return half
         return torch.float32
 
     def _hash(self, *, without: str | None) -> str:
         skipped = () if without is None else (f"{without}.weight", f"{without}.bias")
-        tensors = self.module.state_dict().items()
-        return digest(
-            *(
-                digest(name, value.cpu().numpy() if torch.is_tensor(value) else repr(value))
-                for name, value in tensors
-                if name not in skipped
-            )
-        )
+        hashes = []
+        for name, value in self.module.state_dict().items():
+            if name not in skipped:
+                content = value.cpu().numpy() if torch.is_tensor(value) else repr(value)
+                hashes.append(digest(name, content))
+        return digest(*hashes)
 
     def _example_values(self, dtype: torch.dtype) -> np.ndarray:
-        return _array(self._tapped(lambda: self._forward([self._example], dtype), False)[0])
+        [values] = self._tapped(lambda: self._forward([self._example], dtype), maps=False)
+        return _array(values)
 
-    def _tapped(self, forward: Callable[[], torch.Tensor], maps: bool) -> list[torch.Tensor]:
+    def _tapped(self, forward: Callable[[], torch.Tensor], *, maps: bool) -> list[torch.Tensor]:
         """The values of `outputs` while ``forward`` runs, and the maps if asked."""
         with ExitStack() as stack:
-            features, grids = [], []
+            features: list[torch.Tensor] = []
+            grids: list[torch.Tensor] = []
             if self.layer_name is not None:
                 last = self.module.get_submodule(self.layer_name)
                 features = stack.enter_context(recording(last, inputs=True))
@@ -256,18 +241,22 @@ class ModuleNetwork:
                 inner = self.module.get_submodule(self.anatomy.feature_map)
                 grids = stack.enter_context(recording(inner))
             scores = forward()
-        return [features[0].flatten(1) if features else scores, *map(as_grid, grids)]
+        values = features[0].flatten(1) if features else scores
+        return [values, *map(as_grid, grids)]
 
     @torch.no_grad()
     def _forward(self, batch: Sequence[Any], dtype: torch.dtype) -> torch.Tensor:
-        exact = dtype == torch.float32
-        with hardware.full_precision() if exact else torch.autocast(hardware.device().type, dtype):
+        if dtype == torch.float32:
+            with hardware.full_precision():
+                return self._call(batch)
+        with torch.autocast(hardware.device().type, dtype):
             return self._call(batch)
 
     def _call(self, batch: Sequence[Any] | torch.Tensor) -> torch.Tensor:
         keywords = list(self._example) if isinstance(self._example, Mapping) else []
         if len(keywords) > 1:
-            output = self.module(**{k: self.pixels([one[k] for one in batch]) for k in keywords})
+            inputs = {name: self.pixels([one[name] for one in batch]) for name in keywords}
+            output = self.module(**inputs)
         else:
             pixels = batch if isinstance(batch, torch.Tensor) else self.pixels(batch)
             output = self.module(**{keywords[0]: pixels}) if keywords else self.module(pixels)
@@ -297,15 +286,20 @@ def scores_of(output: Any) -> torch.Tensor:
     return output
 
 
-def _is_linear(part: nn.Module) -> bool:
-    """A plain linear map. A subclass with its own forward, such as a cosine head, is not one."""
-    if isinstance(part, nn.Conv2d):
-        plain = type(part).forward is nn.Conv2d.forward
-        return plain and part.kernel_size == (1, 1) and part.groups == 1
-    own_forward = type(part).forward is not nn.Linear.forward
-    return isinstance(part, nn.Linear) and (
-        not own_forward or type(part).__module__.startswith("timm.layers")
-    )
+def _normalised(batch: Sequence[Pixels]) -> torch.Tensor:
+    """Bytes travel faster than floats, so they are normalised on the device."""
+    device = hardware.device()
+    values = torch.from_numpy(np.stack([one.values for one in batch])).to(device)
+    first = batch[0]
+    gain, offset = torch.tensor([first.gain, first.offset], dtype=torch.float32).to(device)
+    return torch.addcmul(offset, values, gain).movedim(-1, 1)
+
+
+def _stacked(batch: Sequence[Any]) -> torch.Tensor:
+    images = [next(iter(one.values())) if isinstance(one, Mapping) else one for one in batch]
+    if len({tuple(image.shape) for image in images}) > 1:
+        raise InputError("The model's transform gives several sizes. Make it resize to one.")
+    return torch.stack([torch.as_tensor(image) for image in images]).to(hardware.device())
 
 
 def _array(tensor: Any) -> np.ndarray:

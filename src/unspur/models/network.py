@@ -78,7 +78,8 @@ def sample_pictures() -> list[Image.Image]:
 
 def first_line(error: Exception) -> str:
     """A library's error, cut down to fit in a one-line message."""
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+    lines = str(error).strip().splitlines()
+    return lines[0][:200] if lines else type(error).__name__
 
 
 def to_float16(values: np.ndarray) -> np.ndarray:

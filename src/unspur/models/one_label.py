@@ -27,13 +27,17 @@ class OneLabel:
             )
         own = outputs[:, [self.index]]
         if self.softmax and are_logits:
-            return own - logsumexp(np.delete(outputs, self.index, 1), axis=1, keepdims=True)
+            others = np.delete(outputs, self.index, axis=1)
+            return own - logsumexp(others, axis=1, keepdims=True)
         return own
 
     def replace_row(self, whole: Layer, two_classes: Layer) -> Layer:
         """``whole``, with the label's row taken from a layer for the rest and the label."""
-        weight, bias = whole.weight.copy(), None if whole.bias is None else whole.bias.copy()
-        weight[self.index] = two_classes.weight[1] - two_classes.weight[0]
+        weight = whole.weight.copy()
+        rest_row, label_row = two_classes.weight
+        weight[self.index] = label_row - rest_row
+        bias = None if whole.bias is None else whole.bias.copy()
         if bias is not None and two_classes.bias is not None:
-            bias[self.index] = two_classes.bias[1] - two_classes.bias[0]
+            rest_bias, label_bias = two_classes.bias
+            bias[self.index] = label_bias - rest_bias
         return Layer(weight, bias)

@@ -3,10 +3,10 @@
 import copy
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
@@ -17,6 +17,7 @@ _RESHAPES = {"Identity", "Flatten", "Reshape", "Squeeze"}
 _ENDINGS = {"Softmax", "LogSoftmax", "Sigmoid", *_RESHAPES}
 _CHOICES = {"ArgMax", "TopK", "ReduceMax", "Greater", "GreaterOrEqual", "Round"}
 _LOOKUPS = {"Cast", "Unsqueeze", "Gather", "ArrayFeatureExtractor", "LabelEncoder", *_RESHAPES}
+_SHRINKING = {"Conv", "MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean"}
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 _USUAL_SIDE = 224  # assumed of a graph that takes any size, only to choose among its layers
 
@@ -37,18 +38,21 @@ def score_tensor(graph: onnx.GraphProto) -> str:
     It is the first output that is neither the chosen label nor, by its name, an embedding. Where
     there is only the label, it is what the label was chosen from.
     """
-    made_by = {name: node for node in graph.node for name in node.output}
+    made_by = _producers(graph)
 
     def chosen_from(name: str) -> str | None:
-        if (node := made_by.get(name)) is None:
+        node = made_by.get(name)
+        if node is None:
             return None
         if node.op_type in _CHOICES:
             return str(node.input[0])
-        sources = node.input if node.op_type in _LOOKUPS else []
-        sources = sources[:1] if node.op_type in _RESHAPES else sources
+        if node.op_type not in _LOOKUPS:
+            return None
+        sources = node.input[:1] if node.op_type in _RESHAPES else node.input
         return next(filter(None, map(chosen_from, sources)), None)
 
-    scores, before_labels = [], []
+    scores = []
+    before_labels = []
     for output in graph.output:
         node = made_by.get(output.name)
         if node is not None and node.op_type == "ZipMap":
@@ -75,63 +79,103 @@ def with_outputs(model: onnx.ModelProto, names: Iterable[str | None]) -> onnx.Mo
 
 def find_map(model: onnx.ModelProto) -> tuple[str | None, float]:
     """A CNN's (n, c, h, w) tensor at the end of its last fine stage, and a picture's operations."""
-    sized = copy.deepcopy(model)
-    stored = {tensor.name: tuple(tensor.dims) for tensor in sized.graph.initializer}
-    for value in sized.graph.input:
-        for axis, dim in enumerate(
-            [] if value.name in stored else value.type.tensor_type.shape.dim
-        ):
-            dim.dim_value = dim.dim_value or (_USUAL_SIDE if axis else 1)
-    del sized.graph.value_info[:]
     try:
-        inferred = onnx.shape_inference.infer_shapes(sized, data_prop=True).graph.value_info
+        shapes = _shapes_for_one_picture(model)
     except onnx.shape_inference.InferenceError:  # the runtime may run it all the same
         return None, 0.0
-    shapes = {v.name: [dim.dim_value for dim in v.type.tensor_type.shape.dim] for v in inferred}
-    operations, stages = 0.0, {}
-    for node in sized.graph.node:
-        shape = shapes.get(node.output[0], [])
-        weight = stored.get(node.input[1], ()) if len(node.input) > 1 else ()
-        if node.op_type in ("Conv", "MatMul") and weight:
-            products = math.prod(weight[1:]) if node.op_type == "Conv" else weight[0]
-            operations += 2 * math.prod(shape[1:]) * products
-        source = shapes.get(node.input[0], []) if node.input else []
-        # A stage ends with what the next one shrinks; its shortcut reads that last.
-        if node.op_type in ("Conv", "MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean"):
-            shrinks = shape[2:] != source[2:] and (
-                node.op_type == "Conv" or shape[1:2] == source[1:2]
-            )
-            if len(source) == 4 and source[1] > 3 and shrinks:
-                stages[min(source[2:])] = node.input[0]
+    operations = _count_operations(model.graph, shapes)
+    stages = _stage_ends(model.graph, shapes)
     sides = [side for side in stages if side > 1]
     if not sides:  # as in a transformer, whose tokens are not laid out as a map
         return None, operations
-    return stages[min((s for s in sides if s >= MAP_CELLS), default=max(sides))], operations
+    side = min((side for side in sides if side >= MAP_CELLS), default=max(sides))
+    return stages[side], operations
+
+
+def _shapes_for_one_picture(model: onnx.ModelProto) -> dict[str, list[int]]:
+    """The shape of each inner tensor."""
+    sized = copy.deepcopy(model)
+    stored = {tensor.name for tensor in sized.graph.initializer}
+    for value in sized.graph.input:
+        if value.name in stored:
+            continue
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            if not dim.dim_value:
+                dim.dim_value = 1 if axis == 0 else _USUAL_SIDE
+    del sized.graph.value_info[:]
+    inferred = onnx.shape_inference.infer_shapes(sized, data_prop=True)
+    return {
+        value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
+        for value in inferred.graph.value_info
+    }
+
+
+def _count_operations(graph: onnx.GraphProto, shapes: dict[str, list[int]]) -> float:
+    stored = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
+    operations = 0.0
+    for node in graph.node:
+        weight_shape = stored.get(node.input[1]) if node.op_type in ("Conv", "MatMul") else None
+        if not weight_shape:
+            continue
+        outputs = math.prod(shapes.get(node.output[0], [])[1:])
+        products_each = math.prod(weight_shape[1:]) if node.op_type == "Conv" else weight_shape[0]
+        operations += 2 * outputs * products_each
+    return operations
+
+
+def _stage_ends(graph: onnx.GraphProto, shapes: dict[str, list[int]]) -> dict[int, str]:
+    """For each size of grid, the last tensor that is shrunk from it: there its stage ends."""
+    ends = {}
+    for node in graph.node:
+        if node.op_type not in _SHRINKING:
+            continue
+        before = shapes.get(node.input[0], [])
+        after = shapes.get(node.output[0], [])
+        if len(before) != 4:
+            continue
+        _, channels, *grid = before
+        is_picture = channels <= 3
+        pools_channels = node.op_type != "Conv" and after[1:2] != [channels]
+        if after[2:] != grid and not is_picture and not pools_channels:
+            ends[min(grid)] = node.input[0]
+    return ends
 
 
 def find_head(graph: onnx.GraphProto, scores: str) -> Head | None:
-    """Walk back from ``scores`` to a Gemm, or a MatMul and Add, with its own weights."""
-    made_by = {name: node for node in graph.node for name in node.output}
-    reads = [name for node in graph.node for name in node.input]
-    own = {t.name: tuple(t.dims) for t in graph.initializer if reads.count(t.name) == 1}
+    """Walk back from ``scores`` to a Gemm, or a MatMul and Add, with weights of its own."""
+    made_by = _producers(graph)
+    reads = Counter(name for node in graph.node for name in node.input)
+    unshared = {
+        tensor.name: tuple(tensor.dims) for tensor in graph.initializer if reads[tensor.name] == 1
+    }
     node = made_by.get(scores)
     while node is not None and node.op_type in _ENDINGS:
         node = made_by.get(node.input[0])
     bias = None
     if node is not None and node.op_type == "Add":
-        other, bias = sorted(node.input, key=lambda name: name in own)
-        node = made_by.get(other)
+        product, bias = sorted(node.input, key=lambda name: name in unshared)
+        node = made_by.get(product)
     if node is None or node.op_type not in ("Gemm", "MatMul"):
         return None
-    options = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-    if len(node.input) > 2 and node.input[2]:
+
+    features, weight, *rest = node.input
+    if any(rest):  # a Gemm's own bias
         if bias:
             return None
-        bias = node.input[2]
-    shape, transposed = own.get(node.input[1], ()), not options.get("transB", 0)
+        [bias] = rest
+    options = {one.name: helper.get_attribute_value(one) for one in node.attribute}
+    shape = unshared.get(weight, ())
     if len(shape) != 2 or options.get("transA") or options.get("alpha", 1) != 1:
         return None
+    transposed = not options.get("transB", 0)
     outputs = shape[1] if transposed else shape[0]
-    if bias and (bias not in own or np.prod(own[bias]) != outputs or options.get("beta", 1) != 1):
-        return None
-    return Head(node.input[0], node.input[1], bias, transposed)
+    if bias:
+        has_one_each = bias in unshared and math.prod(unshared[bias]) == outputs
+        if not has_one_each or options.get("beta", 1) != 1:
+            return None
+    return Head(features, weight, bias, transposed)
+
+
+def _producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
+    """The node that makes each tensor."""
+    return {name: node for node in graph.node for name in node.output}

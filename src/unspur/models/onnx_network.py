@@ -79,12 +79,15 @@ class OnnxNetwork:
             )
         self._input = inputs[0]
         kind = self._input.type.removeprefix("tensor(").removesuffix(")")
-        self._dtype = np.dtype({"float": "float32"}.get(kind, kind))
+        self._dtype = np.dtype("float32" if kind == "float" else kind)
+        self._takes_integers = self._dtype.kind in "iu"
         metadata = {entry.key: entry.value for entry in self.model.metadata_props}
         config = file.with_name("config.json")
         beside = read_json(config) if config.is_file() else {}
         self.labels = _labels(metadata) or carried_labels(beside)
-        self.settings = settings or (None if transform else self._carried(file, metadata, beside))
+        self.settings = settings or None
+        if not settings and transform is None:
+            self.settings = self._carried(file, metadata, beside)
         if self._dtype == np.uint8 and self.settings and self.settings.keys() <= _RESIZING_KEYS:
             self.settings = self.settings | {"scale": 1, "mean": 0, "std": 1}
         self.transform = transform or from_settings(self.settings or {})
@@ -96,19 +99,24 @@ class OnnxNetwork:
 
     def prepare(self, image: Any) -> np.ndarray:
         pixels = self._transformed(image)
-        if self._dtype.kind in "iu" and pixels.dtype.kind == "f":
+        if self._takes_integers and pixels.dtype.kind == "f":
             if isinstance(image, Image.Image):
                 black, white = self._black_and_white
                 pixels = (pixels - black) / (white - black) * 255
-            limits = np.iinfo(self._dtype)
-            whole = np.rint(pixels)
-            if np.abs(whole - pixels).mean() > 0.3 or limits.max < 255 or whole.min() < limits.min:
-                raise InputError(
-                    f"The model takes {self._dtype} pixels, and its preprocessing gives others. In "
-                    f"Python, pass a transform= that returns {self._dtype}."
-                )
-            pixels = whole.clip(limits.min, limits.max)
+            pixels = self._rounded(pixels)
         return self._laid_out(pixels)
+
+    def _rounded(self, pixels: np.ndarray) -> np.ndarray:
+        limits = np.iinfo(self._dtype)
+        whole = np.rint(pixels)
+        are_whole = np.abs(whole - pixels).mean() <= 0.3
+        are_in_range = limits.max >= 255 and whole.min() >= limits.min
+        if not (are_whole and are_in_range):
+            raise InputError(
+                f"The model takes {self._dtype} pixels, and its preprocessing gives others. In "
+                f"Python, pass a transform= that returns {self._dtype}."
+            )
+        return whole.clip(limits.min, limits.max)
 
     def _transformed(self, image: Any) -> np.ndarray:
         pixels = self.transform(image)
@@ -117,17 +125,19 @@ class OnnxNetwork:
     @cached_property
     def _black_and_white(self) -> tuple[np.ndarray, np.ndarray]:
         """A graph that takes bytes normalises them itself, so the transform's share is undone."""
-        black, white = (
-            self._transformed(Image.new("RGB", (64, 64), c)) for c in ("black", "white")
-        )
+        black = self._transformed(Image.new("RGB", (64, 64), "black"))
+        white = self._transformed(Image.new("RGB", (64, 64), "white"))
         return black, np.where(white == black, black + 255, white)
 
     def _laid_out(self, pixels: Any) -> np.ndarray:
-        if isinstance(pixels, Pixels):
-            pixels = pixels.values.transpose(2, 0, 1) if self._dtype.kind in "iu" else pixels
+        if isinstance(pixels, Pixels) and self._takes_integers:
+            pixels = pixels.values.transpose(2, 0, 1)
         pixels = np.asarray(pixels)
-        channels_last = self._input.shape[3] in (1, 3) and pixels.shape[-1] not in (1, 3)
-        return (pixels.transpose(1, 2, 0) if channels_last else pixels).astype(self._dtype)
+        takes_channels_last = self._input.shape[-1] in (1, 3)
+        has_channels_last = pixels.shape[-1] in (1, 3)
+        if takes_channels_last and not has_channels_last:
+            pixels = pixels.transpose(1, 2, 0)
+        return pixels.astype(self._dtype)
 
     def _carried(self, file: Path, metadata: dict[str, str], config: dict[str, Any]) -> Any:
         """The preprocessing that came with the graph."""
@@ -139,7 +149,8 @@ class OnnxNetwork:
             height, width = np.broadcast_to(_literal(metadata["imgsz"]), 2).tolist()
             cropping = {"resize": height} if height == width else {}
             return {"size": [height, width], **cropping, "mean": 0, "std": 1}
-        if settings := processor_settings(file.parent, config) or config.get("pretrained_cfg"):
+        settings = processor_settings(file.parent, config) or config.get("pretrained_cfg")
+        if settings:
             return settings
         example = '{"size": 224}' if self._dtype == np.uint8 else EXAMPLE
         raise InputError(
@@ -159,16 +170,21 @@ class OnnxNetwork:
             )
         values = self.outputs([prepared], fast=False)["values"]
         if self.layer and values.shape[1] != self.layer.weight.shape[1]:
-            self._head = self.layer = None  # applied at each place, so not a classifier's head
+            # It is applied at each place, so it is not a classifier's head.
+            self._head = None
+            self.layer = None
 
     def outputs(self, batch: Sequence[Any], *, fast: bool, maps: bool = False) -> Arrays:
         values, *grids = self._fetch(self._taps(maps), batch)
         arrays = {"values": values.reshape(len(batch), -1).astype(np.float32)}
-        return arrays | ({"maps": to_float16(grids[0].transpose(0, 2, 3, 1))} if grids else {})
+        if grids:
+            arrays["maps"] = to_float16(grids[0].transpose(0, 2, 3, 1))
+        return arrays
 
     def scores(self, batch: Sequence[Any]) -> np.ndarray:
         """(n, k), the graph's own scores."""
-        return self._fetch([self._scores], batch)[0].reshape(len(batch), -1).astype(np.float32)
+        [scores] = self._fetch([self._scores], batch)
+        return scores.reshape(len(batch), -1).astype(np.float32)
 
     def graph_input(self, prepared: Any) -> np.ndarray:
         return self._laid_out(prepared)[None]
@@ -187,18 +203,22 @@ class OnnxNetwork:
         return [values, self._map] if maps and self._map else [values]
 
     def _fetch(self, outputs: list[str], batch: Sequence[Any]) -> list[np.ndarray]:
+        """The named tensors. A graph with a fixed batch size gets the batch in padded parts."""
         fixed = self._input.shape[0]
         step = fixed if isinstance(fixed, int) and fixed > 0 else len(batch)
-        padded = np.stack([*map(self._laid_out, [*batch, *[batch[0]] * (-len(batch) % step)])])
+        padding = [batch[0]] * (-len(batch) % step)
+        padded = np.stack([self._laid_out(one) for one in [*batch, *padding]])
         parts = [
             self._session.run(outputs, {self._input.name: padded[start : start + step]})
             for start in range(0, len(padded), step)
         ]
-        joined = (np.concatenate(part) for part in zip(*parts, strict=True))
-        return [
-            (one if len(one) == len(padded) else one.reshape(len(padded), -1))[: len(batch)]
-            for one in joined
-        ]
+        tensors = []
+        for pieces in zip(*parts, strict=True):
+            tensor = np.concatenate(pieces)
+            if len(tensor) != len(padded):  # the graph dropped the axis of a batch of one
+                tensor = tensor.reshape(len(padded), -1)
+            tensors.append(tensor[: len(batch)])
+        return tensors
 
     def identity(self) -> str:
         return digest(self.model.SerializeToString(), json.dumps(self.settings, sort_keys=True))
@@ -209,12 +229,14 @@ class OnnxNetwork:
     def save(self, layer: Layer | None, out: Path) -> None:
         """The same graph, which from now on carries its class order and preprocessing."""
         assert self._head is not None
-        model, layer = copy.deepcopy(self.model), layer or self.layer
+        layer = layer or self.layer
         assert layer is not None
+        model = copy.deepcopy(self.model)
         weight = layer.weight.T if self._head.transposed else layer.weight
         arrays = {self._head.weight: weight, self._head.bias: layer.bias}
         for tensor in model.graph.initializer:
-            if (array := arrays.get(tensor.name)) is not None:
+            array = arrays.get(tensor.name)
+            if array is not None:
                 dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
                 values = array.reshape(tuple(tensor.dims)).astype(dtype)
                 tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
@@ -230,15 +252,18 @@ class OnnxNetwork:
             return None
         stored = {tensor.name: tensor for tensor in self.model.graph.initializer}
         weight = numpy_helper.to_array(stored[self._head.weight]).astype(np.float32)
-        weight = weight.T if self._head.transposed else weight
+        if self._head.transposed:
+            weight = weight.T
         if self._head.bias is None:
             return Layer(weight, None)
-        return Layer(weight, numpy_helper.to_array(stored[self._head.bias]).astype("f4").ravel())
+        bias = numpy_helper.to_array(stored[self._head.bias]).astype(np.float32)
+        return Layer(weight, bias.ravel())
 
 
 def _labels(metadata: dict[str, str]) -> list[str] | None:
     for key in ("classes", "labels", "label_names", "id2label", "names"):
-        if isinstance(labels := _literal(metadata.get(key, "")), list | dict):
+        labels = _literal(metadata.get(key, ""))
+        if isinstance(labels, list | dict):
             return carried_labels({"label_names": labels})
     return None
 

@@ -31,33 +31,39 @@ class OutputScale:
     @classmethod
     def judge(cls, outputs: np.ndarray) -> Self:
         """From a model's (n, k) outputs on many images. One output is the second class's."""
-        both = from_one_column(outputs[:, 0]) if outputs.shape[1] == 1 else None
-        unit = probability_unit(outputs) if outputs.shape[1] > 1 else both is not None
-        if not unit:
-            usual = clamp_extremes(outputs.astype(np.float64)) == outputs
-            low, high = outputs.min(where=usual, initial=0), outputs.max(where=usual, initial=0)
-            return cls("logits", floor=float(low) - 1, ceiling=float(high) + 1)
-        shares = outputs / unit if both is None else both
+        if outputs.shape[1] == 1:
+            shares = from_one_column(outputs[:, 0])
+            unit = 1
+        else:
+            unit = probability_unit(outputs) or 0
+            shares = outputs / unit if unit else None
+        if shares is None:
+            is_usual = clamp_extremes(outputs.astype(np.float64)) == outputs
+            lowest = outputs.min(where=is_usual, initial=0)
+            highest = outputs.max(where=is_usual, initial=0)
+            return cls("logits", floor=float(lowest) - 1, ceiling=float(highest) + 1)
         smallest = shares.min(where=shares > 0, initial=2 * _LARGEST_ZERO)
         return cls("probabilities", int(unit), max(float(smallest) / 2, _TINY))
 
     @classmethod
     def behind_layer(cls, outputs: np.ndarray, logits: np.ndarray) -> Self:
         """From a model's (n, k) outputs and the (n, k) ``logits`` of its last layer."""
-        shifted = np.exp(logits - logits.max(axis=1, keepdims=True))
-        if np.allclose(outputs, (1 + np.tanh(logits / 2)) / 2, atol=1e-4):
+        from scipy.special import expit, softmax
+
+        if np.allclose(outputs, expit(logits), atol=1e-4):
             return cls("sigmoids")
-        if np.allclose(outputs, shifted / shifted.sum(axis=1, keepdims=True), atol=1e-4):
+        if np.allclose(outputs, softmax(logits, axis=1), atol=1e-4):
             return cls("probabilities")
         return cls("logits", floor=-1e4)
 
     def to_logits(self, outputs: np.ndarray) -> np.ndarray:
         """(n, k) logits; (n, 2) from one output. `standalone.AsLogits` does the same in PyTorch."""
-        values, single = outputs.astype(np.float64), outputs.shape[1] == 1
+        values = outputs.astype(np.float64)
+        is_single = outputs.shape[1] == 1
         if self.form == "logits":
             values = np.where(values < -self.bound, self.floor, values)
             values = np.where(values > self.bound, self.ceiling, values)
-            return np.hstack([np.zeros_like(values), values]) if single else values
+            return np.hstack([np.zeros_like(values), values]) if is_single else values
         values /= self.unit
         if values.size and (values.min() < -1e-4 or values.max() > 1 + 1e-4):
             raise InputError(
@@ -65,6 +71,7 @@ class OutputScale:
                 f"from {outputs.min():g} to {outputs.max():g}. Make it return probabilities for "
                 "every image, and run `unspur find` again."
             )
-        values = np.hstack([1 - values, values]) if single else values
+        if is_single:
+            values = np.hstack([1 - values, values])
         values = np.where(values > 0, values, self.floor)
         return np.log(values / values.sum(axis=1, keepdims=True))

@@ -12,6 +12,15 @@ from unspur.models.network import sample_pictures
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from unspur.models.standalone import AsLogits
+
+
+@dataclass(frozen=True)
+class UserScores:
+    scores: nn.Module
+    """From a `Portable`'s second input to the outputs of the user's model."""
+    as_logits: AsLogits
+
 
 @dataclass
 class Portable:
@@ -27,8 +36,8 @@ class Portable:
     """From a picture to the first input."""
     user_graph: Any = None
     """The user's ONNX model, where it computes the input ``model_scores``."""
-    user_scores: tuple[nn.Module, Any] | None = None
-    """From the second input to the scores of the user's model, and from those to logits."""
+    user_scores: UserScores | None = None
+    """The user's model, where it is part of the module or of ``user_graph``."""
 
 
 def taking_pixels(
@@ -57,12 +66,12 @@ def on_encoder(
     from PIL.Image import Resampling
 
     image_module, preprocess = encoder.image_module()
-    how = encoder.preprocessing
+    preprocessing = encoder.preprocessing
     settings = {
-        "size": how.side,
-        "interpolation": Resampling(how.resample).name.lower(),
-        "mean": list(how.mean),
-        "std": list(how.std),
+        "size": preprocessing.side,
+        "interpolation": Resampling(preprocessing.resample).name.lower(),
+        "mean": list(preprocessing.mean),
+        "std": list(preprocessing.std),
     }
     portable = taking_pixels(build(image_module), preprocess, settings, classes)
     if encoder.spec.numeric != "fp32":

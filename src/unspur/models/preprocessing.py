@@ -31,11 +31,13 @@ _USUAL_STEPS = {
     "Normalize",
 }
 _PLAIN_PROCESSOR = "ViTImageProcessor"  # it only does what the settings say
-_UNCHANGED = {"mean": 0.0, "std": 1.0}
+_PLAIN_PROCESSOR_KEYS = {"size", "image_mean", "image_std"}
 
 
 @dataclass(frozen=True)
 class _Described:
+    """A transform, with what it does where that is the usual."""
+
     transform: Transform
     resizing: Resizing | None
 
@@ -55,20 +57,24 @@ def resizing_of(transform: Transform) -> Resizing | None:
     named = {type(step).__name__: step for step in steps}
     if "Resize" not in named or not named.keys() <= _USUAL_STEPS:
         return None
-    sides = tuple(np.ravel(named["Resize"].size).tolist())
+    resize = named["Resize"]
+    sides = tuple(np.ravel(resize.size).tolist())
     size = tuple(named["CenterCrop"].size) if "CenterCrop" in named else sides
-    filter_name = getattr(named["Resize"].interpolation, "value", named["Resize"].interpolation)
+    filter_name = getattr(resize.interpolation, "value", resize.interpolation)
     if len(size) != 2 or None in sides or filter_name not in _RESAMPLING:
         return None
-    mean, std = (getattr(named.get("Normalize"), key, value) for key, value in _UNCHANGED.items())
+    normalise = named.get("Normalize")
+    mean = np.asarray(0.0 if normalise is None else normalise.mean)
+    std = np.asarray(1.0 if normalise is None else normalise.std)
+    is_grey = normalise is not None and mean.size == 1
     return Resizing.of(
         size=size,
         resize=sides[0] if len(sides) == 1 else sides,
         resample=_RESAMPLING[filter_name],
-        channels="L" if np.size(np.asarray(mean)) == 1 and "Normalize" in named else "RGB",
-        by_pillow=next(iter(named)) == "Resize",
-        mean=np.asarray(mean),
-        std=np.asarray(std),
+        channels="L" if is_grey else "RGB",
+        by_pillow=next(iter(named)) == "Resize",  # later, it would be given a tensor
+        mean=mean,
+        std=std,
     )
 
 
@@ -99,8 +105,9 @@ def from_settings(settings: dict[str, Any]) -> Transform:
     """Whichever of the three kinds of settings this is: transformers', timm's or plain."""
     if "image_mean" in settings or _processor_name(settings):
         return from_processor(settings)
-    if "input_size" in settings.get("pretrained_cfg", settings):
-        return from_timm(settings.get("pretrained_cfg", settings))
+    timm_settings = settings.get("pretrained_cfg", settings)
+    if "input_size" in timm_settings:
+        return from_timm(timm_settings)
     return from_plain(settings)
 
 
@@ -110,7 +117,8 @@ def from_plain(settings: dict[str, Any]) -> Transform:
         raise InputError(f"Unknown preprocessing {some(unknown)}. Use {some(sorted(_KEYS), 9)}.")
     try:
         height, width = (int(side) for side in np.broadcast_to(settings["size"], 2))
-        if (channels := settings.get("channels", "RGB")) not in ("RGB", "BGR", "L"):
+        channels = settings.get("channels", "RGB")
+        if channels not in ("RGB", "BGR", "L"):
             raise ValueError(f"channels {channels!r}")
         resizing = Resizing.of(
             size=(height, width),
@@ -134,7 +142,8 @@ def from_timm(settings: dict[str, Any]) -> Transform:
 
     config = resolve_data_config(pretrained_cfg=settings)
     transform = create_transform(**config)
-    if config["input_size"][0] == 1:
+    channels, _, _ = config["input_size"]
+    if channels == 1:
         return _Described(lambda image: transform(image.convert("L")), resizing_of(transform))
     return transform
 
@@ -144,7 +153,7 @@ def from_processor(settings: dict[str, Any], *, grey: bool = False) -> Transform
     import transformers
 
     name = _processor_name(settings)
-    if not name and not {"size", "image_mean", "image_std"} <= settings.keys():
+    if not name and not settings.keys() >= _PLAIN_PROCESSOR_KEYS:
         raise InputError("The image processor's settings need size, image_mean and image_std.")
     name = name or _PLAIN_PROCESSOR
     if not re.fullmatch(r"\w+ImageProcessor(Pil)?", name) or not hasattr(transformers, name):
@@ -166,7 +175,8 @@ def from_processor(settings: dict[str, Any], *, grey: bool = False) -> Transform
 
 def processor_settings(folder: Path, config: dict[str, Any]) -> dict[str, Any] | None:
     """The settings that transformers would use for the model with ``config`` in ``folder``."""
-    nested, alone = folder / "processor_config.json", folder / "preprocessor_config.json"
+    nested = folder / "processor_config.json"
+    alone = folder / "preprocessor_config.json"
     settings = read_json(nested).get("image_processor") if nested.is_file() else None
     if settings is None and alone.is_file():
         settings = read_json(alone)
@@ -177,7 +187,7 @@ def processor_settings(folder: Path, config: dict[str, Any]) -> dict[str, Any] |
     usual = IMAGE_PROCESSOR_MAPPING_NAMES.get(config["model_type"]) or {}
     name = config.get("image_processor_type") or usual.get("torchvision") or usual.get("pil")
     name = name or _PLAIN_PROCESSOR
-    complete = {"size", "image_mean", "image_std"} <= settings.keys()
+    complete = settings.keys() >= _PLAIN_PROCESSOR_KEYS
     if name == _PLAIN_PROCESSOR and complete:  # which `from_processor` assumes
         return settings
     return settings | {"image_processor_type": name}
@@ -187,7 +197,8 @@ def _processor_resizing(processor: Any, grey: bool) -> Resizing:
     def sides(size: Any) -> Any:
         return size.get("shortest_edge") or (size["height"], size["width"])
 
-    resize = size = sides(processor.size)
+    resize = sides(processor.size)
+    size = resize
     if getattr(processor, "do_center_crop", False):
         size = sides(processor.crop_size)
     elif getattr(processor, "crop_pct", None) and isinstance(size, int):  # ConvNeXt's rule

@@ -46,9 +46,8 @@ class FolderNetwork(ModuleNetwork):
         self.folder = folder
         self.format = "timm" if "architecture" in config else "transformers"
         try:
-            weights = {k: v for file in _shards(folder) for k, v in read_weights(file).items()}
             build = _timm if self.format == "timm" else _transformers
-            module, missing = build(config, weights)
+            module, missing = build(config, _stored_weights(folder))
         except InputError:
             raise
         except (OSError, RuntimeError, TypeError, ValueError) as error:
@@ -61,26 +60,28 @@ class FolderNetwork(ModuleNetwork):
                 f"The model in {folder} has no weights for {some(sorted(missing), 3)}. "
                 "Give a trained image classifier, not a backbone."
             )
+        # What the run knows the model by, with its weights. A new last layer changes none of it.
+        described = {key: value for key, value in config.items() if key not in _HEAD_SETTINGS}
+        if given:
+            described["given"] = given
         self.settings = given
         if transform is None and self.format == "timm":
             self.settings = config.get("pretrained_cfg", config)
             transform = from_timm(self.settings)
-        settings = {k: v for k, v in config.items() if k not in _HEAD_SETTINGS}
-        if given:
-            settings["given"] = given
-        if transform is None:
-            self.settings = settings["processor"] = processor_settings(folder, config)
+        elif transform is None:
+            self.settings = processor_settings(folder, config)
             if self.settings is None:
                 raise InputError(
                     f"{folder} has no preprocessor_config.json. Save the image processor there "
                     "with save_pretrained, or give --preprocess."
                 )
-            transform = from_processor(settings["processor"], grey=config.get("num_channels") == 1)
+            described["processor"] = self.settings
+            transform = from_processor(self.settings, grey=config.get("num_channels") == 1)
         super().__init__(
             module,
             transform,
             labels=carried_labels(config),
-            preprocessing=json.dumps(settings, sort_keys=True),
+            preprocessing=json.dumps(described, sort_keys=True),
         )
 
     @property
@@ -100,8 +101,11 @@ class FolderNetwork(ModuleNetwork):
             with quiet_transformers():
                 module.save_pretrained(out)
             return
-        stored = {k: v for file in _shards(self.folder) for k, v in read_weights(file).items()}
-        changed = {self._stored_as(k, stored): v for k, v in self.changed_tensors(layer).items()}
+        stored = _stored_weights(self.folder)
+        changed = {
+            self._stored_as(name, stored): tensor
+            for name, tensor in self.changed_tensors(layer).items()
+        }
         for shard in _shards(self.folder):
             rewrite_weights(shard, changed, out / shard.name)
 
@@ -142,13 +146,21 @@ def download(name: str, revision: str | None) -> Path:
         ) from error
 
 
+def _stored_weights(folder: Path) -> dict[str, torch.Tensor]:
+    weights: dict[str, torch.Tensor] = {}
+    for shard in _shards(folder):
+        weights |= read_weights(shard)
+    return weights
+
+
 def _shards(folder: Path) -> list[Path]:
     for name in _WEIGHTS:
         if (folder / name).is_file():
             return [folder / name]
-        if (index := folder / f"{name}.index.json").is_file():
-            names = set(read_json(index).get("weight_map", {}).values())
-            return [folder / Path(name).name for name in sorted(names)]
+        index = folder / f"{name}.index.json"
+        if index.is_file():
+            shards = set(read_json(index).get("weight_map", {}).values())
+            return [folder / Path(shard).name for shard in sorted(shards)]
     raise InputError(
         f"{folder} has no model.safetensors or pytorch_model.bin. Give a folder written by "
         "save_pretrained or save_for_hf, or give a file of weights with --architecture."
@@ -170,7 +182,8 @@ def _timm(config: dict[str, Any], weights: dict[str, Any]) -> tuple[nn.Module, l
     labels = carried_labels(config)
     outputs = config.get("num_classes", len(labels) if labels else settings.get("num_classes"))
     options.setdefault("num_classes", outputs)
-    options.setdefault("in_chans", settings.get("input_size", [3])[0])
+    channels, *_ = settings.get("input_size", [3])
+    options.setdefault("in_chans", channels)
     module = timm.create_model(architecture, pretrained=False, **options)
     if "global_pool" not in options and config.get("global_pool") not in (None, _pool(module)):
         module = timm.create_model(architecture, global_pool=config["global_pool"], **options)
@@ -190,19 +203,25 @@ def _transformers(config: dict[str, Any], weights: dict[str, Any]) -> tuple[nn.M
     import transformers
 
     kind = config.get("model_type")
-    known = kind in transformers.CONFIG_MAPPING and transformers.CONFIG_MAPPING[kind]
-    if not known or known not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
+    classifiers = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+    if (
+        kind not in transformers.CONFIG_MAPPING
+        or transformers.CONFIG_MAPPING[kind] not in classifiers
+    ):
         raise InputError(
             f"transformers has no image classifier of type {kind!r}, and unspur runs no code "
             "from a model's folder. Load it yourself and pass the nn.Module in Python."
         )
-    classes = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[known]
-    classes = classes if isinstance(classes, tuple | list) else [classes]
-    named = [cls for cls in classes if cls.__name__ in (config.get("architectures") or [])]
+    config_class = transformers.CONFIG_MAPPING[kind]
+    candidates = classifiers[config_class]
+    if not isinstance(candidates, tuple | list):
+        candidates = [candidates]
+    saved_from = config.get("architectures") or []
+    model_class = next((one for one in candidates if one.__name__ in saved_from), candidates[0])
     with quiet_transformers():
-        module, report = (named or classes)[0].from_pretrained(
+        module, report = model_class.from_pretrained(
             None,
-            config=known.from_dict(_without_code(config)),
+            config=config_class.from_dict(_without_code(config)),
             state_dict=weights,
             dtype=torch.float32,
             output_loading_info=True,

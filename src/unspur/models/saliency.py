@@ -33,15 +33,17 @@ def grad_cam(
         [scores] = logits()
         others = torch.cat([scores[:class_index], scores[class_index + 1 :]])
         odds = scores[class_index] - others.logsumexp(0)
-    if not (odds.requires_grad and seen[0].requires_grad):
+    output = seen[0]
+    if not (odds.requires_grad and output.requires_grad):
         return None
-    [gradient] = torch.autograd.grad(odds, seen[0], allow_unused=True)
+    [gradient] = torch.autograd.grad(odds, output, allow_unused=True)
     if gradient is None or not gradient.any():
         return None
-    [activations], [gradient] = as_grid(seen[0].detach()), as_grid(gradient)
-    if seen[0].ndim == 3:  # what all tokens share can lift or sink the whole map
+    [activations] = as_grid(output.detach())
+    if output.ndim == 3:  # what all tokens share can lift or sink the whole map
         activations = activations - activations.mean((0, 1))
-    return (activations * gradient.mean((0, 1))).sum(-1).cpu().numpy()
+    channel_weights = as_grid(gradient)[0].mean((0, 1))
+    return (activations * channel_weights).sum(-1).cpu().numpy()
 
 
 def occlusion(
@@ -59,17 +61,21 @@ def occlusion(
     picture = picture.reduce(max(1, min(picture.size) // _LARGEST_OCCLUDED_SIDE))
     colour = tuple(round(mean) for mean in ImageStat.Stat(picture).mean)
     corners = list(product(range(cells - 1), repeat=2))
-    covered = [picture.copy() for _ in corners]
-    for (row, column), copy in zip(corners, covered, strict=True):
+    origin, end = np.reshape(box, (2, 2))
+    covered = []
+    for row, column in corners:
         shares = np.array([[column, row], [column + 2, row + 2]]) / cells
-        cover = (box[:2] + shares * np.subtract(box[2:], box[:2])) * picture.size
+        cover = (origin + shares * (end - origin)) * picture.size
+        copy = picture.copy()
         copy.paste(colour, tuple(cover.round().astype(int).ravel().tolist()))
+        covered.append(copy)
     scores = logits([picture, *covered])
-    odds = scores[:, class_index] - np.logaddexp.reduce(
-        np.delete(scores, class_index, axis=1), axis=1
-    )
-    total, count = np.zeros((2, cells, cells))
-    for (row, column), fall in zip(corners, np.nan_to_num(odds[0] - odds[1:]), strict=True):
+    others = np.delete(scores, class_index, axis=1)
+    odds = scores[:, class_index] - np.logaddexp.reduce(others, axis=1)
+    falls = np.nan_to_num(odds[0] - odds[1:])
+    total = np.zeros((cells, cells))
+    count = np.zeros((cells, cells))
+    for (row, column), fall in zip(corners, falls, strict=True):
         total[row : row + 2, column : column + 2] += fall
         count[row : row + 2, column : column + 2] += 1
     return total / count

@@ -34,10 +34,12 @@ class StateDictNetwork(ModuleNetwork):
         transform: Transform | None,
         settings: dict[str, Any] | None,
     ):
-        self.file, weights = file, read_weights(file)
+        self.file = file
+        weights = read_weights(file)
         library, _, name = architecture.rpartition(":")
         finders = {"timm": _timm, "torchvision": _torchvision}
-        recipes = [r for key, find in finders.items() if library in ("", key) and (r := find(name))]
+        found = [find(name) for key, find in finders.items() if library in ("", key)]
+        recipes = [recipe for recipe in found if recipe is not None]
         if not recipes:
             raise InputError(
                 f"Neither timm nor torchvision has an architecture {architecture!r}. Give one such "

@@ -11,7 +11,7 @@ from PIL import Image
 
 from unspur.cache import Found
 from unspur.data.scale import PixelScale
-from unspur.errors import InputError, some
+from unspur.errors import InputError
 from unspur.models import saliency
 from unspur.models.network import Layer, sample_pictures
 from unspur.models.one_label import OneLabel
@@ -21,6 +21,8 @@ from unspur.models.runner import Runner
 if TYPE_CHECKING:
     from unspur.models.module import ModuleNetwork
     from unspur.models.trainable import Trainable
+
+_SAMPLE_SCORES = "probe"  # the key under which runs store a model's scores on the sample pictures
 
 
 @dataclass(frozen=True)
@@ -55,14 +57,17 @@ class Model:
         origin: dict[str, Any],
         label: OneLabel | None = None,
     ):
-        self.network, self._runner, self._origin = runner.network, runner, origin
-        self.classes, self.outputs = list(classes), outputs
+        self.network = runner.network
+        self._runner = runner
+        self._origin = origin
+        self.classes = list(classes)
+        self.outputs = outputs
         self.label = label
         self.columns = [0, 1] if label else [outputs.index(name) for name in self.classes]
         self.output_scale: OutputScale | None = None
         self.network.labels = outputs
         if runner.example is not None:  # refuses a wrong number of outputs
-            self._scores(self.network.outputs([runner.example], fast=False)["values"])
+            self._scores(self._values([runner.example]))
 
     @property
     def format(self) -> str:
@@ -81,14 +86,28 @@ class Model:
     @cached_property
     def record(self) -> dict[str, Any]:
         """What ``reopen_model`` needs, as JSON."""
-        record = {"format": self.format, "classes": self.classes, "model_classes": self.outputs}
-        record |= {"fingerprint": self.network.identity(), **self._origin}
-        if self._runner.loader is None and (record["source"] is None or record["python_transform"]):
+        record = {
+            "format": self.format,
+            "classes": self.classes,
+            "model_classes": self.outputs,
+            "fingerprint": self.network.identity(),
+            **self._origin,
+        }
+        # Python code cannot be hashed, so it is known again by what it does.
+        has_python_code = record["source"] is None or record["python_transform"]
+        if has_python_code and self._runner.loader is None:
             batch = [self.network.prepare(picture) for picture in sample_pictures()]
-            record["probe"] = self._scores(
-                self.network.outputs(batch, fast=False)["values"]
-            ).tolist()
+            record[_SAMPLE_SCORES] = self._scores(self._values(batch)).tolist()
         return record
+
+    def matches(self, record: dict[str, Any]) -> bool:
+        """Whether this is the model, with the preprocessing, that a stored `record` describes."""
+        if self.record["fingerprint"] != record["fingerprint"]:
+            return False
+        if _SAMPLE_SCORES not in record:
+            return True
+        scores = self.record.get(_SAMPLE_SCORES, np.nan)
+        return np.allclose(scores, record[_SAMPLE_SCORES], rtol=1e-2, atol=1e-3)
 
     @property
     def layer(self) -> Layer | None:
@@ -99,8 +118,9 @@ class Model:
         layer = self.network.layer
         if layer is None or (self.label and self.label.softmax):  # those log odds are not linear
             return None
+        weight = self._ordered(layer.weight.T).T
         bias = None if layer.bias is None else self._ordered(layer.bias[None])[0]
-        return Layer(self._ordered(layer.weight.T).T, bias)
+        return Layer(weight, bias)
 
     def required_layer(self) -> Layer:
         """`layer`, for work that cannot do without one."""
@@ -122,7 +142,8 @@ class Model:
         if self.label:
             return self.label.replace_row(self.network.layer, layer)
         rows = np.argsort(self.columns)
-        weight, bias = layer.weight[rows], None if layer.bias is None else layer.bias[rows]
+        weight = layer.weight[rows]
+        bias = None if layer.bias is None else layer.bias[rows]
         if len(self.network.layer.weight) == 1:
             return Layer(np.diff(weight, axis=0), None if bias is None else np.diff(bias))
         return Layer(weight, bias)
@@ -149,44 +170,50 @@ class Model:
 
     def other_outputs(self, files: Sequence[str]) -> dict[str, np.ndarray]:
         """The probability (n,) of each output but the ``label``; NaN for an unreadable file."""
-        from scipy.special import expit, softmax
-
         if self.label is None:
             return {}
         found = self._runner.files(files, ["values"], fast=False, ray=None)
         shares = np.full((len(files), self.label.count), np.nan)
         if found.ok.any():
-            values, layer = found.arrays["values"][found.ok], self.network.layer
-            scale = (
-                OutputScale("logits") if layer else self.output_scale or OutputScale.judge(values)
-            )
-            values = layer(values) if layer else values / scale.unit
-            if scale.form == "logits":
-                values = softmax(values, axis=1) if self.label.softmax else expit(values)
-            shares[found.ok] = values
-        return {n: shares[:, i] for i, n in enumerate(self.outputs) if i != self.label.index}
+            shares[found.ok] = self._all_probabilities(found.arrays["values"][found.ok], self.label)
+        others = [index for index in range(self.label.count) if index != self.label.index]
+        return {self.outputs[index]: shares[:, index] for index in others}
+
+    def _all_probabilities(self, values: np.ndarray, label: OneLabel) -> np.ndarray:
+        from scipy.special import expit, softmax
+
+        if self.network.layer is not None:
+            logits = self.network.layer(values)
+        else:
+            scale = self.output_scale or OutputScale.judge(values)
+            if scale.form != "logits":
+                return values / scale.unit
+            logits = values
+        return softmax(logits, axis=1) if label.softmax else expit(logits)
 
     def feature_maps(self, files: Sequence[str], *, ray: str | None = None) -> FeatureMaps | None:
         """The fast feature maps of files, through the cache. None if the model has none.
 
         A ResNet-50 takes 0.4 MB an image, so ask for many in chunks.
         """
-        self._runner.inspect_with(files)
-        return self.logits_with_feature_maps(files, ray=ray)[1] if self.network.has_maps else None
+        self.find_layers(files)
+        if not self.network.has_maps:
+            return None
+        _, maps = self.logits_with_feature_maps(files, ray=ray)
+        return maps
 
     def logits_with_feature_maps(
         self, files: Sequence[str], *, ray: str | None = None
     ) -> tuple[np.ndarray, FeatureMaps | None]:
         """Fast `logits` and `feature_maps`, from one pass."""
-        self._runner.inspect_with(files)
+        self.find_layers(files)
         if not self.network.has_maps:
             return self.logits(files, fast=True, ray=ray), None
         found = self._runner.files(files, ["values", "maps", "boxes"], fast=True, ray=ray)
         example = partial(self.network.outputs, [self._runner.example], fast=True, maps=True)
         maps = found.array("maps", lambda: example()["maps"].shape[1:], np.float16)
-        return self._found_logits(found), FeatureMaps(
-            maps, found.array("boxes", lambda: [4], np.float32)
-        )
+        boxes = found.array("boxes", lambda: [4], np.float32)
+        return self._found_logits(found), FeatureMaps(maps, boxes)
 
     def picture_logits(self, pictures: Sequence[Image.Image], *, fast: bool = True) -> np.ndarray:
         """(n, k) logits of pictures in memory. Not cached.
@@ -201,14 +228,6 @@ class Model:
     def picture_features(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         """(n, d) fast features of pictures in memory, cached by their pixels."""
         return self._runner.cached_pictures(pictures)
-
-    def picture_feature_maps(self, pictures: Sequence[Image.Image]) -> FeatureMaps | None:
-        """`feature_maps` of pictures in memory. Not cached."""
-        if self._runner.example is not None and not self.network.has_maps:
-            return None
-        arrays = self._runner.pictures(list(pictures) or sample_pictures(), fast=True, maps=True)
-        boxes = np.array([*map(self._runner.box, pictures)], np.float32).reshape(-1, 4)
-        return FeatureMaps(arrays["maps"][: len(boxes)], boxes) if "maps" in arrays else None
 
     def saliency(
         self, picture: Image.Image, class_index: int, *, layer: Layer | None = None
@@ -225,12 +244,13 @@ class Model:
 
         logits([picture])  # with a loader, this finds the layers
         box = self._runner.box(picture)
-        if (evidence := self._grad_cam(picture, class_index, layer)) is None:
+        evidence = self._grad_cam(picture, class_index, layer)
+        if evidence is None:
             evidence = saliency.occlusion(logits, picture, class_index, box)
         return saliency.over_picture(evidence, box)
 
     def trainable(self) -> "Trainable":
-        """A copy of the model to train. With a loader, an image must have been run first."""
+        """A copy of the model to train. With a loader, call `find_layers` first."""
         network = self._torch_network().copy()
         network.module.requires_grad_(True)
         return self._differentiable(network)
@@ -261,7 +281,7 @@ class Model:
         """What the network's own ``outputs`` for some ``prepared`` images are, for an export."""
         if self.network.layer is None:
             return self.output_scale or OutputScale.judge(outputs)
-        logits = self.network.layer(self.network.outputs(prepared, fast=False)["values"])
+        logits = self.network.layer(self._values(prepared))
         return OutputScale.behind_layer(outputs, logits)
 
     def open(self, file: str, *, at_least: int | None = None) -> Any:
@@ -273,13 +293,13 @@ class Model:
 
     def save(self, layer: Layer | None, out: Path) -> None:
         """Write the model in the format that it came in, with ``layer`` as its last if given."""
-        self.network.save(layer and self.native(layer), out)
+        self.network.save(None if layer is None else self.native(layer), out)
 
     def _torch_network(self) -> "ModuleNetwork":
         if not self.is_trainable:
+            origin = "graph was exported from" if self.format == "onnx" else "function calls"
             raise InputError(
-                "Only a PyTorch model can be trained further. Give the one that this "
-                f"{'graph was exported from' if self.format == 'onnx' else 'function calls'}."
+                f"Only a PyTorch model can be trained further. Give the one that this {origin}."
             )
         network: Any = self.network
         return network
@@ -290,23 +310,30 @@ class Model:
 
         scale = OutputScale("logits")
         if network.layer is None:
-            scale = self.scale_of(network.scores([self._runner.example]), [self._runner.example])
-        return Trainable(
-            network, self._runner.prepare(fast=True), AsLogits(scale, self.columns, self.label)
-        )
+            batch = [self._runner.example]
+            scale = self.scale_of(network.scores(batch), batch)
+        to_logits = AsLogits(scale, self.columns, self.label)
+        return Trainable(network, self._runner.prepare(fast=True), to_logits)
 
     def _grad_cam(
         self, picture: Image.Image, class_index: int, layer: Layer | None
     ) -> np.ndarray | None:
-        if not self.is_trainable or (name := self._torch_network().anatomy.saliency) is None:
+        if not self.is_trainable:
             return None
         network = self._torch_network()
+        name = network.anatomy.saliency
+        if name is None:
+            return None
         if layer is not None:
             network = network.with_weights(network.layer_tensors(self.native(layer)))
         model = self._differentiable(network)
         pixels = model.stack([network.prepare(picture)]).float().requires_grad_(True)
         inner = network.module.get_submodule(name)
         return saliency.grad_cam(inner, lambda: model.logits(pixels.clone()), class_index)
+
+    def _values(self, prepared: Sequence[Any]) -> np.ndarray:
+        """The inputs of the last layer, or else the model's outputs, at full precision."""
+        return self.network.outputs(prepared, fast=False)["values"]
 
     def _found_logits(self, found: Found) -> np.ndarray:
         logits = np.full((len(found.ok), len(self.classes)), np.nan)
@@ -321,7 +348,8 @@ class Model:
     def _logits(self, values: np.ndarray) -> np.ndarray:
         if self.network.layer is not None:
             return self._scores(values)
-        self.output_scale = self.output_scale or OutputScale.judge(values)
+        if self.output_scale is None:
+            self.output_scale = OutputScale.judge(values)
         if self.label:
             values = self.label.select(values, are_logits=self.output_scale.form == "logits")
             return self.output_scale.to_logits(values)
@@ -340,34 +368,3 @@ class Model:
                 "the data alone."
             )
         return values[:, self.columns].astype(np.float64)
-
-
-def output_classes(
-    carried: list[str] | None, given: Sequence[str] | None, classes: list[str]
-) -> list[str]:
-    """The data's name for each of the model's outputs."""
-    if given is None and carried is None:
-        raise InputError(
-            "The model does not say which class each output is. Give them in its order with "
-            f"--model-classes (model_classes= in Python); the data has {some(classes)}."
-        )
-    names = [str(name) for name in (carried or [] if given is None else given)]
-    if set(names) != set(classes):  # allow for "Leaf Rust" against "leaf_rust"
-        spelled = {_fold(name): name for name in classes}
-        names = [spelled.get(_fold(name), name) for name in names]
-    if sorted(names) == sorted(classes):
-        return names
-    extra, lacking = [n for n in names if n not in classes], [n for n in classes if n not in names]
-    problems = [
-        *([f"has {some(extra, 3)}, which the data lacks"] if extra else []),
-        *([f"lacks {some(lacking, 3)}"] if lacking else []),
-    ]
-    raise InputError(
-        f"The model {' and '.join(problems or ['names a class twice'])}. If only the names "
-        "differ, give the data's names in the model's order with --model-classes; otherwise "
-        "give a model trained on these classes."
-    )
-
-
-def _fold(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())

@@ -60,12 +60,11 @@ def _contents(file: Path) -> Any:
         needs = re.search(r"GLOBAL (\S+)", str(error))
         if needs is None:
             raise InputError(f"Cannot load {file} as PyTorch weights. Save it again.") from error
-        ultralytics = 'For Ultralytics, use model.export(format="onnx"). ' * (
-            "ultralytics" in needs[1]
-        )
+        code = needs.group(1)
+        hint = 'For Ultralytics, use model.export(format="onnx"). ' if "ultralytics" in code else ""
         raise InputError(
-            f"{file.name} is a pickle of more than weights ({needs[1]}), which can run code. "
-            f"{ultralytics}Save the weights alone with torch.save(model.state_dict(), FILE), or "
+            f"{file.name} is a pickle of more than weights ({code}), which can run code. "
+            f"{hint}Save the weights alone with torch.save(model.state_dict(), FILE), or "
             "load it yourself and pass the nn.Module in Python."
         ) from error
 

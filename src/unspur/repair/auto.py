@@ -72,10 +72,10 @@ def load_unchanged(fix: Fix, original: Classifier) -> Classifier:
     """The original, as a classifier that can be exported."""
     context = original.context
     if context.has_model:
-        context.model.logits(original.training.rows.files[:1], fast=True)
-        if context.model.layer is not None:
-            return NewLastLayer(original.training, context.model.layer)
-        if context.model.is_trainable:
+        model = original.inspected_model()
+        if model.layer is not None:
+            return NewLastLayer(original.training, model.layer)
+        if model.is_trainable:
             return FineTuned(original.training, {})
     return copy(original)
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from unspur.models.portable import Portable, on_encoder
+from unspur.models.portable import Portable, UserScores, on_encoder
 from unspur.repair.blend import fit_stand_in
 from unspur.repair.linear import LinearRepair
 from unspur.run.black_box import UserModel
@@ -25,7 +25,8 @@ class EncoderClassifier(Classifier):
 
     def __init__(self, original: Classifier, repair: LinearRepair) -> None:
         super().__init__(original.training)
-        self.original, self.repair = original, repair
+        self.original = original
+        self.repair = repair
 
     @property
     def keeps_original(self) -> bool:
@@ -51,15 +52,16 @@ class EncoderClassifier(Classifier):
         portable = super().portable(for_onnx=for_onnx)
         if not self._has_other_outputs or portable.user_scores is None:
             return portable
-        (scores, as_logits), model = portable.user_scores, self.context.model
+        model = self.context.model
+        scores = portable.user_scores.scores
+        as_logits = portable.user_scores.as_logits
         inner = next(part for part in portable.module.modules() if isinstance(part, WithEncoder))
         inner.own = as_logits if self.keeps_original else None
         assert model.label is not None
         portable.module = AmongOutputs(portable.module, scores, model.label, as_logits.scale)
         portable.metadata["classes"] = model.outputs
-        portable.notes.append(
-            f"The outputs are your model's own, and only `{model.classes[1]}` differs."
-        )
+        _, target = model.classes
+        portable.notes.append(f"The outputs are your model's own, and only `{target}` differs.")
         return portable
 
     @property
@@ -71,7 +73,8 @@ class EncoderClassifier(Classifier):
 
         from unspur.models.standalone import WithEncoder
 
-        repair, k = self.repair, len(self.context.classes)
+        repair = self.repair
+        k = len(self.context.classes)
         kept = repair.kept(np.eye(k)) if self.keeps_original else None
         portable = on_encoder(
             self.context.encoder,
@@ -101,7 +104,8 @@ class EncoderClassifier(Classifier):
 
         if not isinstance(self.original, UserModel):
             return False
-        model, images = self.context.model, self.original.sample_images()
+        model = self.context.model
+        images = self.original.sample_images()
         network = model.network
         if not isinstance(network, ModuleNetwork | OnnxNetwork):
             return False
@@ -111,15 +115,17 @@ class EncoderClassifier(Classifier):
         if isinstance(network, OnnxNetwork):
             if not for_onnx:
                 return False
-            portable.module.own, portable.user_graph = as_logits, network.model
-            portable.user_scores = torch.nn.Identity(), as_logits
+            portable.module.own = as_logits
+            portable.user_graph = network.model
+            portable.user_scores = UserScores(torch.nn.Identity(), as_logits)
             portable.examples["model_scores"] = torch.tensor(scores)
         else:
-            if (plain := with_inputs(network.module, network.prepare, images)) is None:
+            plain = with_inputs(network.module, network.prepare, images)
+            if plain is None:
                 return False
-            portable.module.own = torch.nn.Sequential(plain[0], as_logits)
-            portable.user_scores = plain[0], as_logits
-            portable.examples["model_pixels"] = plain[1]
+            portable.module.own = torch.nn.Sequential(plain.module, as_logits)
+            portable.user_scores = UserScores(plain.module, as_logits)
+            portable.examples["model_pixels"] = plain.inputs
         portable.metadata["model_preprocessing"] = network.settings
         portable.notes.append(
             "Input `model_pixels`: the same images, preprocessed as for your model."
@@ -128,13 +134,14 @@ class EncoderClassifier(Classifier):
 
 
 class StandIn(Classifier):
-    """The model to repair, for a user who brings none. It is fitted on first use, and stored."""
+    """A linear classifier on the encoder, for a user with no model. It is fitted on first use."""
 
     uses_encoder = True
 
     @cached_property
     def weights(self) -> LinearRepair:
-        return from_record(self.training.store.optional(LinearWeights) or _fit(self.training))
+        stored = self.training.store.optional(LinearWeights)
+        return from_record(_fit(self.training) if stored is None else stored)
 
     def logits(self, rows: Rows) -> np.ndarray:
         return np.where(rows.ok[:, None], self.weights(rows.embeddings), np.nan)
@@ -143,17 +150,21 @@ class StandIn(Classifier):
         return self.weights(self.context.encoder.pictures(pictures))
 
     def folded_into(self, repair: LinearRepair) -> LinearRepair:
-        """The same repair with none of the probe kept apart, since that is linear too."""
+        """The same repair with none of the stand-in kept apart, since that is linear too."""
         if not np.any(repair.keep):
             return repair
-        probe = self.weights
-        weight, bias = repair.kept(probe.weight.T).T, repair.kept(probe.bias[None])[0]
+        weight = repair.kept(self.weights.weight.T).T
+        bias = repair.kept(self.weights.bias[None])[0]
         return LinearRepair(repair.weight + weight, repair.bias + bias)
 
 
 def to_record(repair: LinearRepair) -> LinearWeights:
     keep = np.broadcast_to(repair.keep, repair.bias.shape)
-    return LinearWeights(*(np.array(x, np.float32) for x in (repair.weight, repair.bias, keep)))
+    return LinearWeights(
+        weight=np.array(repair.weight, np.float32),
+        bias=np.array(repair.bias, np.float32),
+        keep=np.array(keep, np.float32),
+    )
 
 
 def from_record(record: LinearWeights) -> LinearRepair:

@@ -47,11 +47,12 @@ class RepairedModel(UserModel):
             raise InputError("This model has several inputs. Export it to a folder, not as ONNX.")
         metadata = {"classes": model.outputs, "preprocessing": network.settings}
         notes = ["Input `pixels`: images, preprocessed as for the original model."]
-        return Portable(plain[0], {"pixels": plain[1]}, metadata, notes)
+        return Portable(plain.module, {"pixels": plain.inputs}, metadata, notes)
 
     def _with_threshold(self, layer: Layer | None) -> Layer | None:
         """The last ``layer`` with the threshold in its bias; None if there is no threshold."""
-        if (shift := self._threshold_shift) is None:
+        shift = self._threshold_shift
+        if shift is None:
             return None
         if layer is None or layer.bias is None:
             raise InputError(
@@ -70,9 +71,8 @@ class NewLastLayer(RepairedModel):
 
     def logits(self, rows: Rows) -> np.ndarray:
         is_cached = rows.training_index is not None  # `find` ran the fast pass on training rows
-        return self.layer(
-            self.context.model.features(rows.files, fast=is_cached, ray=self.context.ray)
-        )
+        features = self.context.model.features(rows.files, fast=is_cached, ray=self.context.ray)
+        return self.layer(features)
 
     def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         return self.layer(self.context.model.picture_features([*map(self.as_input, pictures)]))
@@ -129,4 +129,4 @@ class FineTuned(RepairedModel):
     def module(self) -> nn.Module:
         network: Any = self.model.network
         layer = self._with_threshold(self.model.layer)
-        return network.with_layer(layer and self.model.native(layer))
+        return network.with_layer(None if layer is None else self.model.native(layer))

@@ -16,9 +16,12 @@ from unspur.run.rows import Rows
 
 
 class OutputTable(Classifier):
+    """A model that is known only by its outputs, which the rows carry."""
+
     def logits(self, rows: Rows) -> np.ndarray:
         assert rows.logits is not None
-        return np.where(((rows.keys != b"") & rows.ok)[:, None], rows.logits, np.nan)
+        is_readable = (rows.keys != b"") & rows.ok
+        return np.where(is_readable[:, None], rows.logits, np.nan)
 
     @property
     def runs_on_pictures(self) -> bool:
@@ -32,6 +35,8 @@ class OutputTable(Classifier):
 
 
 class UserModel(Classifier):
+    """The model that the user gave, unrepaired."""
+
     def logits(self, rows: Rows) -> np.ndarray:
         assert rows.logits is not None
         return rows.logits

@@ -37,7 +37,8 @@ class Classifier(ABC):
     uses_encoder = False
 
     def __init__(self, training: TrainingData) -> None:
-        self.training, self.context = training, training.context
+        self.training = training
+        self.context = training.context
 
     def inspected_model(self) -> Model:
         """The user's model, with its layers known even if it reads images through a loader."""
@@ -64,7 +65,8 @@ class Classifier(ABC):
         """(h, w) from 0 to 1, over the whole picture: where it finds evidence for a class."""
         if not self.runs_on_pictures:
             return None
-        return over_picture(occlusion(self.picture_logits, picture, class_index, WHOLE), WHOLE)
+        evidence = occlusion(self.picture_logits, picture, class_index, WHOLE)
+        return over_picture(evidence, WHOLE)
 
     def as_input(self, picture: Image.Image) -> Image.Image:
         """An edited RGB picture as the user's loader would give it, which may be grey."""
@@ -103,7 +105,8 @@ class Classifier(ABC):
         from unspur.models.standalone import Decided
 
         portable = self._portable(for_onnx=for_onnx)
-        if (shift := self._threshold_shift) is not None:
+        shift = self._threshold_shift
+        if shift is not None:
             portable.module = Decided(portable.module, shift)
         return portable
 
@@ -111,6 +114,7 @@ class Classifier(ABC):
         """As `Run.module` gives it, with ``classes`` and ``preprocess``."""
         portable = self.portable(for_onnx=False)
         classes = portable.metadata["classes"]
+        # As plain attributes, even where the preprocessing is a module itself.
         vars(portable.module).update(classes=classes, preprocess=portable.preprocess)
         return portable.module.eval()
 
