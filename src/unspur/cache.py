@@ -1,7 +1,8 @@
 """Arrays kept by content key in SQLite, shared by all runs and processes.
 
 Each write is one transaction, so a kill or a full disk loses at most the batch in hand. Each row
-carries a checksum of its key and value, so damage is a miss and never a wrong answer.
+carries a checksum of its key and value, so damage is a miss and never a wrong answer. A file that
+SQLite cannot read is deleted, and its values are computed again.
 
 :func:`compute_missing` is the one place that looks values up, computes the rest and stores them.
 :func:`cached` is its short form for one array a key.
@@ -20,12 +21,13 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock
 
 from unspur.errors import InputError
-from unspur.files import StrPath, atomic, cache_dir
+from unspur.files import StrPath, cache_dir
 from unspur.progress import bar, log
 
 READER_VERSION = "reader-1"
@@ -34,11 +36,12 @@ READER_VERSION = "reader-1"
 _SCHEMA = "CREATE TABLE IF NOT EXISTS arrays (key BLOB UNIQUE, form BLOB, data BLOB, crc INTEGER)"
 _SELECT = "SELECT CAST(key AS BLOB), CAST(form AS BLOB), CAST(data AS BLOB), crc FROM arrays"
 _INSERT = "INSERT OR REPLACE INTO arrays VALUES (?, ?, ?, ?)"
-# Any other error is damage, which takes many forms, even a message that is not text.
+# These leave the file sound. Damage takes many forms, even a message that is not text.
 _NOT_DAMAGE = re.compile("SQLITE_(FULL|IOERR|BUSY|LOCKED|CANTOPEN|PERM|NOLFS|INTERRUPT)")
 _ERRORS = (sqlite3.DatabaseError, UnicodeDecodeError)
 _CHUNK = 4096
 _HASHERS = 4
+_FILES_PER_HASHING_TASK = 64
 _PATIENCE_SECONDS = 600
 # File times tick coarsely (2 s on FAT), so a file this fresh could change again unnoticed.
 _FRESH_NS = 3_000_000_000
@@ -105,9 +108,11 @@ def compute_missing(
             interrupted call resumes. It is not called if nothing is missing.
         progress: the title of a progress bar.
     """
-    first: dict[str, int] = {}
-    origin = np.array([first.setdefault(key, row) for row, key in enumerate(keys)], int)
-    reasons = {first.pop("", -1): "there is no such file, or it may not be read"}
+    first_row: dict[str, int] = {}
+    origin = np.array([first_row.setdefault(key, row) for row, key in enumerate(keys)], int)
+    reasons: dict[int, str] = {}
+    if "" in first_row:
+        reasons[first_row.pop("")] = "there is no such file, or it may not be read"
     caches = {name: ArrayCache(space) for name, space in namespaces.items() if space is not None}
     # Filled in place: small arrays held between batches fragment the heap by gigabytes.
     arrays: dict[str, np.ndarray] = {}
@@ -116,15 +121,16 @@ def compute_missing(
     def keep(name: str, row: int, value: np.ndarray) -> None:
         if name not in arrays:
             arrays[name] = np.zeros((len(keys), *value.shape), value.dtype)
-        arrays[name][row], has[name][row] = value, True
+        arrays[name][row] = value
+        has[name][row] = True
 
     for name, cache in caches.items():
-        for key, value in cache.items(first):
-            keep(name, first[key], value)
+        for key, value in cache.items(first_row):
+            keep(name, first_row[key], value)
     complete = np.all(list(has.values()), axis=0)
     missing = [
         Missing(row, tuple(name for name in has if not has[name][row]))
-        for row in first.values()
+        for row in first_row.values()
         if not complete[row]
     ]
     if missing:
@@ -145,7 +151,8 @@ def compute_missing(
     for array in arrays.values():
         array[copies] = array[origin[copies]]
         array[~ok] = 0
-    return Found(arrays, ok, {int(row): reasons[origin[row]] for row in np.flatnonzero(~ok)})
+    failures = {int(row): reasons[origin[row]] for row in np.flatnonzero(~ok)}
+    return Found(arrays, ok, failures)
 
 
 def cached(
@@ -183,13 +190,16 @@ class ArrayCache:
 
     def items(self, keys: Iterable[str]) -> Iterator[tuple[str, np.ndarray]]:
         """:meth:`get`, a few thousand arrays in memory at a time, in no particular order."""
+        if not self.file.exists():
+            return
         wanted = list(keys)
         for start in range(0, len(wanted), _CHUNK):
             chunk = [os.fsencode(key) for key in wanted[start : start + _CHUNK]]
-            where = f" WHERE key IN ({','.join('?' * len(chunk))})"
-            rows = self._execute(_SELECT + where, chunk) if self.file.exists() else []
+            placeholders = ",".join("?" for _ in chunk)
+            rows = self._execute(f"{_SELECT} WHERE key IN ({placeholders})", chunk)
             for key, form, data, _ in filter(_intact, rows):
-                yield os.fsdecode(key), np.ndarray(*_parse_form(form), buffer=data)
+                shape, dtype = _parse_form(form)
+                yield os.fsdecode(key), np.ndarray(shape, dtype, buffer=data)
 
     def put(self, keys: Iterable[str], arrays: Iterable[np.ndarray]) -> None:
         """Store all of ``arrays``, or none and raise ``InputError``."""
@@ -200,24 +210,19 @@ class ArrayCache:
     def _execute(self, sql: str, values: Sequence, *, write: bool = False) -> list[_Row]:
         def attempt() -> list[_Row]:
             with _connect(self.file) as db:
-                return (db.executemany if write else db.execute)(sql, values).fetchall()
+                cursor = db.executemany(sql, values) if write else db.execute(sql, values)
+                return cursor.fetchall()
 
-        # The lock keeps others out while a damaged file is being replaced.
+        # The lock keeps others out while a damaged file is being deleted.
         with _explained(self.file.parent), FileLock(self.file.with_suffix(".lock")):
             try:
                 return attempt()
             except _ERRORS as error:
                 if _NOT_DAMAGE.match(getattr(error, "sqlite_errorname", "")):
                     raise
-                self._salvage()
+                log.warning("%s was damaged. What it held is computed again.", self.file)
+                self.file.unlink()
                 return attempt()
-
-    def _salvage(self) -> None:
-        """Replace a damaged file with the rows that can still be read from it."""
-        with atomic(self.file) as draft, _connect(draft) as fresh:
-            rows = filter(_intact, _readable(self.file))
-            kept = fresh.executemany(_INSERT, rows).rowcount
-        log.warning("%s was damaged. Kept %d entries; the rest are made again.", self.file, kept)
 
 
 @contextmanager
@@ -239,35 +244,22 @@ def _connect(file: Path) -> Iterator[sqlite3.Connection]:
         yield db
 
 
-def _readable(file: Path, *, step: int = 8) -> Iterator[_Row]:
-    """The rows of a damaged file, stepping over what cannot be read."""
-    give_up = min(10_000, file.stat().st_size // 256)
-    with closing(sqlite3.connect(file)) as db:
-        with suppress(*_ERRORS):
-            db.execute("PRAGMA writable_schema = ON")  # opens a file that was cut short
-        after = failures = 0
-        while failures < give_up:
-            query = _SELECT.replace("SELECT", "SELECT rowid,") + " WHERE rowid > ?"
-            try:
-                for rowid, key, form, data, crc in db.execute(query, (after,)):
-                    after, failures = max(after, rowid), 0
-                    yield key, form, data, crc
-                return
-            except _ERRORS:
-                after, failures = after + step, failures + 1
-
-
 def _row(key: str, array: np.ndarray) -> _Row:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"The cache holds numbers, not {array.dtype}.")
+    name = os.fsencode(key)
     form = " ".join([array.dtype.str, *map(str, array.shape)]).encode()
-    name, data = os.fsencode(key), array.tobytes()
-    return name, form, data, zlib.crc32(data, zlib.crc32(name + form))
+    data = array.tobytes()
+    return name, form, data, _checksum(name, form, data)
+
+
+def _checksum(key: bytes, form: bytes, data: bytes) -> int:
+    return zlib.crc32(data, zlib.crc32(key + form))
 
 
 def _intact(row: _Row) -> bool:
     key, form, data, crc = row
-    return None not in row and crc == zlib.crc32(data, zlib.crc32(key + form))
+    return None not in row and crc == _checksum(key, form, data)
 
 
 @lru_cache(maxsize=64)
@@ -283,7 +275,9 @@ def digest(*parts: str | bytes | np.ndarray) -> str:
         if isinstance(part, np.ndarray):
             total.update(f"{part.dtype}{part.shape}".encode())
             part = part.tobytes()
-        total.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
+        elif isinstance(part, str):
+            part = part.encode()
+        total.update(hashlib.sha256(part).digest())
     return total.hexdigest()[:32]
 
 
@@ -298,47 +292,56 @@ def content_key(file: StrPath) -> str:
 
 def content_keys(files: Sequence[StrPath]) -> list[str]:
     """:func:`content_key` of each file. One whose inode, size and times are known is not read."""
-    known = ArrayCache("files")
+    remembered = ArrayCache("files")
     keys = []
     for start in range(0, len(files), _CHUNK):
-        chunk = files[start : start + _CHUNK]
-        fresh_since = time.time_ns() - _FRESH_NS
-        stamps = [_stamp(file) for file in chunk]
-        found = known.get(stamp for stamp, _ in stamps if stamp)
-        unknown = {
-            stamp: file
-            for file, (stamp, _) in zip(chunk, stamps, strict=True)
-            if stamp and stamp not in found
-        }
-        hashed = dict(zip(unknown, _hash_all(list(unknown.values())), strict=True))
-        keys += [found[s].tobytes().hex() if s in found else hashed.get(s, "") for s, _ in stamps]
-        new = {
-            stamp: np.frombuffer(bytes.fromhex(hashed[stamp]), np.uint8)
-            for stamp, changed in stamps
-            if hashed.get(stamp) and changed < fresh_since and _HAS_CHANGE_TIME
-        }
-        with suppress(InputError):  # only a shortcut: a full disk must not stop a warm run
-            known.put(new.keys(), new.values())
+        keys += _content_keys(files[start : start + _CHUNK], remembered)
     return keys
+
+
+def _content_keys(files: Sequence[StrPath], remembered: ArrayCache) -> list[str]:
+    fresh_since = time.time_ns() - _FRESH_NS
+    stamps = [_stamp(file) for file in files]
+    found = remembered.items(stamp.text for stamp in stamps if stamp.text)
+    known = {text: key.tobytes().hex() for text, key in found}
+    unknown = {
+        stamp: file
+        for file, stamp in zip(files, stamps, strict=True)
+        if stamp.text and stamp.text not in known
+    }
+    settled = {}
+    for stamp, key in zip(unknown, _hash_all(list(unknown.values())), strict=True):
+        known[stamp.text] = key
+        if key and stamp.changed_ns < fresh_since and _HAS_CHANGE_TIME:
+            settled[stamp.text] = np.frombuffer(bytes.fromhex(key), np.uint8)
+    with suppress(InputError):  # it only saves time: a full disk must not stop a warm run
+        remembered.put(settled.keys(), settled.values())
+    return [known.get(stamp.text, "") for stamp in stamps]
 
 
 def _hash_all(files: list[StrPath]) -> list[str]:
     """Reading and hashing release the interpreter, so a few threads keep a disk or a share busy."""
-    parts = [files[start : start + 64] for start in range(0, len(files), 64)]
+
+    def hash_some(start: int) -> list[str]:
+        return [content_key(file) for file in files[start : start + _FILES_PER_HASHING_TASK]]
+
     with ThreadPoolExecutor(_HASHERS) as pool:
-        return [
-            key for part in pool.map(lambda part: [*map(content_key, part)], parts) for key in part
-        ]
+        parts = pool.map(hash_some, range(0, len(files), _FILES_PER_HASHING_TASK))
+        return [key for part in parts for key in part]
 
 
-def _stamp(file: StrPath) -> tuple[str, int]:
-    """What changes whenever a regular file does (``""`` for anything else), and when it did."""
+class _Stamp(NamedTuple):
+    text: str
+    """Changes whenever a regular file does. Empty for anything else."""
+    changed_ns: int
+
+
+def _stamp(file: StrPath) -> _Stamp:
     try:
-        s = os.stat(file)  # noqa: PTH116 (a Path costs more than the call)
+        about = os.stat(file)  # noqa: PTH116 (a Path costs more than the call)
     except (OSError, ValueError):
-        return "", 0
-    if not stat.S_ISREG(s.st_mode):
-        return "", 0
-    return f"{file} {s.st_ino} {s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}", max(
-        s.st_mtime_ns, s.st_ctime_ns
-    )
+        return _Stamp("", 0)
+    if not stat.S_ISREG(about.st_mode):
+        return _Stamp("", 0)
+    text = f"{file} {about.st_ino} {about.st_size} {about.st_mtime_ns} {about.st_ctime_ns}"
+    return _Stamp(text, max(about.st_mtime_ns, about.st_ctime_ns))

@@ -10,5 +10,7 @@ class InputError(ValueError):
 def some(items: Iterable[object], limit: int = 5) -> str:
     """List the first few items for a message: ``'a', 'b' and 7 more``."""
     quoted = [repr(str(item)) for item in items]
-    rest = len(quoted) - limit
-    return ", ".join(quoted[:limit]) + (f" and {rest} more" if rest > 0 else "")
+    listed = ", ".join(quoted[:limit])
+    if len(quoted) > limit:
+        return f"{listed} and {len(quoted) - limit} more"
+    return listed

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +10,6 @@ from pathlib import Path
 import platformdirs
 
 StrPath = str | os.PathLike[str]
-
-_ON_WINDOWS = os.name == "nt"
-_WAITS = (0.01, 0.05, 0.25, 1.0, 3.0)  # seconds
 
 
 def cache_dir() -> Path:
@@ -34,21 +30,10 @@ def atomic(target: Path) -> Iterator[Path]:
         if draft.is_file():
             with draft.open("rb+") as written:
                 os.fsync(written.fileno())
-        _replace(draft, target)
+        elif target.is_dir():
+            target.rmdir()  # refuses one that holds files
+        draft.replace(target)
     finally:
         if draft.is_dir():
             shutil.rmtree(draft)
         draft.unlink(missing_ok=True)
-
-
-def _replace(draft: Path, target: Path) -> None:
-    """Windows cannot replace a folder, or a file while a reader or a virus scanner has it open."""
-    if _ON_WINDOWS and draft.is_dir() and target.is_dir():
-        target.rmdir()  # refuses one that holds files, as a rename does elsewhere
-    for wait in _WAITS if _ON_WINDOWS else ():
-        try:
-            draft.replace(target)
-            return
-        except PermissionError:
-            time.sleep(wait)
-    draft.replace(target)

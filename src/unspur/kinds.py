@@ -10,17 +10,17 @@ from unspur.concepts.concept import Sources
 from unspur.repair.on_embeddings import StandIn
 from unspur.run.black_box import OutputTable, UserModel
 from unspur.run.classifier import Classifier
-from unspur.run.records import BottleneckState, Fix
+from unspur.run.records import BottleneckState, Fix, RunKind
 from unspur.run.training_data import TrainingData
 
 _BLACK_BOXES: dict[str, Callable[[TrainingData], Classifier]] = {
-    "table": OutputTable,
-    "model": UserModel,
-    "probe": StandIn,
+    RunKind.TABLE: OutputTable,
+    RunKind.MODEL: UserModel,
+    RunKind.NO_MODEL: StandIn,
 }
 _BOTTLENECKS: dict[str, Callable[[TrainingData, BottleneckState], BottleneckClassifier]] = {
-    "prototypes": PrototypeBottleneck,
-    "concepts": TextBottleneck,
+    RunKind.PROTOTYPES: PrototypeBottleneck,
+    RunKind.CONCEPTS: TextBottleneck,
 }
 
 

@@ -51,7 +51,7 @@ def bar(what: str, total: int) -> Iterator[Callable[[int], None]]:
             yield lambda count: shown.advance(task, count)
         return
 
-    tell = listener or _lines()
+    tell = listener or _LogLines()
     done = 0
 
     def advance(count: int) -> None:
@@ -63,18 +63,22 @@ def bar(what: str, total: int) -> Iterator[Callable[[int], None]]:
     yield advance
 
 
-def _lines() -> Listener:
-    start = last = 0.0
-    first = 0
+class _LogLines:
+    """A listener that prints a line now and then, with the time left."""
 
-    def tell(what: str, done: int, total: int) -> None:
-        nonlocal start, last, first
+    def __init__(self) -> None:
+        self._started = 0.0
+        self._last_line = 0.0
+        self._done_at_start = 0
+
+    def __call__(self, what: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if not first:  # the first step also loads a model, so the pace is measured after it
-            start, last, first = now, now, done
-        elif done > first and now - last >= _SECONDS_BETWEEN_LINES:
-            last = now
-            left = (now - start) * (total - done) / (done - first)
+        if not self._done_at_start:
+            # The first step also loads a model, so the pace is measured after it.
+            self._started = now
+            self._last_line = now
+            self._done_at_start = done
+        elif done > self._done_at_start and now - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            left = (now - self._started) * (total - done) / (done - self._done_at_start)
             print(f"{what}: {done}/{total}, {left:.0f} s left", file=sys.stderr)
-
-    return tell

@@ -12,7 +12,7 @@ from PIL import Image, PngImagePlugin
 from squares import CLASSES, WORDS
 
 import unspur
-from unspur import InputError, files
+from unspur import InputError
 
 OUTPUTS = "data/outputs.csv"
 FIND = "find data/train.csv --out run --encoder encoder --vocabulary words.txt"
@@ -201,23 +201,3 @@ def test_the_program_exits_1_for_a_shortcut_and_0_once_it_is_accepted(work):
     run = unspur.Run("run")
     run.mark(*run.suspects.concept.unique(), accept=True)
     assert program(gate).returncode == 0
-
-
-def test_on_windows_a_write_waits_for_a_reader(tmp_path, monkeypatch):
-    refusals, replace = [PermissionError()] * 2, Path.replace
-
-    def while_open(draft, target):
-        if refusals or target.is_dir():
-            raise refusals.pop() if refusals else PermissionError
-        return replace(draft, target)
-
-    monkeypatch.setattr(files, "_ON_WINDOWS", True)
-    monkeypatch.setattr(Path, "replace", while_open)
-    with files.atomic(tmp_path / "run.json") as draft:
-        draft.write_text("new")
-    (tmp_path / "empty").mkdir()
-    with files.atomic(tmp_path / "empty") as draft:
-        draft.mkdir()
-        (draft / "model").touch()
-    assert (tmp_path / "run.json").read_text() == "new"
-    assert (tmp_path / "empty/model").exists()

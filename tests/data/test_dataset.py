@@ -176,7 +176,7 @@ def test_take_keeps_everything_aligned(root):
 def test_reading_imports_nothing_heavy(root):
     code = (
         "import sys, unspur.data.names; assert 'numpy' not in sys.modules;"
-        "import unspur.data.predictions, unspur.data.tables; assert 'pandas' not in sys.modules;"
+        "import unspur.data.dataset, unspur.data.predictions; assert 'pandas' not in sys.modules;"
         "unspur.data.dataset.read_data('.');"
         "print(sorted({'torch', 'datasets', 'pydicom', 'pillow_heif'} & set(sys.modules)))"
     )

@@ -82,11 +82,11 @@ def test_units_widen_intervals_and_can_leak(found, find, caplog):
 
 def test_the_record_belongs_to_one_fix(found):
     found.fix()
-    assert found.store.last_evaluation() is None
+    assert found.store.evaluations() == []
     result = evaluate(found)
-    assert found.store.last_evaluation()["after"] == result.to_dict()["after"]
+    assert [one["after"] for one in found.store.evaluations()] == [result.to_dict()["after"]]
     found.fix(threshold=0.9)
-    assert found.store.last_evaluation() is None
+    assert found.store.evaluations() == []
 
 
 def test_rows_that_the_fix_was_fitted_on_are_reported_everywhere(found, caplog):

@@ -30,7 +30,7 @@ from unspur.files import StrPath
 from unspur.kinds import concept_catalog, original_classifier
 from unspur.progress import log
 from unspur.run import sampling
-from unspur.run.records import Experiments, Findings
+from unspur.run.records import Experiments, Findings, RunKind
 from unspur.run.rows import Rows
 from unspur.run.store import RunStore
 from unspur.run.training_data import TrainingData
@@ -88,7 +88,7 @@ def find_shortcuts(
     with new_run.start(
         data,
         out,
-        kind="table" if predictions is not None else "model" if model is not None else "probe",
+        kind=_kind(predictions, model),
         words=None if words == default_vocabulary.phrases() else words,
         predictions=predictions,
         model=model,
@@ -111,6 +111,12 @@ def find_shortcuts(
         if training.context.has_model:
             probing.probe_leading_cards(original_classifier(training), catalog)
     return training
+
+
+def _kind(predictions: Any, model: Any) -> RunKind:
+    if predictions is not None:
+        return RunKind.TABLE
+    return RunKind.NO_MODEL if model is None else RunKind.MODEL
 
 
 def search(training: TrainingData, concept: Concept) -> pd.DataFrame:

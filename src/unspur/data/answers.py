@@ -27,23 +27,19 @@ def read_answers(
     ``paths`` are the training rows' as their table spells them, and ``files`` where they are.
     """
     if isinstance(source, Mapping):
-        title, folder = "The answers", Path.cwd()
+        title = "The answers"
+        folder = Path.cwd()
         cells = [
             (str(path), None if said is None else as_text(said)) for path, said in source.items()
         ]
     else:
         table = open_table(source, ("path", "shows"))
-        title, folder, columns = table.title, table.folder, [*map(table.find, ("path", "shows"))]
-        if None in columns:
-            raise InputError(
-                f"{title} needs the columns 'path' and 'shows'. It has {some(table.names, 20)}."
-            )
-        read = ([table.text(batch[at]) for at in columns] for batch in table.batches())
+        title = table.title
+        folder = table.folder
         cells = [
             (path, said)
-            for pair in read
-            for path, said in zip(*pair, strict=True)
-            if not (is_blank(said) or _word(said) in _NO_ANSWER)
+            for path, said in table.pairs("path", "shows")
+            if not is_blank(said) and _word(said) not in _NO_ANSWER
         ]
     if odd := [said for _, said in cells if said is not None and _word(said) not in _WORDS]:
         raise InputError(

@@ -40,17 +40,20 @@ def load_arrays(source: Any) -> dict[str, np.ndarray]:
     matrices = [name for name, array in named.items() if array.ndim == 2]
     if "x" not in named and len(matrices) != 1:
         raise InputError(f"{source} holds {some(arrays)}. Name the matrix with a row per image x.")
-    named["x"] = named.pop("x" if "x" in named else matrices[0])
-    return {
-        k: np.strings.decode(v, "utf-8") if v.dtype.kind == "S" else v for k, v in named.items()
-    }
+    if "x" not in named:
+        named["x"] = named.pop(matrices[0])
+    for name, array in named.items():
+        if array.dtype.kind == "S":
+            named[name] = np.strings.decode(array, "utf-8")
+    return named
 
 
 def as_numbers(values: Any, what: str) -> np.ndarray:
     """An array, nested lists or a tensor on any device, as a float array."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
-        values = values.float() if values.element_size() < 4 else values
+        if values.element_size() < 4:  # numpy has no bfloat16
+            values = values.float()
     try:
         array = np.asarray(values)
         return array if array.dtype.kind == "f" else array.astype(np.float64)
@@ -71,7 +74,8 @@ def read_embeddings(source: Any, paths: Sequence[str], root: Path) -> np.ndarray
             f"The embeddings have shape {x.shape} but the data has {len(paths)} rows. Pass one "
             "vector per row, in the same order."
         )
-    bad = np.flatnonzero(~(np.isfinite(x.min(axis=1)) & np.isfinite(x.max(axis=1)))).tolist()
+    is_finite = np.isfinite(x.min(axis=1)) & np.isfinite(x.max(axis=1))  # with no (n, d) mask
+    bad = np.flatnonzero(~is_finite).tolist()
     if bad:
         raise InputError(
             f"{len(bad)} embeddings hold NaN or infinity: {some(paths[i] for i in bad)}. Compute "

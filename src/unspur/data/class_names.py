@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from unspur.data.names import as_words, check_phrase, fold_name, target_classes
+from unspur.data.names import as_words, check_phrase, fold_name, rest_class
 from unspur.data.tables import as_text, open_table
 from unspur.errors import InputError, some
 from unspur.files import StrPath
@@ -29,7 +29,7 @@ def read_class_names(
             raise InputError(f"{title} names none of the classes {some(classes)}. Add them.")
         given = {name: words for name, words in found.items() if words} | given
     if target:  # to a text encoder, "not a dog" is much like "a dog"
-        given.setdefault(target_classes(target)[0], "something else")
+        given.setdefault(rest_class(target), "something else")
     if unknown := sorted(set(given) - set(classes)):
         raise InputError(f"There is no class {some(unknown)}. The classes are {some(classes)}.")
     return {
@@ -48,27 +48,18 @@ def _given(source: Source) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
     """The words that were typed for each class, and those of each table."""
     if isinstance(source, Mapping):
         return {as_text(name): words for name, words in source.items()}, {}
-    typed, tables = {}, {}
-    for item in [source] if isinstance(source, str | os.PathLike) else source or ():
+    if isinstance(source, str | os.PathLike):
+        source = [os.fspath(source)]
+    typed = {}
+    tables = {}
+    for item in source or ():
         name, equals, words = os.fspath(item).rpartition("=")
         if equals and not os.path.isfile(item):  # noqa: PTH113 (Path raises on a long name)
             typed[name.strip()] = words
         else:
-            tables[os.fspath(item)] = _from_table(item)
+            table = open_table(item, ("class", "name"))
+            tables[os.fspath(item)] = dict(table.pairs("class", "name"))
     return typed, tables
-
-
-def _from_table(file: StrPath) -> dict[str, str]:
-    table = open_table(file, ("class", "name"))
-    class_at, name_at = table.find("class"), table.find("name")
-    if class_at is None or name_at is None:
-        raise InputError(
-            f"{table.title} needs the columns 'class' and 'name'. It has {some(table.names, 20)}."
-        )
-    listed: dict[str, str] = {}
-    for batch in table.batches():
-        listed.update(zip(table.text(batch[class_at]), table.text(batch[name_at]), strict=True))
-    return listed
 
 
 def read_class_order(given: StrPath | Sequence[Any]) -> list[str]:

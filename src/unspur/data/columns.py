@@ -11,10 +11,11 @@ from unspur.errors import InputError, some
 
 _GAPS = {"", "nan", "n/a", "#n/a", "<na>", "null"}
 # Among words these can be values: North America, no treatment, a negative test.
-_GAPS_AMONG_NUMBERS = {
-    *(*_GAPS, "na", "none", "unknown", "missing", "?", "-", ".", "\u2013", "\u2014"),
-    *("inf", "-inf", "#div/0!", "#value!", "#ref!", "#num!"),
-}
+_GAPS_AMONG_NUMBERS = (
+    _GAPS
+    | {"na", "none", "unknown", "missing", "?", "-", ".", "\u2013", "\u2014"}
+    | {"inf", "-inf", "#div/0!", "#value!", "#ref!", "#num!"}
+)
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[ '\u2019\xa0\u202f](?=\d{3}(?!\d))")
 
 
@@ -23,7 +24,8 @@ def _style(point: str, group: str) -> re.Pattern[str]:
     return re.compile(rf"[+-]?(?:(?:{whole})(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][+-]?\d+)?", re.A)
 
 
-_DECIMAL_POINT, _DECIMAL_COMMA = _style(".", ","), _style(",", ".")
+_DECIMAL_POINT = _style(point=".", group=",")
+_DECIMAL_COMMA = _style(point=",", group=".")
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,16 @@ def read_column(name: str, cells: Iterable[str]) -> Column:
     """
     import pandas as pd
 
-    codes, distinct = pd.factorize(
-        np.asarray(cells if hasattr(cells, "dtype") else list(cells), object), use_na_sentinel=False
-    )
+    if not hasattr(cells, "dtype"):
+        cells = list(cells)
+    codes, distinct = pd.factorize(np.asarray(cells, object), use_na_sentinel=False)
     values = [str(cell).strip() for cell in distinct]
     numbers = _numbers(name, [v for v in values if v.casefold() not in _GAPS_AMONG_NUMBERS])
     gaps = _GAPS_AMONG_NUMBERS if numbers else _GAPS
     text = np.array(["" if value.casefold() in gaps else value for value in values], object)[codes]
-    parsed = np.array([numbers.get(value, np.nan) for value in values])[codes] if numbers else None
+    parsed = None
+    if numbers:
+        parsed = np.array([numbers.get(value, np.nan) for value in values])[codes]
     return Column(text, text == "", parsed)
 
 
@@ -69,24 +73,29 @@ def _numbers(name: str, values: list[str]) -> dict[str, float]:
     """The number that each value stands for; empty if any is not a number."""
     plain = [unicodedata.normalize("NFKC", value).replace("\u2212", "-") for value in values]
     plain = [_SPACED_THOUSANDS.sub("", value).strip("%$€£ ") for value in plain]
-    points, commas = _all(_DECIMAL_POINT, plain), _all(_DECIMAL_COMMA, plain)
+    points = _all(_DECIMAL_POINT, plain)
+    commas = _all(_DECIMAL_COMMA, plain)
     if points and commas:
-        points = _has_decimal_points(name, plain)
+        _refuse_ambiguous(name, plain)
     elif not points and not commas:
         return {}
     signs = str.maketrans({",": None} if points else {".": None, ",": "."})
     return {value: float(p.translate(signs)) for value, p in zip(values, plain, strict=True)}
 
 
-def _has_decimal_points(name: str, values: list[str]) -> bool:
-    """Settle a column in which every comma or point is followed by exactly three digits."""
-    commas, points = [v for v in values if "," in v], [v for v in values if "." in v]
-    hundreds = any(len(v.lstrip("+-")) == 3 and v.lstrip("+-").isdigit() for v in values)
+def _refuse_ambiguous(name: str, values: list[str]) -> None:
+    """For a column in which every comma or point is followed by exactly three digits.
+
+    One that passes has decimal points, or commas between its thousands.
+    """
+    commas = [value for value in values if "," in value]
+    points = [value for value in values if "." in value]
+    unsigned = (value.lstrip("+-") for value in values)
+    has_hundreds = any(len(digits) == 3 and digits.isdigit() for digits in unsigned)
     # 950 beside 1,200 is a count. 950 beside 1.200 may be one too, in much of Europe.
-    if (commas and (points or not hundreds)) or (points and hundreds):
+    if (commas and (points or not has_hundreds)) or (points and has_hundreds):
         raise InputError(
             f"Column {name!r} holds {some(commas or points, 2)}, where the separator may mark "
             "thousands or decimals. Write thousands without one (1200), and decimals with a point "
             "(1.2)."
         )
-    return True

@@ -7,30 +7,22 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from unspur.data import folders
 from unspur.data.arrays import as_numbers, is_array_file, load_arrays, read_embeddings
 from unspur.data.folder_data import from_files, from_folder
-from unspur.data.labels import (
-    LABEL_COLUMNS,
-)
+from unspur.data.labels import LABEL_COLUMNS
 from unspur.data.loaded import MAX_CLASSES, Data, Request
 from unspur.data.names import MAX_PHRASE_LENGTH, PATH_COLUMNS, target_classes
 from unspur.data.reading import Reading, ReadingOptions
 from unspur.data.splits import Split, pick_split, split_of
 from unspur.data.stored import holds_image
-from unspur.data.table_data import (
-    from_table,
-    tidy,
-)
+from unspur.data.table_data import from_table, tidy
 from unspur.data.tables import Table, is_hugging_face, open_table
 from unspur.errors import InputError, some
-
-if TYPE_CHECKING:
-    pass
 
 
 def read_data(
@@ -66,9 +58,10 @@ def read_data(
 
     data = _ready_made(source, request)
     if data is None:
-        table, own = _as_table(source, request)
-        if own is not None:
-            embeddings = own if embeddings is None else embeddings
+        table, own_embeddings = _as_table(source, request)
+        if own_embeddings is not None:
+            if embeddings is None:
+                embeddings = own_embeddings
             request = replace(request, reading=replace(reading, path_column=None))
         data = from_table(table, request, embeddings)
     elif embeddings is not None:
@@ -108,9 +101,11 @@ def training_classes(data: Data) -> list[str]:
 
 
 def _lone_classes(data: Data, classes: list[str]) -> list[str]:
-    first: dict[str, str] = {}
-    rows = zip(data.labels or (), data.paths, strict=True)
-    several = {label for label, path in rows if first.setdefault(label, path) != path}
+    first_path: dict[str, str] = {}
+    several = set()
+    for label, path in zip(data.labels or (), data.paths, strict=True):
+        if first_path.setdefault(label, path) != path:
+            several.add(label)
     return [name for name in classes if name not in several]
 
 
@@ -124,10 +119,14 @@ def _no_labels() -> InputError:
 def _part_of(parts: Any, request: Request) -> Any:
     from datasets import concatenate_datasets
 
-    split, given, names = request.split, request.reading.splits, list(parts)
+    split = request.split
+    given = request.reading.splits
+    names = list(parts)
     if split and (request.labelled or any(split_of(name, given) == split for name in names)):
         names = pick_split(names, split, "the DatasetDict", given)
-    return parts[names[0]] if len(names) == 1 else concatenate_datasets([parts[n] for n in names])
+    if len(names) == 1:
+        return parts[names[0]]
+    return concatenate_datasets([parts[name] for name in names])
 
 
 def _ready_made(source: Any, request: Request) -> Data | None:
@@ -137,12 +136,14 @@ def _ready_made(source: Any, request: Request) -> Data | None:
     if hasattr(source, "dataset") and hasattr(source, "indices"):  # torch's Subset
         whole = _ready_made(source.dataset, request)
         if whole is None:
-            whole = from_table(_as_table(source.dataset, request)[0], request, None)
+            table, _ = _as_table(source.dataset, request)
+            whole = from_table(table, request, None)
         return whole.take([int(i) for i in source.indices])
     if not hasattr(source, "columns") and hasattr(source, "samples") and hasattr(source, "root"):
         root = Path(source.root)  # torchvision's ImageFolder
         paths = [Path(os.path.relpath(file, root)).as_posix() for file, _ in source.samples]
-        data = from_files(root, paths, [source.classes[i] for _, i in source.samples], request)
+        labels = [source.classes[index] for _, index in source.samples]
+        data = from_files(root, paths, labels, request)
         return replace(data, order=tidy(source.classes))
     if isinstance(source, str | os.PathLike):
         if not os.fspath(source):
@@ -160,14 +161,17 @@ def _as_table(source: Any, request: Request) -> tuple[Table, Any]:
     import pandas as pd
 
     reading = request.reading
-    expected = (reading.path_column or "path", reading.label_column or "label")
+    path_column = reading.path_column or "path"
+    label_column = reading.label_column or "label"
+    expected = (path_column, label_column)
     is_path = isinstance(source, str | os.PathLike)
     if is_array_file(source):
         arrays = load_arrays(source)
         x = np.atleast_1d(arrays.pop("x"))
         columns = {name: array for name, array in arrays.items() if array.shape == (len(x),)}
         table = open_table(pd.DataFrame(columns, index=range(len(x))), expected)
-        return replace(table, title=str(source), file=Path(source).expanduser().absolute()), x
+        file = Path(source).expanduser().absolute()
+        return replace(table, title=str(source), file=file), x
     if holds_image(source) or (is_path and folders.is_image(os.fspath(source))):
         source = [source]
     elif is_path or isinstance(source, pd.DataFrame) or is_hugging_face(source, "Dataset"):
@@ -185,22 +189,23 @@ def _as_table(source: Any, request: Request) -> tuple[Table, Any]:
     if not len(source):
         raise InputError("The data is empty. Pass at least one image.")
     first = next(iter(source.to_numpy() if isinstance(source, pd.DataFrame) else source))
-    images = isinstance(first, str | os.PathLike) or holds_image(first)
+    are_images = isinstance(first, str | os.PathLike) or holds_image(first)
     frame = pd.DataFrame(index=range(len(source)))
-    if images:
+    if are_images:
         cells = np.fromiter(source, object, len(source))
-        frame[expected[0]] = pd.Series(cells, dtype=object)
+        frame[path_column] = pd.Series(cells, dtype=object)
     if labels is not None:
         if len(labels) != len(source):
             raise InputError(f"There are {len(labels)} labels for {len(source)} rows. Match them.")
         if str(getattr(labels, "dtype", "")) == "category":
-            frame[expected[1]] = pd.Categorical(labels)
+            frame[label_column] = pd.Categorical(labels)
         else:
-            frame[expected[1]] = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+            frame[label_column] = labels.tolist() if hasattr(labels, "tolist") else list(labels)
     elif request.labelled:
         raise _no_labels()
     table = replace(open_table(frame, expected), title="The data")
-    return table, None if images else as_numbers(source, "embeddings")
+    embeddings = None if are_images else as_numbers(source, "embeddings")
+    return table, embeddings
 
 
 def _is_sequence(value: Any) -> bool:

@@ -11,6 +11,8 @@ from PIL import ExifTags, Image, ImageFile
 from unspur.data.scale import Kind, PixelScale, Window, guess_white
 
 _GDAL_NODATA = 42113
+_UNSIGNED = 1  # a TIFF's sample format
+_WHITE_IS_ZERO = 0  # a TIFF's photometric interpretation
 _SIXTEEN_BITS = Window(0, 2**16 - 1)
 
 
@@ -35,11 +37,13 @@ def read_samples(opened: ImageFile.ImageFile, stream: BinaryIO) -> Samples:
     """Load a picture that `is_deep`."""
     if opened.mode in ("RGB", "RGBA"):
         low = _low_bytes(stream)
-        values = np.asarray(opened)[..., :3].astype(np.uint16) << 8 | low
-        return Samples(values, "integer", opened.getchannel("A") if "A" in opened.mode else None)
+        high = np.asarray(opened)[..., :3].astype(np.uint16)
+        alpha = opened.getchannel("A") if opened.mode == "RGBA" else None
+        return Samples(high << 8 | low, "integer", alpha)
     values = np.asarray(opened)
     tags = getattr(opened, "tag_v2", {})
-    if tags and opened.mode == "I" and tags.get(ExifTags.Base.SampleFormat, (1,))[0] == 1:
+    is_unsigned = tags.get(ExifTags.Base.SampleFormat, (_UNSIGNED,))[0] == _UNSIGNED
+    if tags and opened.mode == "I" and is_unsigned:
         values = values.view(np.uint32)  # Pillow has no unsigned 32-bit mode
     return tagged_samples(values, tags)
 
@@ -52,7 +56,8 @@ def tagged_samples(values: np.ndarray, tags: Mapping[int, Any]) -> Samples:
         values = np.where(np.abs(values) < 1e38, values, np.nan)  # the usual marks for no data
     with suppress(KeyError, ValueError):
         values = np.where(values == float(tags[_GDAL_NODATA]), np.nan, values)
-    return Samples(values, kind, None, tags.get(ExifTags.Base.PhotometricInterpretation) == 0)
+    white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
+    return Samples(values, kind, white_is_zero=white_is_zero)
 
 
 def to_eight_bits(
@@ -70,9 +75,11 @@ def to_eight_bits(
 
 def shown(samples: Samples, scale: PixelScale | None) -> tuple[Image.Image, float]:
     """`to_eight_bits`, for values that have been read."""
-    window, guess = scale.windows.get(samples.kind) if scale else None, 0.0
+    window = scale.windows.get(samples.kind) if scale else None
+    guess = 0.0
     if window is None:
-        window = Window(0, guess := guess_white(samples.values))
+        guess = guess_white(samples.values)
+        window = Window(0, guess)
     levels = window.apply(samples.values)
     image = Image.fromarray(255 - levels if samples.white_is_zero else levels)
     if samples.alpha:
@@ -89,11 +96,17 @@ def _low_bytes(stream: BinaryIO) -> np.ndarray:
 
     def swapped(tile: Any) -> Any:
         mode = _raw_mode(tile)
-        mode = "RGBA" if mode == "LA;16B" else mode[:-1] + ("L" if mode.endswith("B") else "B")
-        return tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
+        if mode == "LA;16B":
+            mode = "RGBA"
+        else:
+            other_order = "L" if mode.endswith("B") else "B"
+            mode = mode[:-1] + other_order
+        args = (mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode
+        return tile._replace(args=args)
 
     stream.seek(0)
     again = Image.open(stream, formats=("PNG", "TIFF"))
     is_grey = _raw_mode(again.tile[0]) == "LA;16B"  # its four bytes are read as four channels
     again.tile = [swapped(tile) for tile in again.tile]
-    return np.asarray(again)[..., 1:2] if is_grey else np.asarray(again)[..., :3]
+    channels = np.asarray(again)
+    return channels[..., 1:2] if is_grey else channels[..., :3]

@@ -33,20 +33,27 @@ def find_header(file: Path, expected: Collection[str]) -> Header:
     That settles the delimiter too, and passes over titles and notes above the table.
     """
     wanted = {name.casefold() for name in expected}
-    best, best_score = None, (-1, False)
+
+    def fit(header: Header) -> tuple[int, bool]:
+        """With no expected name, a line of several cells is the likelier header."""
+        known = len(wanted.intersection(name.casefold() for name in header.names))
+        return known, not known and len(header.names) > 1
+
+    best = max(_possible_headers(file), key=fit, default=None)
+    if best is None:
+        raise InputError(f"{file} is empty. It needs a line of column names, then a row per image.")
+    return best
+
+
+def _possible_headers(file: Path) -> Iterator[Header]:
+    """Each of the first lines, split by each delimiter that it holds, the most cells first."""
     for number, line in enumerate(islice(_lines(file), _LINES_ABOVE_HEADER), start=1):
         if _PREAMBLE.match(line):
             continue
         delimiters = [delimiter for delimiter in _DELIMITERS if delimiter in line] or [","]
-        splits = [(_names(line, delimiter), delimiter) for delimiter in delimiters]
-        for names, delimiter in sorted(splits, key=lambda split: -len(split[0])):
-            known = len(wanted.intersection(name.casefold() for name in names))
-            score = (known, not known and len(names) > 1)
-            if names and score > best_score:
-                best, best_score = Header(names, number, delimiter), score
-    if best is None:
-        raise InputError(f"{file} is empty. It needs a line of column names, then a row per image.")
-    return best
+        headers = [Header(_names(line, delimiter), number, delimiter) for delimiter in delimiters]
+        headers.sort(key=lambda header: -len(header.names))
+        yield from (header for header in headers if header.names)
 
 
 def read_rows(file: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
@@ -56,11 +63,14 @@ def read_rows(file: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
     """
     lines = islice(_lines(file), header.line, None)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
-    width, first, last = len(header.names), header.names[0], header.names[-1]
+    width = len(header.names)
+    first = header.names[0]
+    last = header.names[-1]
     number = header.line + 1
     try:
         for row in reader:
-            ordinary = len(row) == width and row[0].strip() and row[-1] and row[-1] != last
+            # A quick test that spares nearly every row the slower one.
+            ordinary = len(row) == width and row[0].strip() != "" and row[-1] not in ("", last)
             if ordinary or not _is_filler(row, header):
                 if len(row) > width and "".join(row[width:]).strip():
                     raise InputError(
@@ -68,7 +78,9 @@ def read_rows(file: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
                         f"({first!r} to {last!r}). Put double quotes round any value that holds "
                         f"{header.delimiter!r}, or name the extra column."
                     )
-                yield number, row if len(row) == width else (row + [""] * width)[:width]
+                if len(row) != width:
+                    row = (row + [""] * width)[:width]
+                yield number, row
             number = header.line + reader.line_num + 1
     except csv.Error as error:
         raise InputError(

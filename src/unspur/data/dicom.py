@@ -5,7 +5,7 @@ table to values with a meaning, then through a window or a look-up table to grey
 """
 
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pydicom
@@ -56,15 +56,15 @@ def dicom_extent(stream: BinaryIO, check_size: SizeCheck) -> Extent | None:
     header = _header(stream, check_size)
     if header.PhotometricInterpretation == "PALETTE COLOR" or _voi_table(header):
         return None
-    kind, window = _kind(header), _own_window(header)
+    kind = _kind(header)
+    window = _own_window(header)
     if window:
         return Extent(kind, window.black, window.white, window) if kind == "ct" else None
     if _spans_its_bits(header):
         return None
     stored = _first_frame(stream, header)
-    extent = measure_extent(
-        kind, np.where(_padding(stored, header), np.nan, _values(stored, header))
-    )
+    values = np.where(_padding(stored, header), np.nan, _values(stored, header))
+    extent = measure_extent(kind, values)
     bits = header.get("BitsStored", 16)
     counts = kind == "integer" and not header.get("PixelRepresentation") and _is_unscaled(header)
     if counts and bits < 16 and header.get("Modality") not in _QUANTITATIVE:
@@ -99,28 +99,34 @@ def _levels(
         entries, bits = _look_up(_values(stored, header), table, header)
         return Window(0, 2.0**bits - 1).apply(entries), 0.0
 
-    kind, own = _kind(header), _own_window(header)
+    kind = _kind(header)
+    own = _own_window(header)
     shared = scale.windows.get(kind) if scale else None
     if scale and kind == "ct":
         window: Window | None = shared or own or CT_WINDOW  # equal density, equal grey
     else:
-        window = own or (None if _spans_its_bits(header) else shared)
+        window = own if _spans_its_bits(header) else own or shared
     if window:
         return window.apply(_values(stored, header)), 0.0
 
     # Trust BitsStored unless it merely repeats the size of a 16-bit container.
-    bits, signed = header.get("BitsStored", 16), header.get("PixelRepresentation", 0)
+    bits = header.get("BitsStored", 16)
+    is_signed = bool(header.get("PixelRepresentation"))
+    value_bits = bits - 1 if is_signed else bits
     guess = guess_white(np.where(padding, 0, stored)) if bits >= 16 else 0.0
-    white = guess or 2.0 ** (bits - signed) - 1
-    shown = Window(-white if signed else 0, white).apply(stored)
-    return 255 - shown if _rescale(header)[0] < 0 else shown, guess
+    white = guess or 2.0**value_bits - 1
+    black = -white if is_signed else 0
+    shown = Window(black, white).apply(stored)
+    if _rescale(header).slope < 0:
+        shown = 255 - shown
+    return shown, guess
 
 
 def _kind(header: pydicom.Dataset) -> Kind:
     is_ct = header.get("Modality") == "CT" or _transform(header).get("RescaleType") == "HU"
     if is_ct and not _spans_its_bits(header):  # a screen capture of a scan holds no densities
         return "ct"
-    is_whole = "BitsStored" in header and _rescale(header)[0].is_integer()
+    is_whole = "BitsStored" in header and _rescale(header).slope.is_integer()
     return "integer" if is_whole else "float"
 
 
@@ -134,7 +140,9 @@ def _spans_its_bits(header: pydicom.Dataset) -> bool:
 def _group(header: pydicom.Dataset, sequence: str) -> pydicom.Dataset:
     """Where the first frame's tags are: enhanced files keep them in functional groups."""
     for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
-        if header.get(groups) and (items := header.get(groups)[0].get(sequence)):
+        frames = header.get(groups)
+        items = frames[0].get(sequence) if frames else None
+        if items:
             return items[0]
     return header
 
@@ -152,9 +160,14 @@ def _number(tags: pydicom.Dataset, name: str) -> float | None:
         return None
 
 
-def _rescale(header: pydicom.Dataset) -> tuple[float, float]:
+class _Rescale(NamedTuple):
+    slope: float
+    intercept: float
+
+
+def _rescale(header: pydicom.Dataset) -> _Rescale:
     tags = _transform(header)
-    return _number(tags, "RescaleSlope") or 1.0, _number(tags, "RescaleIntercept") or 0.0
+    return _Rescale(_number(tags, "RescaleSlope") or 1.0, _number(tags, "RescaleIntercept") or 0.0)
 
 
 def _is_unscaled(header: pydicom.Dataset) -> bool:
@@ -163,41 +176,49 @@ def _is_unscaled(header: pydicom.Dataset) -> bool:
 
 def _values(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
     if tables := header.get("ModalityLUTSequence"):
-        return _look_up(stored, tables[0], header)[0]
+        entries, _ = _look_up(stored, tables[0], header)
+        return entries
     slope, intercept = _rescale(header)
     return stored.astype(np.float32) * slope + intercept
 
 
 def _voi_table(header: pydicom.Dataset) -> pydicom.Dataset | None:
     tables = _group(header, "FrameVOILUTSequence").get("VOILUTSequence")
-    usable = tables and tables[0].get("LUTData") and header.get("SamplesPerPixel", 1) == 1
-    return tables[0] if usable else None
+    if tables and tables[0].get("LUTData") and header.get("SamplesPerPixel", 1) == 1:
+        return tables[0]
+    return None
 
 
 def _own_window(header: pydicom.Dataset) -> Window | None:
     tags = _group(header, "FrameVOILUTSequence")
-    centre, width = _number(tags, "WindowCenter"), _number(tags, "WindowWidth")
+    centre = _number(tags, "WindowCenter")
+    width = _number(tags, "WindowWidth")
     if centre is None or not width or width < 0 or header.get("SamplesPerPixel", 1) > 1:
         return None
     function = tags.get("VOILUTFunction") or "LINEAR"
-    top = width - 1 if function == "LINEAR" and width > 1 else width
-    return Window(centre - width / 2, centre - width / 2 + top, function == "SIGMOID")
+    span = width - 1 if function == "LINEAR" and width > 1 else width
+    black = centre - width / 2
+    return Window(black, black + span, sigmoid=function == "SIGMOID")
 
 
 def _look_up(values: np.ndarray, table: pydicom.Dataset, header: Any) -> tuple[np.ndarray, int]:
     """The table's entry for each value, and how many bits its entries use."""
     count, first, bits = table.LUTDescriptor
-    count, data = count % 2**16 or 2**16, table.LUTData
+    count = count % 2**16 or 2**16  # the standard writes 65536 as 0
+    data = table.LUTData
     if isinstance(data, bytes):  # 8-bit entries take one byte or two, by the writer
-        order = ">" if header.original_encoding[1] is False else "<"
-        entries = np.frombuffer(data, "u1" if len(data) < 2 * count else order + "u2")[:count]
+        _, is_little_endian = header.original_encoding
+        two_bytes = ">u2" if is_little_endian is False else "<u2"
+        entries = np.frombuffer(data, "u1" if len(data) < 2 * count else two_bytes)[:count]
     else:
         entries = np.array(data, np.uint16, ndmin=1)
-    if first >= 2**15 and (header.get("PixelRepresentation") or _rescale(header)[1] < 0):
+    if first >= 2**15 and (header.get("PixelRepresentation") or _rescale(header).intercept < 0):
         first -= 2**16  # a signed value that was written as unsigned
     at = np.clip(np.rint(values.astype(np.float64)) - first, 0, len(entries) - 1).astype(np.intp)
     used = int(entries.max()).bit_length()
-    return entries[at], max(used, 8) if used > bits or used <= bits - 4 else bits
+    if used > bits or used <= bits - 4:  # the stated number cannot be right
+        bits = max(used, 8)
+    return entries[at], bits
 
 
 def _padding(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
@@ -207,11 +228,14 @@ def _padding(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
         value = header.get(name)
         if isinstance(value, bytes):
             value = int.from_bytes(value, "little")
-        if not isinstance(value, int) or stored.dtype.itemsize != 2:
-            return value if isinstance(value, int) else None
+        if not isinstance(value, int):
+            return None
+        if stored.dtype.itemsize != 2:
+            return value
         return int(np.uint16(value % 2**16).astype(stored.dtype))  # writers mix up the sign
 
-    value, limit = read("PixelPaddingValue"), read("PixelPaddingRangeLimit")
+    value = read("PixelPaddingValue")
+    limit = read("PixelPaddingRangeLimit")
     if value is None or stored.ndim > 2:
         return np.zeros(stored.shape, bool)
     low, high = sorted((value, value if limit is None else limit))

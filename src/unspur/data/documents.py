@@ -73,8 +73,10 @@ def _below_header(sheet: pd.DataFrame, wanted: set[str]) -> pd.DataFrame:
     if not scores:
         return sheet
     at = scores.index(max(scores))
-    rows = sheet.iloc[at + 1 :].set_axis([str(cell).strip() for cell in top[at]], axis="columns")
-    return rows[(rows.to_numpy() != top[at]).any(axis=1)]
+    header = top[at]
+    rows = sheet.iloc[at + 1 :].set_axis([str(cell).strip() for cell in header], axis="columns")
+    repeats_header = (rows.to_numpy() == header).all(axis=1)
+    return rows[~repeats_header]
 
 
 def _label_studio_rows(tasks: pd.DataFrame) -> pd.DataFrame:

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from unspur.data import folders
 from unspur.data.labels import (
@@ -33,20 +32,18 @@ from unspur.data.tables import Table, open_table
 from unspur.errors import InputError, some
 from unspur.progress import log
 
-if TYPE_CHECKING:
-    pass
-
-
 # Tables that describe the folder that they are in: Hugging Face's and Roboflow's.
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "metadata.xlsx", "_classes.csv")
 _USUAL = (*PATH_COLUMNS, *LABEL_COLUMNS)
 _MOST_COLUMNS = 100  # a wider table holds outputs or features, and is slow to read as text
+_MOST_TABLES = 10  # beside class folders, that are compared with them
 _BATCH_FOLDER = re.compile(r".*(?:batch|part|chunk|shard|images?|imgs?)[ _-]?\d+", re.IGNORECASE)
 
 
 def from_folder(root: Path, request: Request) -> Data:
     """Labelled by the folder's own metadata table, or else by its class folders."""
-    split, given = request.split, request.reading.splits
+    split = request.split
+    given = request.reading.splits
     tops = folders.folders_of_split(root, split, given, labelled=request.labelled)
     paths = folders.list_images(root, tops)
     listed = from_files(root, paths, None, request)
@@ -71,17 +68,18 @@ def from_files(folder: Path, paths: list[str], labels: list[str] | None, request
     data = Data(paths, resolve(paths, root), None, columns, root, root, reading=request.reading)
     if labels is None:
         return data
+    labels = tidy(labels)
     if request.reading.target:
-        return with_labels(data, against_the_rest(tidy(labels), str(folder), request.reading))
-    names = frozenset(tidy(labels))
-    return with_one_spelling(
-        replace(data, labels=tidy(labels)), replace(request, known_names=names.copy)
-    )
+        return with_labels(data, against_the_rest(labels, str(folder), request.reading))
+    names = set(labels)  # a folder is a class, however it is spelled
+    request = replace(request, known_names=lambda: names)
+    return with_one_spelling(replace(data, labels=labels), request)
 
 
 def _metadata_tables(root: Path, paths: list[str]) -> list[Table]:
     """The metadata table of ``root`` and of each folder that the images are in, two deep."""
-    above = {"/".join(path.split("/")[:-1][:depth]) for path in paths for depth in range(3)}
+    parents = {tuple(path.split("/")[:-1]) for path in paths}
+    above = {"/".join(parts[:depth]) for parts in parents for depth in range(3)}
     found = []
     for folder in sorted(above):
         files = (root / folder / name for name in _METADATA)
@@ -94,9 +92,11 @@ def _described(
     listed: Data, tables: list[Table], request: Request, *, in_splits: bool
 ) -> Data | None:
     """The images of ``listed`` as its tables label them; None if they hold no labels."""
-    reading = replace(request.reading, splits=None) if in_splits else request.reading
-    each = replace(request, reading=reading, split=None if in_splits else request.split)
-    only = set(listed.files) if in_splits else None
+    each = request
+    only = None
+    if in_splits:  # the folders have chosen the rows
+        each = replace(request, reading=replace(request.reading, splits=None), split=None)
+        only = set(listed.files)
     parts = []
     for table in tables:
         try:
@@ -110,7 +110,8 @@ def _described(
     data = _joined(parts, listed.root)
     if not in_splits and not any("split" in map(str.lower, table.names) for table in tables):
         known = set(data.files)
-        if left := [p for p, f in zip(listed.paths, listed.files, strict=True) if f not in known]:
+        images = zip(listed.paths, listed.files, strict=True)
+        if left := [path for path, file in images if file not in known]:
             log.warning("Left out %d images that the metadata omits: %s.", len(left), some(left, 2))
     data = replace(data, reading=replace(data.reading, splits=request.reading.splits))
     return with_one_spelling(data, request)
@@ -123,11 +124,12 @@ def _may_label(table: Table, request: Request) -> bool:
     data = from_table(table, replace(request, labelled=False), None)
     likely = likely_label_columns(data.columns)
     above = [Path(file).parent.name for file in data.files]
-    sizes = (
-        {len(set(zip(above, data.columns[n], strict=True))), data.columns[n].nunique()}
-        for n in likely
-    )
-    return bool(likely) and {len(set(above))} not in sizes
+
+    def repeats_the_folders(name: str) -> bool:
+        pairs = set(zip(above, data.columns[name], strict=True))
+        return len(pairs) == data.columns[name].nunique() == len(set(above))
+
+    return bool(likely) and not any(map(repeats_the_folders, likely))
 
 
 def _joined(parts: list[Data], root: Path) -> Data:
@@ -135,13 +137,15 @@ def _joined(parts: list[Data], root: Path) -> Data:
     import pandas as pd
 
     columns = pd.concat([part.columns for part in parts], ignore_index=True).fillna("")
-    paths = [
-        path if part.root == root else f"{Path(os.path.relpath(part.root, root)).as_posix()}/{path}"
-        for part in parts
-        for path in part.paths
-    ]
+    paths = []
+    for part in parts:
+        folder = Path(os.path.relpath(part.root, root)).as_posix()
+        prefix = "" if part.root == root else f"{folder}/"
+        paths += [prefix + path for path in part.paths]
     files = [file for part in parts for file in part.files]
-    labels = parts[0].labels and [label for part in parts for label in part.labels or ()]
+    labels = None
+    if parts[0].labels is not None:
+        labels = [label for part in parts for label in part.labels or ()]
     whole = replace(parts[0], paths=paths, files=files, labels=labels, columns=columns)
     return replace(whole, root=root, source=root)
 
@@ -170,8 +174,10 @@ def _check_class_folders(
             f"The folders of {root} ({some(sorted(set(labels)), 3)}) do not look like classes. "
             f"Pass the table that has the labels ({some(file.name for file in tables)})."
         )
-    folder_of = dict(zip(resolve(paths, root), labels, strict=True)) if tables else {}
-    for file in [] if metadata else tables[:10]:
+    if metadata or not tables:
+        return
+    folder_of = dict(zip(resolve(paths, root), labels, strict=True))
+    for file in tables[:_MOST_TABLES]:
         if _contradicts(file, folder_of, column):
             raise InputError(
                 f"{file} gives the images other labels than the folders of {root} do. Pass that "
@@ -186,19 +192,25 @@ def _contradicts(file: Path, folder_of: dict[str, str], column: str | None) -> b
         names = [find_column(table.names, column)] if column else likely_label_columns(table.names)
         if not any(names) or len(table.names) > _MOST_COLUMNS:
             return False
-        told = from_table(table, Request(None, False, Reading(), None, tuple), None)
+        every_row = Request(split=None, labelled=False, reading=Reading())
+        told = from_table(table, every_row, None)
     except InputError:  # a table about something else
         return False
     above = [folder_of.get(file) for file in told.files]
 
     def disagrees(name: str) -> bool:
-        counts = Counter(pair for pair in zip(above, told.columns[name], strict=True) if pair[0])
-        usual = {folder: (label, n) for (folder, label), n in counts.most_common()[::-1]}
-        labels, sizes = zip(*usual.values(), strict=True) if usual else ((), ())
-        is_one_label = len(set(labels)) == 1 < len(usual) < len(counts)
+        pairs = zip(above, told.columns[name], strict=True)
+        counts = Counter((folder, label) for folder, label in pairs if folder)
+        usual_label: dict[str, str] = {}
+        for (folder, label), _ in counts.most_common():
+            usual_label.setdefault(folder, label)
+        agreeing = sum(counts[pair] for pair in usual_label.items())
+        has_unusual = len(counts) > len(usual_label)
+        is_one_label = len(usual_label) > 1 and len(set(usual_label.values())) == 1
         # Predictions, or a few corrections, agree with most of the folders.
-        is_mixed = is_one_label or sum(sizes) < 0.8 * counts.total()
-        return is_mixed and 2 * counts.total() > len(folder_of)
+        is_mixed = (is_one_label and has_unusual) or agreeing < 0.8 * counts.total()
+        covers_most = 2 * counts.total() > len(folder_of)
+        return is_mixed and covers_most
 
-    verdicts = [disagrees(name) for name in names if name and name in told.columns]
-    return bool(verdicts) and all(verdicts)
+    columns = [name for name in names if name and name in told.columns]
+    return bool(columns) and all(map(disagrees, columns))

@@ -73,7 +73,9 @@ def folders_of_split(
 
 def list_images(root: Path, tops: list[str]) -> list[str]:
     """The sorted paths, relative to ``root``, of the images below ``tops``."""
-    paths = [path for top in tops for path in _images(root / top, top and top + "/")]
+    paths: list[str] = []
+    for top in tops:
+        paths += _images(root / top, prefix=f"{top}/" if top else "")
     if foreign := [path for path in paths if path.lower().endswith(_UNSUPPORTED)]:
         message = "Left out %d pictures in formats that unspur cannot read: %s. Save them as PNG."
         log.warning(message, len(foreign), some(foreign, 2))
@@ -86,7 +88,8 @@ def list_images(root: Path, tops: list[str]) -> list[str]:
 
 
 def tables_in(folder: Path) -> list[Path]:
-    return [Path(e) for e in _entries(folder) if e.name.lower().endswith(TABLE_SUFFIXES)]
+    entries = _entries(folder)
+    return [Path(entry) for entry in entries if entry.name.lower().endswith(TABLE_SUFFIXES)]
 
 
 def class_folders(
@@ -99,8 +102,9 @@ def class_folders(
     """Those of ``paths`` that are in a class folder, and the class of each."""
     depth = 1 if tops[0] else 0
     parts = [path.split("/") for path in paths]
-    outer = (tops[0] or root.resolve().name, "images")
-    if all(len(part) > depth + 2 and part[depth] == parts[0][depth] in outer for part in parts):
+    outer = parts[0][depth]
+    is_wrapper = outer in (tops[0] or root.resolve().name, "images")
+    if is_wrapper and all(len(part) > depth + 2 and part[depth] == outer for part in parts):
         depth += 1  # an archive was unpacked into a folder of its own name
     loose = [path for path in paths if path.count("/") == depth]
     if len(loose) == len(paths):
@@ -128,22 +132,24 @@ def _split_folders(root: Path, given: Mapping[str, str] | None, *, ask: bool) ->
     """The subfolders that are splits. A class can be called ``train`` or ``blood_test`` too."""
     folders = _subfolders(root)
     told = [name for name in folders if fold_name(name) in (given or ())]
-    if told and (
-        tables_in(root) or any(_subfolders(root / n) or tables_in(root / n) for n in told)
-    ):
+    if told and _may_be_labelled(root, told):
         return [name for name in folders if split_of(name, given)]
     named = [name for name in folders if split_of(name)]  # classes may be called 0 and 1 too
     kinds = {split_of(name) for name in named}
-    if len(kinds) > 1 and (
-        any(_subfolders(root / name) or tables_in(root / name) for name in named) or tables_in(root)
-    ):
+    if len(kinds) > 1 and _may_be_labelled(root, named):
         return named
-    others = [n for n in folders if n not in named and next(_images(root / n, ""), None)]
+    others = [name for name in folders if name not in named and any(_images(root / name, ""))]
     if ask and others and _look_like_splits(root, named, others):
         raise unnamed_splits(str(root), [*named, *others], "Or pass one of those folders.")
     if len(kinds) == 1 and len(named) > 1:  # freight_train beside steam_train
         return []
     return [] if others else named
+
+
+def _may_be_labelled(root: Path, folders: list[str]) -> bool:
+    """Whether a table or class folders could label these folders' images, if they are splits."""
+    inside = (_subfolders(root / name) or tables_in(root / name) for name in folders)
+    return bool(tables_in(root)) or any(inside)
 
 
 def _look_like_splits(root: Path, named: list[str], others: list[str]) -> bool:
@@ -183,12 +189,15 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
+def _may_be_data(entry: os.DirEntry[str]) -> bool:
+    return is_visible(entry.name) and not (_is_folder(entry) and is_own_output(entry.path))
+
+
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as listing:
-            entries = [e for e in listing if is_visible(e.name)]
-        entries = [e for e in entries if not (_is_folder(e) and is_own_output(e.path))]
-        "".join(entry.name for entry in entries).encode()
+            entries = [entry for entry in listing if _may_be_data(entry)]
+        "".join(entry.name for entry in entries).encode()  # raises on a name that is not UTF-8
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}. Check the folder.") from None
     except UnicodeEncodeError:

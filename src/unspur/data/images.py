@@ -28,6 +28,7 @@ FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM
 _PILLOW_FORMATS = FORMATS[: FORMATS.index("HEIF")]  # never EPS, which Pillow hands to Ghostscript
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _HEAD_BYTES = 132
+_PNG_BIT_DEPTH_AT = 24
 _FILES_LOOKED_AT = 5_000  # for whether they are deep
 _FILES_MEASURED = 200
 _DEEP_SIGNATURES = (b"II", b"MM", b"P2", b"P5", b"Pf", b"\xff\x4f", b"\0\0\0\x0cjP")
@@ -41,6 +42,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIDEWAYS = (5, 6, 7, 8)
 
 # Pillow warns a little below MAX_PIXELS, which is checked here for every file.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -51,7 +53,8 @@ class UnreadableImage(InputError):
 
     def __init__(self, file: StrPath, reason: str) -> None:
         super().__init__(file, reason)  # so that it survives the trip back from a worker process
-        self.file, self.reason = str(file), reason
+        self.file = str(file)
+        self.reason = reason
 
     def __str__(self) -> str:
         return f"Cannot read {self.file!r}: {self.reason}."
@@ -106,7 +109,8 @@ def decode(
     except MemoryError:
         reason = "there is not enough memory to decode it; scale it down"
     except Exception as error:  # decoders raise many kinds of error on damaged files
-        reason = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
+        message = str(getattr(error, "strerror", None) or error)
+        reason = " ".join(message.split()).rstrip(".")
     raise UnreadableImage(file, reason or "it is damaged")
 
 
@@ -128,7 +132,9 @@ def choose_scale(files: Sequence[str], pixel_range: Any = None) -> PixelScale:
     for kind, window in scale.windows.items():
         log.info(
             "Showing %s values from %g (black) to %g (white). --pixel-range sets another range.",
-            *("CT" if kind == "ct" else f"deep {kind}", window.black, window.white),
+            "CT" if kind == "ct" else f"deep {kind}",
+            window.black,
+            window.white,
         )
     return scale
 
@@ -156,7 +162,7 @@ def _needs_scale(file: StrPath) -> bool:
     with suppress(Exception), Path(file).open("rb") as stream:  # `decode` reports a bad file
         head = stream.read(_HEAD_BYTES)
         if head.startswith(b"\x89PNG"):
-            return head[24] == 16
+            return head[_PNG_BIT_DEPTH_AT] == 16
         if is_dicom(head) or _is_unusual_tiff(head, stream):
             return True
         if head.startswith(_DEEP_SIGNATURES):
@@ -212,9 +218,13 @@ def _decode(stream: BinaryIO, at_least: int | None, scale: PixelScale | None) ->
     _check_size(width, height)
     if at_least:
         opened.draft(None, (at_least, at_least))
-    image, white = to_eight_bits(opened, stream, scale) if is_deep(opened) else (opened, 0.0)
+    image: Image.Image = opened
+    white = 0.0
+    if is_deep(opened):
+        image, white = to_eight_bits(opened, stream, scale)
     image.load()
-    if (orientation := _orientation(opened)) in (5, 6, 7, 8):
+    orientation = _orientation(opened)
+    if orientation in _SIDEWAYS:
         width, height = height, width
     image = _as_rgb(image)
     if orientation in _TURNS:

@@ -1,13 +1,12 @@
 """Match the rows of a second table to the data's images by the file that each path names."""
 
 # pathlib is several times slower per row.
-# ruff: noqa: PTH113, PTH114
+# ruff: noqa: PTH113, PTH114, PTH120
 
 import filecmp
-import os
 from collections.abc import Sequence
 from functools import cache
-from os.path import isdir, isfile, islink, realpath
+from os.path import dirname, isdir, isfile, islink, realpath
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +30,8 @@ def join_paths(
     def match(listed: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
         index = {file: row for row, file in enumerate(listed)}
         if len(index) < len(listed):
-            repeats.extend((index[f], row) for row, f in enumerate(listed) if index[f] != row)
+            pairs = ((index[file], row) for row, file in enumerate(listed))
+            repeats.extend((last, row) for last, row in pairs if last != row)
         return np.fromiter((index.get(file, -1) for file in wanted), int, len(wanted))
 
     def unmatched() -> list[str]:
@@ -39,7 +39,8 @@ def join_paths(
 
     own = resolve(paths, folder)
     rows = match(own, files)
-    if (left := unmatched()) and folder.resolve() != root.resolve():
+    left = unmatched()
+    if left and folder.resolve() != root.resolve():
         # train/preds.csv names train/cat/1.jpg, and must not lend its row to test/cat/1.jpg.
         elsewhere = _existing(own)
         found = match(resolve(paths, root), left)
@@ -56,7 +57,7 @@ def join_paths(
 
 def _existing(files: Sequence[str]) -> np.ndarray:
     has_folder = cache(isdir)
-    return np.array([has_folder(f.rpartition(os.sep)[0]) and isfile(f) for f in files], bool)
+    return np.array([has_folder(dirname(file)) and isfile(file) for file in files], bool)
 
 
 def _targets(files: Sequence[str]) -> list[str]:

@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from unspur.data.names import flag_of, fold_name, is_blank, natural_order, target_classes
+from unspur.data.names import (
+    flag_of,
+    fold_name,
+    is_blank,
+    natural_order,
+    rest_class,
+    target_classes,
+)
 from unspur.data.reading import Reading
 from unspur.errors import InputError, some
 from unspur.progress import log
@@ -55,7 +62,9 @@ def label_column(
     columns: pd.DataFrame, reading: Reading, orders: Mapping[str, list[str]]
 ) -> str | None:
     """The column that the user named, one with a usual name, or the only ClassLabel."""
-    usual = [*LABEL_COLUMNS, *(orders if len(orders) == 1 else ())]
+    usual = list(LABEL_COLUMNS)
+    if len(orders) == 1:
+        usual += orders
     wanted = [reading.label_column] if reading.label_column else usual
     return next(filter(None, (find_column(columns, name) for name in wanted)), None)
 
@@ -81,7 +90,8 @@ def read_labels(
     if several := sorted(cell for cell, listed in lists.items() if len(listed or ()) > 1):
         raise _several_labels(several, lists[several[0]] or [])
     single = {cell: cell if listed is None else "".join(listed) for cell, listed in lists.items()}
-    names = [single[cell] or (None if reading.blank == "skip" else "") for cell in cells]
+    no_label = None if reading.blank == "skip" else ""
+    names = [single[cell] or no_label for cell in cells]
     return Labels(names, [name], reading, orders.get(name))
 
 
@@ -90,14 +100,16 @@ def no_label_column(columns: pd.DataFrame, title: str, reading: Reading, names: 
     start = f"{title} has no {reading.label_column or reading.target or 'label'!r} column"
     if reading.target and not reading.label_column:
         return InputError(f"{start}, and no row has that label. Its columns are {names}.")
-    flags, is_wide = _flag_columns(columns, (0, 1, -1)), not likely_label_columns(columns)
-    for name in columns if is_wide and not reading.label_column else ():
-        odd = [c for c in columns[name].unique() if not is_blank(c) and flag_of(c) is None]
-        if len(odd) == 1 and {0, 1} <= set(map(flag_of, columns[name].unique())):
-            return InputError(
-                f"{start}, and among the 0s and 1s of {name!r} is {odd[0]!r}. Correct it, or name "
-                f"a column with --label-column. Its columns are {names}."
-            )
+    is_wide = not likely_label_columns(columns)
+    if is_wide and not reading.label_column:
+        for name in columns:
+            odd = _not_flags(columns[name])
+            if len(odd) == 1 and {0, 1} <= set(map(flag_of, columns[name].unique())):
+                return InputError(
+                    f"{start}, and among the 0s and 1s of {name!r} is {odd[0]!r}. Correct it, or "
+                    f"name a column with --label-column. Its columns are {names}."
+                )
+    flags = _flag_columns(columns, (0, 1, -1))
     if len(flags) > 1 and is_wide:
         return InputError(
             f"{start}. Its columns are {names}, and an image may have none or several of "
@@ -120,42 +132,50 @@ def against_the_rest(
 ) -> Labels:
     """Whether each cell lists ``reading.target``."""
     assert reading.target
-    key, distinct = fold_name(reading.target), set(cells)
+    key = fold_name(reading.target)
+    distinct = set(cells)
     separator = _separator(distinct, reading)
     lists = {cell: _split(cell, separator, keep=reading.target) for cell in distinct}
     every = natural_order({label for listed in lists.values() for label in listed})
     if separator is None:
-        longer = [
-            n
-            for n in every
-            if key != fold_name(n) and key in map(fold_name, re.split("[ +/&#]", n))
-        ]
-        if longer := [name for name in longer if name != target_classes(reading.target)[0]]:
-            raise InputError(
-                f"{title} has the label {longer[0]!r}, which may be one label or include "
-                f"{reading.target!r}. Say which with --label-separator none or space, or give "
-                "it the character between the labels."
-            )
+        _refuse_labels_that_may_include(reading.target, every, title)
     spellings = [label for label in every if fold_name(label) == key]
     if not spellings:
         raise InputError(f"{title} has no label {reading.target!r}. It has {some(every, 20)}.")
     if reading.target not in spellings:
         reading = replace(reading, target=spellings[0])
-    lengths = {len(listed) for cell, listed in lists.items() if cell}
-    several = lengths != {1} or bool(separator)
-    says = {c: any(fold_name(n) == key for n in listed) if c else "" for c, listed in lists.items()}
     if separator:
         reading = replace(reading, label_separator=separator)
+
+    lengths = {len(listed) for cell, listed in lists.items() if cell}
+    several = lengths != {1} or bool(separator)
+    says: dict[str, bool | str] = {
+        cell: key in map(fold_name, listed) for cell, listed in lists.items()
+    }
+    says[""] = ""
     # Where each image has one label, a blank is a label that nobody gave.
     meanings = {"": reading.blank or ("negative" if several else None)}
-    names = _two_classes([says[cell] for cell in cells], meanings, reading)
+    order = order or every
     return Labels(
-        names,
-        [column] if column else [],
-        reading,
-        order or every,
-        None if several else order or every,
+        names=_two_classes([says[cell] for cell in cells], meanings, reading),
+        columns=[column] if column else [],
+        reading=reading,
+        order=order,
+        exclusive=None if several else order,
     )
+
+
+def _refuse_labels_that_may_include(target: str, labels: Sequence[str], title: str) -> None:
+    key = fold_name(target)
+    for label in labels:
+        if fold_name(label) == key or label == rest_class(target):
+            continue
+        if key in map(fold_name, re.split("[ +/&#]", label)):
+            raise InputError(
+                f"{title} has the label {label!r}, which may be one label or include "
+                f"{target!r}. Say which with --label-separator none or space, or give "
+                "it the character between the labels."
+            )
 
 
 def check_single(
@@ -164,23 +184,27 @@ def check_single(
     """Refuse classes that are combinations of labels, unless ``known()`` has them."""
     if separator := _separator(classes, reading):
         exempt = set(map(fold_name, known()))
-        joined = [c for c in sorted(classes) if separator in c and fold_name(c) not in exempt]
+        joined = [name for name in classes if separator in name and fold_name(name) not in exempt]
+        joined.sort()
         if joined:
             raise _several_labels(joined, _split(joined[0], separator))
 
 
 def one_spelling(labels: Sequence[str], distinct: Callable[[], Iterable[str]]) -> list[str]:
     """``Cow`` as ``cow``, or whichever is commonest, unless ``distinct()`` has both."""
-    counts, alike = Counter(labels), defaultdict(list)
+    counts = Counter(labels)
+    alike = defaultdict(list)
     for label in sorted(counts, key=lambda label: (counts[label], label), reverse=True):
         alike[fold_name(label)].append(label)
     groups = [spellings for spellings in alike.values() if len(spellings) > 1]
     kept = set(distinct()) if groups else set()
     renamed: dict[str, str] = {}
     for spellings in groups:
-        if len(known := [name for name in spellings if name in kept]) < 2:
-            renamed |= dict.fromkeys(spellings, (known or spellings)[0])
-            log.info("Reading %s as one: %r.", some(spellings), renamed[spellings[0]])
+        known = [name for name in spellings if name in kept]
+        if len(known) < 2:
+            chosen = known[0] if known else spellings[0]
+            renamed |= dict.fromkeys(spellings, chosen)
+            log.info("Reading %s as one: %r.", some(spellings), chosen)
     return [renamed.get(label, label) for label in labels]
 
 
@@ -204,53 +228,58 @@ def _as_list(cell: str) -> list[str] | None:
     if not cell.startswith(("[", "{", "('")) or len(cell) > 10_000:
         return None
     if "," not in cell:  # numpy prints none
-        cell = re.sub(r"(?<=')\s+(?=')" if "'" in cell else r'(?<=\d)\s+(?=\d)(?!.*")', ",", cell)
+        gap = r"(?<=')\s+(?=')" if "'" in cell else r'(?<=\d)\s+(?=\d)(?!.*")'
+        cell = re.sub(gap, ",", cell)
     try:
         value = ast.literal_eval(cell)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
-    value = value.get("choices") if isinstance(value, dict) else value
+    if isinstance(value, dict):
+        value = value.get("choices")
     if isinstance(value, list | tuple | set) and all(isinstance(v, str | int) for v in value):
         return [str(label).strip() for label in value]
     return None
 
 
 def _split(cell: str, separator: str | None, keep: str = "") -> list[str]:
-    if (listed := _as_list(cell)) is not None:
+    """A cell's labels. The two classes of the target ``keep`` are never split."""
+    listed = _as_list(cell)
+    if listed is not None:
         return listed
-    whole = not separator or (keep and fold_name(cell) in map(fold_name, target_classes(keep)))
-    return [part.strip() for part in ([cell] if whole else cell.split(separator)) if part.strip()]
+    is_kept = bool(keep) and fold_name(cell) in map(fold_name, target_classes(keep))
+    parts = cell.split(separator) if separator and not is_kept else [cell]
+    return [part.strip() for part in parts if part.strip()]
 
 
 def _separator(cells: Collection[str], reading: Reading) -> str | None:
     """What separates the labels in these distinct cells; "" for nothing, None if none is seen."""
     if reading.label_separator:
         return _SEPARATORS.get(reading.label_separator, reading.label_separator)
-    cells = {cell for cell in cells if cell and _as_list(cell) is None}
-    alone = set(map(fold_name, cells))
+    plain = {cell for cell in cells if cell and _as_list(cell) is None}
     for separator in "|;,+/& ":
-        lists = [_split(cell, separator) for cell in cells]
-        joined = [list(map(fold_name, parts)) for parts in lists if len(parts) > 1]
-        parts = {part for listed in lists for part in listed}
-        # "hot dog" beside "dog" is a class; "scab rust" beside "scab" and "rust" is not.
-        made_of_others = sum(alone.issuperset(listed) for listed in joined)
-        recombined = len(parts) < len(cells) and len(set(map(len, lists))) > 1
-        if separator in "+/&":  # "A+B" and "cat/dog" are often meant as classes
-            found = bool(reading.target and made_of_others)
-        elif separator == " ":
-            are_codes = bool(joined) and all(map(str.isdigit, parts))
-            # Among many names, one such as "ski mask" is made of two others by chance.
-            found = (
-                are_codes
-                or 2 * made_of_others >= len(joined) > 0
-                or (recombined and _in_any_place(joined))
-            )
-        else:
-            found = made_of_others > 0 or recombined or bool(joined and reading.target)
-            found = found or (separator == "|" and bool(joined))
-        if found:
+        if _separates_labels(separator, plain, has_target=bool(reading.target)):
             return separator
     return None
+
+
+def _separates_labels(separator: str, cells: set[str], *, has_target: bool) -> bool:
+    lists = [_split(cell, separator) for cell in cells]
+    joined = [list(map(fold_name, listed)) for listed in lists if len(listed) > 1]
+    parts = {part for listed in lists for part in listed}
+    # "hot dog" beside "dog" is a class; "scab rust" beside "scab" and "rust" is not.
+    alone = set(map(fold_name, cells))
+    made_of_others = [listed for listed in joined if alone.issuperset(listed)]
+    recombined = len(parts) < len(cells) and len(set(map(len, lists))) > 1
+    if separator in "+/&":  # "A+B" and "cat/dog" are often meant as classes
+        return has_target and bool(made_of_others)
+    if separator == " ":
+        are_codes = bool(joined) and all(map(str.isdigit, parts))
+        # Among many names, one such as "ski mask" is made of two others by chance.
+        mostly_made_of_others = bool(joined) and 2 * len(made_of_others) >= len(joined)
+        return are_codes or mostly_made_of_others or (recombined and _in_any_place(joined))
+    if joined and (has_target or separator == "|"):
+        return True
+    return bool(made_of_others) or recombined
 
 
 def _in_any_place(lists: list[list[str]]) -> bool:
@@ -260,9 +289,13 @@ def _in_any_place(lists: list[list[str]]) -> bool:
 
 def _column_that_lists(columns: pd.DataFrame, target: str, title: str) -> str | None:
     word = re.compile(rf"(?<!\w){re.escape(fold_name(target))}(?!\w)")
-    found = [n for n in columns if any(word.search(fold_name(c)) for c in columns[n].unique())]
-    found = [name for name in found if name.lower() != "group"]
-    if len(found := likely_label_columns(found) or found) > 1:
+
+    def has_target(name: str) -> bool:
+        return any(word.search(fold_name(cell)) for cell in columns[name].unique())
+
+    found = [name for name in columns if name.lower() != "group" and has_target(name)]
+    found = likely_label_columns(found) or found
+    if len(found) > 1:
         raise InputError(f"{title} has {target!r} in {some(found)}. Choose with --label-column.")
     return found[0] if found else None
 
@@ -271,16 +304,18 @@ def _flag_columns(columns: pd.DataFrame, allowed: Collection[int]) -> list[str]:
     def is_flag(cells: pd.Series) -> bool:
         return all(is_blank(cell) or flag_of(cell) in allowed for cell in cells.unique())
 
-    return [n for n in columns if is_flag(columns[n].head(100)) and is_flag(columns[n])]
+    return [name for name in columns if is_flag(columns[name].head(100)) and is_flag(columns[name])]
+
+
+def _not_flags(cells: pd.Series) -> list[str]:
+    return [cell for cell in cells.unique() if not is_blank(cell) and flag_of(cell) is None]
 
 
 def _from_flags(columns: pd.DataFrame, name: str, title: str, reading: Reading) -> Labels:
     """A column for each label, as CheXpert has."""
     flags = _flag_columns(columns, (0, 1, -1))
     if name not in flags:
-        odd = [
-            cell for cell in columns[name].unique() if not is_blank(cell) and flag_of(cell) is None
-        ]
+        odd = _not_flags(columns[name])
         raise InputError(
             f"Column {name!r} of {title} holds {some(odd, 3)}, not just 1, 0, -1 and blanks. If "
             f"those are classes, pass --label-column {name!r} in place of --target."
@@ -289,7 +324,8 @@ def _from_flags(columns: pd.DataFrame, name: str, title: str, reading: Reading) 
     if not reading.uncertain and -1 in seen[name]:
         signs = all(found <= {1, -1} for found in seen.values() if -1 in found)  # as in CelebA
         reading = replace(reading, uncertain="negative" if signs else "skip")
-    says = {c: {1: True, 0: False, -1: "-1", None: ""}[flag_of(c)] for c in columns[name].unique()}
+    answer_of_flag = {1: True, 0: False, -1: "-1", None: ""}
+    says = {cell: answer_of_flag[flag_of(cell)] for cell in columns[name].unique()}
     meanings = {"": reading.blank or "negative", "-1": reading.uncertain}
     reading = replace(reading, target=name)
     names = _two_classes([says[cell] for cell in columns[name].tolist()], meanings, reading)
@@ -307,10 +343,13 @@ def _two_classes(
     names: dict[object, str | None] = {False: negative, True: positive}
     for cell, meaning in meanings.items():
         names[cell] = classes[meaning]
-        if meaning and (count := answers.count(cell)):
+        count = answers.count(cell)
+        if meaning and count:
             log.warning(
                 "%s rows have %s for %r and are %s. --%s negative, positive or skip sets that.",
-                *(f"{count:,}", cell or "a blank", positive),
+                f"{count:,}",
+                cell or "a blank",
+                positive,
                 "left out" if meaning == "skip" else f"read as {meaning}",
                 "uncertain" if cell else "blank",
             )
@@ -318,22 +357,32 @@ def _two_classes(
 
 
 def _ones(columns: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
-    ones = [columns[n].isin([c for c in columns[n].unique() if flag_of(c) == 1]) for n in names]
-    return np.array(ones, bool).reshape(len(names), len(columns))
+    """(len(names), n) bool: where each of these columns says yes."""
+    ones = np.zeros((len(names), len(columns)), bool)
+    for at, name in enumerate(names):
+        spellings = [cell for cell in columns[name].unique() if flag_of(cell) == 1]
+        ones[at] = columns[name].isin(spellings)
+    return ones
 
 
 def _one_hot_runs(columns: pd.DataFrame) -> list[list[str]]:
     """The runs of neighbouring 0/1 columns in which each row has exactly one 1."""
     flags = _flag_columns(columns, (0, 1))
     flags = [name for name in flags if (columns[name] != "").any()]
-    ones, runs, start = _ones(columns, flags), [], 0
+    ones = _ones(columns, flags)
+    runs = []
+    start = 0
     while start < len(flags):
-        taken, end = np.zeros(len(columns), bool), start
+        taken = np.zeros(len(columns), bool)
+        end = start
         while end < len(flags) and not (taken & ones[end]).any():
-            taken, end = taken | ones[end], end + 1
-        if is_run := taken.all() and end - start > 1:
+            taken |= ones[end]
+            end += 1
+        if taken.all() and end - start > 1:
             runs.append(flags[start:end])
-        start = end if is_run else start + 1
+            start = end
+        else:
+            start += 1
     return runs
 
 
@@ -358,10 +407,11 @@ def _from_one_hot(columns: pd.DataFrame, title: str, reading: Reading) -> Labels
         names = runs[0]
     ones = _ones(columns, names)
     classes = [_DUMMY_PREFIX.sub("", name) for name in names]
-    if len(crowded := np.flatnonzero(ones.sum(axis=0) > 1)):
+    crowded = np.flatnonzero(ones.sum(axis=0) > 1)
+    if len(crowded):
         both = [classes[i] for i in np.flatnonzero(ones[:, crowded[0]])]
         raise _several_labels(["|".join(both)], both)
     log.info("Reading the classes from the one-hot columns %s.", some(names))
-    labels = np.array([*classes, None if reading.blank == "skip" else ""], object)
-    at = np.where(ones.any(axis=0), ones.argmax(axis=0), -1)
-    return Labels(labels[at].tolist(), names, reading, classes)
+    labels = np.array(classes, object)[ones.argmax(axis=0)]
+    labels[~ones.any(axis=0)] = None if reading.blank == "skip" else ""
+    return Labels(labels.tolist(), names, reading, classes)

@@ -44,7 +44,9 @@ class Data:
 
     def take(self, rows: Sequence[int] | np.ndarray | slice) -> Data:
         """The rows given by numbers, a mask or a slice."""
-        at = np.arange(len(self))[rows if isinstance(rows, slice | np.ndarray) else list(rows)]
+        if not isinstance(rows, slice | np.ndarray):
+            rows = list(rows)
+        at = np.arange(len(self))[rows]
         numbers = at.tolist()
         return replace(
             self,
@@ -63,5 +65,5 @@ class Request:
     split: Split | None
     labelled: bool
     reading: Reading
-    classes: Sequence[str] | None
-    known_names: Callable[[], Iterable[str]]
+    classes: Sequence[str] | None = None
+    known_names: Callable[[], Iterable[str]] = field(default=tuple)

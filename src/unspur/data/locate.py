@@ -23,7 +23,9 @@ from unspur.errors import InputError, some
 _DEPTH = 3  # of the folders beside a table that are searched unasked
 _MOST_FILES = 2_000_000  # searched unasked; the table may lie in a home folder
 _COPIES_COMPARED = 20  # after so many equal files, two folders are taken to be copies
-_LABEL_STUDIO = re.compile(r"(?:https?://[^/]+)?/data/(?:(upload/(?:\d+/)?)|local-files/\?d=)(.+)")
+_LABEL_STUDIO = re.compile(
+    r"(?:https?://[^/]+)?/data/(?:(?P<upload>upload/(?:\d+/)?)|local-files/\?d=)(?P<path>.+)"
+)
 
 
 class NoImages(InputError):
@@ -41,7 +43,9 @@ class ImageFinder:
     """
 
     def __init__(self, root: Path, reading: Reading, table_name: str = "") -> None:
-        self.root, self.reading, self.table_name = root, reading, table_name
+        self.root = root
+        self.reading = reading
+        self.table_name = table_name
         self._equal: Counter[tuple[str, str]] = Counter()
 
     def locate(self, paths: Sequence[str], title: str) -> list[str]:
@@ -75,25 +79,30 @@ class ImageFinder:
             )
         return files
 
-    def names_images(self, cells: Sequence[str]) -> int:
-        """How many of these cells name an image."""
+    def names_images(self, cells: Sequence[str]) -> bool:
+        """Whether any of these cells names an image."""
         cells = [cell for cell in cells if cell and "\0" not in cell and len(cell) < 1000]
-        direct = sum(isfile(file) and is_image(file) for file in resolve(cells, self.root))
-        return direct or sum(bool(self.matches(cell)) for cell in cells)
+        if any(isfile(file) and is_image(file) for file in resolve(cells, self.root)):
+            return True
+        return any(map(self.matches, cells))
 
     def matches(self, path: str) -> list[str]:
         """The files that ``path`` may mean, by the closest spelling that any has."""
         path = path.replace("\\", "/")
-        spellings, anywhere = [path], bool(self.reading.images)
-        if served := _LABEL_STUDIO.fullmatch(path):
-            path, anywhere = unquote(served[2]), True
-            # Label Studio puts a hash before the name of an uploaded file.
-            spellings = [path, re.sub(r"^[0-9a-f]{8}-", "", path)] if served[1] else [path]
+        served = _LABEL_STUDIO.fullmatch(path)
+        anywhere = bool(served or self.reading.images)
+        if served:
+            path = unquote(served["path"])
+        spellings = [path]
+        if served and served["upload"]:  # Label Studio puts a hash before the file's name
+            spellings.append(re.sub(r"^[0-9a-f]{8}-", "", path))
         for spelling in spellings:
-            *folders, name = [part for part in spelling.split("/") if part not in ("", ".")] or [""]
+            parts = [part for part in spelling.split("/") if part not in ("", ".")]
+            *folders, name = parts or [""]
             for key in _keys(name):
                 if found := _in_folders(self._index.get(key, []), folders, anywhere):
-                    return [f for f in found if name in (basename(f), _stem(f))] or found
+                    exact = [file for file in found if name in (basename(file), _stem(file))]
+                    return exact or found
         return []
 
     @cached_property
@@ -131,7 +140,8 @@ class ImageFinder:
             equal = filecmp.cmp(one, other, shallow=False)
         except OSError:
             return False
-        self._equal[folders] += equal
+        if equal:
+            self._equal[folders] += 1
         return equal
 
 
@@ -143,13 +153,19 @@ def _stem(file: str) -> str:
 def _keys(name: str) -> list[str]:
     """From the closest to the loosest. A spreadsheet drops the zeros of ``000123``."""
     stem = _stem(name)
-    number = ["/" + stem.lstrip("0")] if stem.isdigit() else []
-    return [*dict.fromkeys([fold_name(name) + ".", fold_name(stem)][stem == name :]), *number]
+    keys = []
+    if stem != name:
+        keys.append(fold_name(name) + ".")
+    keys.append(fold_name(stem))
+    if stem.isdigit():
+        keys.append("/" + stem.lstrip("0"))
+    return keys
 
 
 def _in_folders(files: list[str], folders: list[str], anywhere: bool) -> list[str]:
     """Those files whose folder ends as ``folders`` does or, if ``anywhere``, the most like it."""
-    for start in range(len(folders) + 1 if anywhere else 1):
+    most_dropped = len(folders) if anywhere else 0
+    for start in range(most_dropped + 1):
         ending = join(os.sep, *folders[start:], "")
         if found := [file for file in files if join(dirname(file), "").endswith(ending)]:
             return found
@@ -158,7 +174,8 @@ def _in_folders(files: list[str], folders: list[str], anywhere: bool) -> list[st
 
 def _walk(top: str, *, limited: bool) -> list[str]:
     files: list[str] = []
-    seen, looked_at = set(), 0
+    seen = set()
+    looked_at = 0
     for folder, folders, names in os.walk(top, followlinks=True):
         real = os.path.realpath(folder)
         leads_back = real in seen or (real != top and Path(top).is_relative_to(real))
@@ -168,7 +185,9 @@ def _walk(top: str, *, limited: bool) -> list[str]:
         seen.add(real)
         too_deep = limited and folder[len(top) :].count(os.sep) >= _DEPTH
         folders[:] = [] if too_deep else sorted(filter(is_visible, folders))
-        files.extend(filter(is_image, (join(real, n) for n in sorted(names) if is_visible(n))))
-        if limited and (looked_at := looked_at + len(names) + 1) > _MOST_FILES:
+        visible = [join(real, name) for name in sorted(names) if is_visible(name)]
+        files.extend(filter(is_image, visible))
+        looked_at += len(names) + 1
+        if limited and looked_at > _MOST_FILES:
             raise InputError(f"{top} holds too many files to search. Name folders with --images.")
     return files

@@ -13,7 +13,7 @@ from unspur.data.locate import ImageFinder, NoImages
 from unspur.data.names import PATH_COLUMNS, fold_name
 from unspur.data.paths import resolve
 from unspur.data.reading import Reading
-from unspur.data.stored import holds_image, store, store_folder
+from unspur.data.stored import StoredImage, holds_image, store, store_folder
 from unspur.data.tables import Table, as_text
 from unspur.errors import InputError, some
 
@@ -38,42 +38,45 @@ def read_manifest(table: Table, reading: Reading, *, needs_images: bool) -> Mani
     if head is None:
         raise InputError(f"{table.title} has no rows. It needs column names, then a row per image.")
     finder = ImageFinder(table.folder, reading, table.file.stem if table.file else "")
-    embedded = [i for i in head if any(map(holds_image, _sample(head[i])))]
+    embedded = [at for at in head if any(map(holds_image, _sample(head[at])))]
     path_at, image_at = _image_columns(table, embedded, reading.path_column)
     if path_at is None and image_at is None and (needs_images or reading.path_column):
         path_at = _column_of_ids(table, head, finder, reading.path_column)
     label_at = table.find(reading.label_column or "label")  # refuses two of that name
-    lists = [i for i in head if _is_nested(head[i])]
-    others = [
-        i
-        for i, name in enumerate(table.names)
-        if name and i not in (path_at, *embedded) and (i not in lists or _lists_labels(head[i]))
-    ]
+    lists = [at for at in head if _is_nested(head[at])]
+    other_lists = [at for at in lists if not _lists_labels(head[at])]
+    left_out = {path_at, *embedded, *other_lists}
+    cells: dict[int, list[str]] = {
+        at: [] for at, name in enumerate(table.names) if name and at not in left_out
+    }
 
-    cells: dict[int, list[str]] = {i: [] for i in (path_at, *others) if i is not None}
-    places: list[np.ndarray] = []
-    images: list[tuple[str, str]] = []
+    paths: list[str] = []
+    batch_places: list[np.ndarray] = []
+    images: list[StoredImage] = []
     for batch in table.batches():
-        places.append(batch.index.to_numpy())
-        for i, column in cells.items():
-            if i in lists and i != path_at:
-                column.extend(_listed(batch[i].tolist(), table.class_names.get(table.names[i])))
+        batch_places.append(batch.index.to_numpy())
+        if path_at is not None:
+            paths.extend(table.text(batch[path_at]))
+        for at, column in cells.items():
+            code_names = table.class_names.get(table.names[at])
+            if at in lists:
+                column.extend(_listed(batch[at].tolist(), code_names))
             else:
-                text = table.text(batch[i])
-                column.extend(text if i == path_at else _shared(text, table, i))
+                column.extend(_shared(table.text(batch[at]), code_names))
         if image_at is not None:
             folder = store_folder()
             images.extend(store(cell, folder) for cell in batch[image_at])
-    place = np.concatenate(places)
+    places = np.concatenate(batch_places)
 
-    paths = cells[path_at] if path_at is not None else _names(images, len(place))
-    if bad := [at for at, path in zip(place, paths, strict=True) if not path or "\0" in path]:
+    if path_at is None:
+        paths = _names(images, len(places))
+    if bad := [at for at, path in zip(places, paths, strict=True) if not path or "\0" in path]:
         raise InputError(
             f"{table.title} has no usable path on {table.where(bad)}. Fill it in or delete the row."
         )
     if image_at is not None:
-        linked = resolve((name for name, _ in images), table.folder)
-        files = [file or link for (_, file), link in zip(images, linked, strict=True)]
+        linked = resolve((image.name for image in images), table.folder)
+        files = [image.file or link for image, link in zip(images, linked, strict=True)]
     elif path_at is None:
         files = [""] * len(paths)
     elif needs_images or reading.images:
@@ -81,15 +84,26 @@ def read_manifest(table: Table, reading: Reading, *, needs_images: bool) -> Mani
     else:
         files = resolve(paths, table.folder)
 
-    columns: dict[str, list[str]] = {}
-    for i in others:
-        name = table.names[i]
-        name = name.lower() if name.lower() == "group" and "group" not in table.names else name
-        has_commas = table.delimiter in (";", "\t") and i != label_at
-        text = with_decimal_points(cells[i]) if has_commas else cells[i]
-        columns[f"{name} ({i + 1})" if name in columns else name] = text
+    columns = _named_columns(table, cells, label_at)
     frame = pd.DataFrame(columns, index=pd.RangeIndex(len(paths)), dtype=str)
-    return Manifest(paths, files, frame, place, None if path_at is None else table.names[path_at])
+    path_column = None if path_at is None else table.names[path_at]
+    return Manifest(paths, files, frame, places, path_column)
+
+
+def _named_columns(
+    table: Table, cells: dict[int, list[str]], label_at: int | None
+) -> dict[str, list[str]]:
+    """Each column under a name of its own, and with decimal points in place of commas."""
+    columns: dict[str, list[str]] = {}
+    for at, text in cells.items():
+        name = table.names[at]
+        if name.lower() == "group" and "group" not in table.names:
+            name = "group"
+        if name in columns:
+            name = f"{name} ({at + 1})"
+        may_have_commas = table.delimiter in (";", "\t") and at != label_at
+        columns[name] = with_decimal_points(text) if may_have_commas else text
+    return columns
 
 
 def _image_columns(
@@ -99,28 +113,25 @@ def _image_columns(
     at = table.find(path_column or "path")
     if at in embedded:
         return None, at
-    return at, embedded[0] if len(embedded) == 1 and not path_column else None
+    if len(embedded) == 1 and not path_column:
+        return at, embedded[0]
+    return at, None
 
 
 def _column_of_ids(table: Table, head: pd.DataFrame, finder: ImageFinder, named: str | None) -> int:
     """The column whose cells name images that exist, for a table with no ``path``."""
     usual = [fold_name(name) for name in PATH_COLUMNS]
-    samples = {i: table.text(head[i].iloc[:: 1 + len(head) // 50]) for i in head if not named}
-    # Labels and row numbers can spell the names of files by chance.
-    samples = {
-        i: cells
-        for i, cells in samples.items()
-        if any(cell.lower().endswith(SUFFIXES) for cell in cells)
-        or _ID_COLUMN.fullmatch(fold_name(table.names[i]))
-        or (len(set(cells)) == len(cells) and not any(map(str.isdigit, cells)))
-    }
-    known = [i for i in samples if fold_name(table.names[i]) in usual]
-    known.sort(key=lambda i: usual.index(fold_name(table.names[i])))
-    found = [i for i in samples if i not in known]
-    if (first := next((i for i in known if finder.names_images(samples[i])), None)) is not None:
-        return first
-    found = [i for i in found if finder.names_images(samples[i])]
-    found = [i for i in found if samples[i][0].lower().endswith(SUFFIXES)] or found
+    names = [fold_name(name) for name in table.names]
+    step = 1 + len(head) // 50
+    samples = {} if named else {at: table.text(head[at].iloc[::step]) for at in head}
+    candidates = [at for at, cells in samples.items() if _may_hold_ids(names[at], cells)]
+    known = [at for at in candidates if names[at] in usual]
+    known.sort(key=lambda at: usual.index(names[at]))
+    for at in known:
+        if finder.names_images(samples[at]):
+            return at
+    found = [at for at in candidates if at not in known and finder.names_images(samples[at])]
+    found = [at for at in found if samples[at][0].lower().endswith(SUFFIXES)] or found
     if len(found) == 1:
         return found[0]
     if known and not found:
@@ -130,6 +141,13 @@ def _column_of_ids(table: Table, head: pd.DataFrame, finder: ImageFinder, named:
         f"{some(table.names, 20)}. Name the one that holds the images with --path-column, and "
         "their folder with --images if it is not beside the table."
     )
+
+
+def _may_hold_ids(name: str, cells: list[str]) -> bool:
+    """Labels and row numbers do not, though they can spell the names of files by chance."""
+    if _ID_COLUMN.fullmatch(name) or any(cell.lower().endswith(SUFFIXES) for cell in cells):
+        return True
+    return len(set(cells)) == len(cells) and not any(map(str.isdigit, cells))
 
 
 def _sample(column: pd.Series) -> list[object]:
@@ -162,22 +180,25 @@ def _listed(cells: list[object], names: list[str] | None) -> list[str]:
     if is_vector and all(set(items) <= {"0", "1"} for items in lists):
         lists = [[str(at) for at, item in enumerate(items) if item == "1"] for items in lists]
     known = {str(code): name for code, name in enumerate(names or ())}
-    return [
-        "" if cell is None or isinstance(cell, float) else json.dumps(labels, ensure_ascii=False)
-        for cell, items in zip(cells, lists, strict=True)
-        for labels in [[known.get(item, item) for item in items]]
-    ]
+    texts = []
+    for cell, items in zip(cells, lists, strict=True):
+        is_missing = cell is None or isinstance(cell, float)
+        labels = [known.get(item, item) for item in items]
+        texts.append("" if is_missing else json.dumps(labels, ensure_ascii=False))
+    return texts
 
 
-def _shared(cells: list[str], table: Table, at: int) -> list[str]:
-    """Turn codes into their names, and let equal cells share one string."""
-    names = table.class_names.get(table.names[at])
-    known = {"-1": "", **{str(code): name for code, name in enumerate(names)}} if names else {}
+def _shared(cells: list[str], names: list[str] | None) -> list[str]:
+    """Turn codes into their ``names``, and let equal cells share one string."""
+    known = {str(code): name for code, name in enumerate(names or ())}
+    if names:
+        known["-1"] = ""  # Hugging Face's code for no label
     return [known.setdefault(cell, cell) for cell in cells]
 
 
-def _names(images: list[tuple[str, str]], count: int) -> list[str]:
+def _names(images: list[StoredImage], count: int) -> list[str]:
     """The names that came with embedded images, if they tell them apart; else row numbers."""
-    names = [name for name, _ in images]
-    distinct = names and all(names) and len(set(names)) == len(set(images))
-    return names if distinct else [str(row) for row in range(count)]
+    names = [image.name for image in images]
+    if names and all(names) and len(set(names)) == len(set(images)):
+        return names
+    return [str(row) for row in range(count)]

@@ -33,7 +33,9 @@ def open_and_measure(
     file: StrPath, *, at_least: int | None = None, scale: PixelScale | None = None
 ) -> tuple[Decoded, np.ndarray]:
     """The picture as `decode` gives it, and its `MEASUREMENTS` as float32 (m,)."""
-    decoded = decode(file, at_least=at_least and max(at_least, _SIDE), scale=scale)
+    if at_least:
+        at_least = max(at_least, _SIDE)
+    decoded = decode(file, at_least=at_least, scale=scale)
     return decoded, measure(decoded)
 
 
@@ -42,27 +44,26 @@ def measure(decoded: Decoded) -> np.ndarray:
     small = decoded.image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
     red, green, blue = (np.asarray(band, np.float32) / 255 for band in small.split())
     luma = 0.299 * red + 0.587 * green + 0.114 * blue
-    brightness, contrast = luma.mean(), luma.std()
+    brightness = luma.mean()
+    contrast = luma.std()
     laplacian = (
         luma[:-2, 1:-1] + luma[2:, 1:-1] + luma[1:-1, :-2] + luma[1:-1, 2:] - 4 * luma[1:-1, 1:-1]
     )
     value = np.maximum(np.maximum(red, green), blue).mean()
     chroma = value - np.minimum(np.minimum(red, green), blue).mean()
     saturation = chroma / (value + _FLOOR)
-    r, g, b = red.mean(), green.mean(), blue.mean()
+    magenta = (red.mean() + blue.mean()) / 2
     width, height = decoded.size
-    return np.array(
-        [
-            brightness,
-            contrast,
-            np.sqrt(np.square(laplacian).mean()) / (contrast + _FLOOR),
-            (r - b) / (brightness + _FLOOR),
-            ((r + b) / 2 - g) / (brightness + _FLOOR),
-            saturation,
-            saturation < 0.015,
-            np.sqrt(width * height),
-            width / height,
-            FORMATS.index(decoded.format),
-        ],
-        np.float32,
-    )
+    values = {
+        "brightness": brightness,
+        "contrast": contrast,
+        "sharpness": np.sqrt(np.square(laplacian).mean()) / (contrast + _FLOOR),
+        "warmth": (red.mean() - blue.mean()) / (brightness + _FLOOR),
+        "tint": (magenta - green.mean()) / (brightness + _FLOOR),
+        "saturation": saturation,
+        "greyscale": saturation < 0.015,
+        "size": np.sqrt(width * height),
+        "aspect ratio": width / height,
+        "format": FORMATS.index(decoded.format),
+    }
+    return np.array([values[name] for name in MEASUREMENTS], np.float32)

@@ -29,9 +29,11 @@ _PLACEHOLDER = re.compile(
 
 def fold_name(name: str) -> str:
     """Equal for spellings of one name: ``Sea_Lion`` and ``sea lion``, or ``1.0`` and ``1``."""
-    folded = " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-    whole = _WHOLE_NUMBER.fullmatch(folded)
-    return whole[1] if whole else folded or name
+    words = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()
+    folded = " ".join(words)
+    if whole := _WHOLE_NUMBER.fullmatch(folded):
+        return whole[1]
+    return folded or name
 
 
 def flag_of(cell: str) -> int | None:
@@ -56,9 +58,14 @@ def natural_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=float) if is_number else names
 
 
+def rest_class(target: str) -> str:
+    """The class of the images that lack a label."""
+    return f"not {target}"
+
+
 def target_classes(target: str) -> list[str]:
     """The two classes of one label against the rest. The label is the second."""
-    return [f"not {target}", target]
+    return [rest_class(target), target]
 
 
 def as_words(class_name: str) -> str | None:

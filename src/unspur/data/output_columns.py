@@ -10,12 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from unspur.data.dataset import Data
+from unspur.data.loaded import Data
 from unspur.data.names import PATH_COLUMNS, fold_name
-from unspur.data.outputs import (
-    OutputLayout,
-    parse_numbers,
-)
+from unspur.data.outputs import OutputLayout, parse_numbers
 from unspur.data.tables import Table
 from unspur.errors import InputError, some
 
@@ -54,16 +51,17 @@ def class_columns(
 ) -> dict[str, int]:
     """The column of each class that has one, in the order of ``classes``."""
     found: dict[str, int] = {}
-    steps: list[tuple[Callable[[str], str], Callable[[str], str]]]
-    steps = [(str, str), (fold_name, fold_name), (undecorated, fold_name)]
-    steps.insert(2, (partial(undecorated, fold=False), str))
-    if _has_labels_beside_outputs(table, head, classes):
-        steps = steps[2:]
+    only_decorated = _has_labels_beside_outputs(table, head, classes)
+    # How a column's name and a class's are compared, from the closest match to the loosest.
+    steps: list[tuple[Callable[[str], str], Callable[[str], str]]] = []
+    if not only_decorated:
+        steps += [(str, str), (fold_name, fold_name)]
+    steps += [(partial(undecorated, fold=False), str), (undecorated, fold_name)]
     for column_key, class_key in steps:
         used = {path_at, *found.values()}
         free = defaultdict(list)
         for i, name in enumerate(table.names):
-            if i not in used and (len(steps) > 2 or _DECORATED.fullmatch(name)):
+            if i not in used and (not only_decorated or _DECORATED.fullmatch(name)):
                 free[column_key(name)].append(i)
         for name in classes:
             candidates = [] if name in found else free.pop(class_key(name), [])
@@ -82,8 +80,11 @@ def numbered_columns(
 ) -> dict[str, int]:
     """The columns ``0``, ``1``... or ``prob_0``, ``prob_1``..., if the user named their classes."""
     order = layout.order if layout.given and layout.order else []
-    numbered = class_columns(table, head, [*map(str, range(len(order)))], path_at)
-    return dict(zip(order, numbered.values(), strict=True)) if len(numbered) == len(order) else {}
+    numbers = [str(number) for number in range(len(order))]
+    numbered = class_columns(table, head, numbers, path_at)
+    if len(numbered) < len(order):
+        return {}
+    return dict(zip(order, numbered.values(), strict=True))
 
 
 def unknown_classes(
@@ -92,7 +93,7 @@ def unknown_classes(
     """The other columns that look like outputs. Ids and codes are told apart by being integers."""
     used = {path_at, *columns}
     known = {fold_name(name) for name in data.columns}
-    whole_outputs = not (np.abs(np.modf(parse_numbers(head[columns]))[0]) > 0).any()
+    whole_outputs = not _has_fractions(head, columns)
     return [
         name
         for i, name in enumerate(table.names)
@@ -128,14 +129,15 @@ def _refuse_top_k(table: Table, head: pd.DataFrame, classes: Sequence[str]) -> N
         for at, name in enumerate(table.names)
         if _RANKED_CLASS.fullmatch(fold_name(name))
         and fold_name(name) not in own
-        and not (np.modf(parse_numbers(head[[at]]))[0] > 0).any()
+        and not (_fractions(head, [at]) > 0).any()
     ]
     numbered = [at for at, name in enumerate(table.names) if undecorated(name).isdigit()]
     scores = [at for at in numbered if table.names[at] not in ranked]
     has_scores = any(re.search("prob|score|logit|conf", name.lower()) for name in table.names)
     is_top_1 = {"index", "prob"} <= set(map(fold_name, table.names)) - own
     named_in_full = own <= {undecorated(name) for name in table.names}
-    by_rank = ranked and has_scores and (not named_in_full or any(map(str.isdigit, own)))
+    may_be_ranks = not named_in_full or any(map(str.isdigit, own))
+    by_rank = bool(ranked) and has_scores and may_be_ranks
     if by_rank and named_in_full and scores:  # one-hot labels may lie beside full outputs
         by_rank = not (np.diff(parse_numbers(head[scores])) > 0).any()
     if by_rank or (is_top_1 and not named_in_full):
@@ -150,6 +152,16 @@ def _is_numeric(head: pd.DataFrame, at: int) -> bool:
     return bool(np.isfinite(parse_numbers(head[[at]])).any())
 
 
+def _fractions(head: pd.DataFrame, columns: list[int]) -> np.ndarray:
+    """The signed part after the point of each cell of these columns."""
+    fractions, _ = np.modf(parse_numbers(head[columns]))
+    return fractions
+
+
+def _has_fractions(head: pd.DataFrame, columns: list[int]) -> bool:
+    return bool((np.abs(_fractions(head, columns)) > 0).any())
+
+
 def _path_column(
     table: Table, head: pd.DataFrame, classes: Sequence[str], own: str | None
 ) -> int | None:
@@ -157,13 +169,16 @@ def _path_column(
     taken = {fold_name(name) for name in classes}
     names = [fold_name(name) for name in table.names]
     for usual in map(fold_name, ("path", own or "path", *PATH_COLUMNS)):
-        for i in (i for i, name in enumerate(names) if name == usual):
-            may_be_row_number = usual == "id" and usual != fold_name(own or "")
-            if not ((usual in taken or may_be_row_number) and _is_numeric(head, i)):
-                return i
-    index = (i for i, name in enumerate(names) if i == 0 or not name)
-    free = (i for i in index if names[i] not in (*taken, *_OWN_COLUMNS))
-    return next((i for i in free if not _is_numeric(head, i)), None)
+        may_be_row_number = usual == "id" and usual != fold_name(own or "")
+        must_be_text = usual in taken or may_be_row_number
+        for at, name in enumerate(names):
+            if name == usual and not (must_be_text and _is_numeric(head, at)):
+                return at
+    for at, name in enumerate(names):
+        may_be_index = at == 0 or not name
+        if may_be_index and name not in (*taken, *_OWN_COLUMNS) and not _is_numeric(head, at):
+            return at
+    return None
 
 
 def _has_labels_beside_outputs(table: Table, head: pd.DataFrame, classes: Sequence[str]) -> bool:
@@ -173,4 +188,4 @@ def _has_labels_beside_outputs(table: Table, head: pd.DataFrame, classes: Sequen
     others = (name for name in table.names if fold_name(name) not in wanted)
     if not bare or not set(bare) <= set(map(undecorated, others)):
         return False
-    return not (np.abs(np.modf(parse_numbers(head[list(bare.values())]))[0]) > 0).any()
+    return not _has_fractions(head, list(bare.values()))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from unspur.data.arrays import as_numbers
-from unspur.data.names import fold_name, target_classes
+from unspur.data.names import fold_name, rest_class
 from unspur.errors import InputError, some
 
 if TYPE_CHECKING:
@@ -35,15 +35,16 @@ class OutputLayout:
     def unit_of(self, values: np.ndarray, looks_like: int | None) -> int | None:
         """As `probability_unit`, for (n, k) values. A few are read as the training table was."""
         is_telling = values.size >= _ENOUGH_CELLS or (values.shape[1] > 1 and len(values) > 2)
-        if self.probabilities:
-            return looks_like or (1 if 0 <= values.min() <= values.max() <= 1 else None)
-        return looks_like if self.probabilities is None or is_telling else None
+        if self.probabilities and not looks_like:
+            return 1 if 0 <= values.min() <= values.max() <= 1 else None
+        if self.probabilities is False and not is_telling:
+            return None
+        return looks_like
 
     def is_softmax(self, names: Sequence[str]) -> bool:
         """Whether outputs of these names compete, or else have a sigmoid each."""
-        return len(names) > 1 and set(map(fold_name, names)) <= {
-            *map(fold_name, self.exclusive or ())
-        }
+        exclusive = set(map(fold_name, self.exclusive or ()))
+        return len(names) > 1 and set(map(fold_name, names)) <= exclusive
 
     def column_of_target(self, names: Sequence[str]) -> int:
         assert self.target
@@ -67,8 +68,9 @@ class OutputLayout:
         from scipy.special import expit, logsumexp, softmax
 
         assert self.target
-        values, at = outputs.astype(np.float64), self.column_of_target(names)
-        rest = target_classes(self.target)[0]
+        values = outputs.astype(np.float64)
+        at = self.column_of_target(names)
+        rest = rest_class(self.target)
         known = values[~np.isnan(values)]
         unit = 1 if ((known >= 0) & (known <= 1 + 1e-6)).all() else probability_unit(values)
         if unit := self.unit_of(values, unit):
@@ -77,11 +79,14 @@ class OutputLayout:
         else:
             values = clamp_extremes(values)
             if rest in names:
-                against, shares = values[:, names.index(rest)], expit(values)
+                against = values[:, names.index(rest)]
+                shares = expit(values)
             elif not self.is_softmax(names):
-                against, shares = np.zeros(len(values)), expit(values)
+                against = np.zeros(len(values))
+                shares = expit(values)
             else:
-                against, shares = logsumexp(np.delete(values, at, 1), 1), softmax(values, 1)
+                against = logsumexp(np.delete(values, at, axis=1), axis=1)
+                shares = softmax(values, axis=1)
             logits = np.stack([against, values[:, at]], axis=1)
         others = {name: shares[:, i] for i, name in enumerate(names) if i != at and name != rest}
         return logits, others
@@ -115,7 +120,9 @@ def to_logits(values: np.ndarray, layout: OutputLayout | None = None) -> np.ndar
     if not values.size:
         return values
     unit = probability_unit(values)
-    if unit := layout.unit_of(values, unit) if layout else unit:
+    if layout:
+        unit = layout.unit_of(values, unit)
+    if unit:
         values /= unit
         smallest = _least(values, above=0, at_most=2 * _LARGEST_ZERO)
         np.maximum(values, max(smallest / 2, np.finfo(values.dtype).tiny), out=values)
@@ -140,9 +147,12 @@ def clamp_extremes(logits: np.ndarray) -> np.ndarray:
     np.maximum(logits, _least(logits, above=-bound, at_most=0) - 1, out=logits)
     rows = np.atleast_2d(logits)
     tops = np.fmax.reduce(rows, axis=1)
-    if len(high := np.flatnonzero((tops > bound) & (tops < np.inf))):
-        ceiling, part = rows.max(where=rows <= bound, initial=0), rows[high]
-        rows[high] = np.minimum(part, ceiling) + (part == tops[high, None])
+    high = np.flatnonzero((tops > bound) & (tops < np.inf))
+    if len(high):
+        ceiling = rows.max(where=rows <= bound, initial=0)
+        clamped = np.minimum(rows[high], ceiling)
+        clamped[rows[high] == tops[high, None]] += 1
+        rows[high] = clamped
     return logits
 
 
@@ -150,9 +160,11 @@ def _typical_size(logits: np.ndarray) -> float:
     """How large these logits are, even if most classes are masked in every row."""
     rows = np.atleast_2d(logits)
     rows = rows[:: 1 + rows.size // 1_000_000]
-    sizes, tops = np.abs(rows), np.abs(rows.max(axis=1))
-    parts = sizes[sizes < _MASK], tops[tops < 1e15]
-    return max([1.0, *(float(np.quantile(p, 0.5, method="lower")) for p in parts if p.size)])
+    sizes = np.abs(rows)
+    tops = np.abs(rows.max(axis=1))
+    unmasked = [sizes[sizes < _MASK], tops[tops < 1e15]]
+    medians = [float(np.quantile(part, 0.5, method="lower")) for part in unmasked if part.size]
+    return max([1.0, *medians])
 
 
 def _least(values: np.ndarray, *, above: float, at_most: float) -> float:

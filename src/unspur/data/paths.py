@@ -41,11 +41,12 @@ def resolve(paths: Iterable[str], root: Path) -> list[str]:
 
 def _as_stored(file: str) -> str:
     """macOS writes an accent as a second character; elsewhere the two spellings are two names."""
-    composed, decomposed = (unicodedata.normalize(form, file) for form in ("NFC", "NFD"))
+    composed = unicodedata.normalize("NFC", file)
+    decomposed = unicodedata.normalize("NFD", file)
     if composed == decomposed:
         return file
-    folder = split(file)[0]
-    mixed = (join(folder, split(composed)[1]), join(folder, split(decomposed)[1]))
+    folder, name = split(file)
+    mixed = [join(folder, unicodedata.normalize(form, name)) for form in ("NFC", "NFD")]
     return next(filter(exists, (file, composed, decomposed, *mixed)), composed)
 
 

@@ -7,14 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from unspur.data.arrays import as_numbers, is_array_file, load_arrays
-from unspur.data.dataset import Data
 from unspur.data.images import UnreadableImage, open_image
 from unspur.data.join import join_paths
+from unspur.data.loaded import Data
 from unspur.data.names import PATH_COLUMNS, fold_name, natural_order, target_classes
 from unspur.data.output_columns import (
     class_columns,
@@ -40,9 +40,6 @@ from unspur.data.tables import Table, is_hugging_face, open_table
 from unspur.errors import InputError, some
 from unspur.progress import log
 
-if TYPE_CHECKING:
-    pass
-
 # Such as ISIC_0024306. A number or a short name may be used again in another split.
 _ID = re.compile(r"(?=.*\d)(?=.*[^\d]).{8,}")
 
@@ -60,23 +57,25 @@ def read_predictions(
     layout = layout or OutputLayout()
     opened = _open(source)
     if layout.target:
-        logits = _with_target(opened, data, layout)[0]
+        logits, _ = _with_target(opened, data, layout)
     elif isinstance(opened, Table):
         logits = _from_table(opened, data, classes, layout)
     else:
         logits = _from_array(opened, len(data), classes, layout)
-    if not isinstance(opened, Table) and _needed(broken := _broken(logits), data):
+    broken = _broken(logits)
+    if not isinstance(opened, Table) and _needed(broken, data):
         raise InputError(
             f"The predictions are NaN or infinite for {_images(broken, data)}. Run the model "
             "on them again."
         )
-    logits[_broken(logits)] = 0
+    logits[broken] = 0
     return logits
 
 
 def other_outputs(source: Any, data: Data, layout: OutputLayout) -> dict[str, np.ndarray]:
     """The probabilities (n,) of each label of a multi-label model, other than the target."""
-    return _with_target(_open(source), data, layout)[1]
+    _, others = _with_target(_open(source), data, layout)
+    return others
 
 
 def output_names(source: Any) -> list[str]:
@@ -105,18 +104,26 @@ def choose_layout(
     if layout.target:
         return replace(layout, order=data.order)
     order = [name for name in data.order or () if name in classes]
-    order = order if len(order) == len(classes) else natural_order(classes)
-    opened = None if source is None or order == list(classes) else _open(source)
-    if opened is None or isinstance(opened, Table):
+    if len(order) != len(classes):
+        order = natural_order(classes)
+    if source is None or order == list(classes):
+        return replace(layout, order=order)
+    opened = _open(source)
+    if isinstance(opened, Table):
         return replace(layout, order=order)
 
     # Some tools sort the names as text. That is believed only if the labels bear it out.
-    y = np.array([*map({name: i for i, name in enumerate(classes)}.get, data.labels or ())])
-    own, text = (
-        _from_array(opened, len(data), classes, OutputLayout(o)).argmax(1) == y
-        for o in (order, list(classes))
-    )
-    gained, lost = (text & ~own).sum(), (own & ~text).sum()
+    index = {name: at for at, name in enumerate(classes)}
+    y = np.array([index.get(label) for label in data.labels or ()])
+
+    def right_with(columns: list[str]) -> np.ndarray:
+        logits = _from_array(opened, len(data), classes, OutputLayout(columns))
+        return logits.argmax(axis=1) == y
+
+    as_own = right_with(order)
+    as_text = right_with(list(classes))
+    gained = (as_text & ~as_own).sum()
+    lost = (as_own & ~as_text).sum()
     if gained - lost > 3 * np.sqrt(gained + lost):  # a sign test
         order = list(classes)
     log.info("Reading the array's columns as %s. --model-classes sets the order.", some(order, 12))
@@ -174,8 +181,10 @@ def _from_array(
         logits = as_logits(values, layout)
     else:
         raise _wrong_shape(values, count, order)
+    if list(order) == list(classes):
+        return logits
     place = {name: at for at, name in enumerate(order)}
-    return logits if list(order) == list(classes) else logits[:, [place[c] for c in classes]]
+    return logits[:, [place[name] for name in classes]]
 
 
 def _wrong_shape(values: np.ndarray, count: int, order: Sequence[str]) -> InputError:
@@ -190,11 +199,12 @@ def _with_target(
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """(n, 2) logits of the rest and the target, and the other labels' probabilities."""
     assert layout.target
-    pair, order = target_classes(layout.target), list(layout.order or ())
+    pair = target_classes(layout.target)
+    order = list(layout.order or ())
     if not isinstance(opened, Table):
         values = opened.reshape(-1, 1) if opened.ndim == 1 else opened
         width = values.shape[-1] if values.ndim == 2 else 0
-        choices = (order, layout.exclusive or [], pair, pair[1:])
+        choices = (order, layout.exclusive or [], pair, [layout.target])
         names = next((names for names in choices if width and len(names) == width), None)
         if len(values) != len(data) or names is None:
             raise _wrong_shape(values, len(data), order)
@@ -211,12 +221,13 @@ def _with_target(
     unknown = unknown_classes(table, head, data, list(columns.values()), path_at)
     named = {table.names[at] if name in order else name: at for name, at in columns.items()}
     named |= {name: table.names.index(name) for name in unknown}
-    named = dict(sorted(named.items(), key=lambda item: item[1]))
+    named = {name: named[name] for name in sorted(named, key=named.__getitem__)}
     paths, values = _read_values(table, list(named.values()), path_at, len(named))
     rows = _rows(table, data, paths, values)
     logits, others = layout.separate(values, list(named))
     logits = _checked(logits[rows], rows, table, data, [columns[layout.target], *named.values()])
-    return logits, {name: np.where(rows < 0, np.nan, p[rows]) for name, p in others.items()}
+    others = {name: np.where(rows < 0, np.nan, chances[rows]) for name, chances in others.items()}
+    return logits, others
 
 
 def _from_table(
@@ -227,7 +238,7 @@ def _from_table(
     columns = class_columns(table, head, classes, path_at)
     if len(columns) < len(classes) and (numbered := numbered_columns(table, head, layout, path_at)):
         columns = {name: numbered[name] for name in classes}
-    one_of_two = (len(columns), len(classes)) == (1, 2)
+    one_of_two = len(columns) == 1 and len(classes) == 2
     if len(columns) < len(classes) and not one_of_two:
         raise missing_classes(table, classes, columns)
 
@@ -260,8 +271,10 @@ def _read_values(
         if path_at is not None:
             paths.extend(table.text(batch[path_at]))
         # Grown in place: joining the batches would hold a huge table twice.
-        start, end = len(values), len(values) + len(batch)
-        if values.dtype != (kind := float_type(end * width)):
+        start = len(values)
+        end = start + len(batch)
+        kind = float_type(end * width)
+        if values.dtype != kind:
             values = narrowed(values, kind)
         values.resize((end, len(columns)), refcheck=False)
         values[start:] = narrowed(parse_numbers(batch[columns]), kind)
@@ -282,7 +295,8 @@ def _rows(table: Table, data: Data, paths: list[str], values: np.ndarray) -> np.
 def _checked(
     logits: np.ndarray, rows: np.ndarray, table: Table, data: Data, columns: list[int]
 ) -> np.ndarray:
-    if _needed(broken := _broken(logits) & (rows >= 0), data):
+    broken = _broken(logits) & (rows >= 0)
+    if _needed(broken, data):
         raise InputError(
             f"{table.title} lacks a finite number for {_images(broken, data)}. "
             f"{_first_bad_cell(table, columns, rows[broken][0])}. Correct it, or "
@@ -322,15 +336,19 @@ def _rows_by_id(
     """Fill in the rows of images that the data names by id, from the same id or the file's name."""
     row_of = {path: row for row, path in enumerate(paths)}
     names = [os.path.basename(image) for image in images]  # noqa: PTH119 (slow per row)
-    counts, spelled = Counter(names), resolve(data.paths, data.root)
+    counts = Counter(names)
+    spelled = resolve(data.paths, data.root)
     for at in np.flatnonzero(rows < 0).tolist():
+        is_unique = counts[names[at]] == 1
+        stem, _, _ = names[at].rpartition(".")
         if spelled[at] != images[at]:
-            by_name = row_of.get(names[at], -1) if counts[names[at]] == 1 else -1
+            by_name = row_of.get(names[at], -1) if is_unique else -1
             rows[at] = row_of.get(data.paths[at], by_name)
-        elif counts[names[at]] == 1 and _ID.fullmatch(stem := names[at].rpartition(".")[0]):
+        elif is_unique and _ID.fullmatch(stem):
             rows[at] = row_of.get(stem, -1)
     used = set(rows.tolist())
-    pairs = [(row_of[p], row) for row, p in enumerate(paths) if row != row_of[p] in used]
+    last_and_own = ((row_of[path], row) for row, path in enumerate(paths))
+    pairs = [(last, row) for last, row in last_and_own if last != row and last in used]
     return rows, np.concatenate([repeats, np.array(pairs, int).reshape(-1, 2)])
 
 
@@ -340,7 +358,8 @@ def _first_bad_cell(table: Table, columns: list[int], row: int) -> str:
             break
         row -= len(batch)
     cells = batch.iloc[[row]]
-    at = columns[np.argmin(parse_numbers(cells[columns])[0] < np.inf)]
+    [is_good] = parse_numbers(cells[columns]) < np.inf
+    at = columns[np.argmin(is_good)]
     value = str(cells[at].iloc[0])[:40]
     return f"On {table.where(cells.index)}, column {table.names[at]!r} holds {value!r}"
 

@@ -56,7 +56,10 @@ class Reading:
         """This reading, with each option that is given in place of its own."""
         if unknown := sorted(set(options) - set(ReadingOptions.__annotations__)):
             raise TypeError(f"got an unexpected keyword argument {unknown[0]!r}")
-        given: dict[str, Any] = {k: v for k, v in options.items() if v not in (None, "", [], ())}
+        not_given: tuple[object, ...] = (None, "", [], ())
+        given: dict[str, Any] = {
+            name: value for name, value in options.items() if value not in not_given
+        }
         for name in ("blank", "uncertain"):
             if given.get(name, "skip") not in _MEANINGS:
                 raise InputError(f"--{name} is negative, positive or skip, not {given[name]!r}.")
@@ -75,7 +78,8 @@ class Reading:
     def to_json(self, root: Path) -> dict[str, Any]:
         """The options that are set, with folders relative to the data's, so that both can move."""
         images = [os.path.relpath(folder, root) for folder in self.images]
-        return {name: value for name, value in (asdict(self) | {"images": images}).items() if value}
+        options = asdict(self) | {"images": images}
+        return {name: value for name, value in options.items() if value}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], root: Path) -> "Reading":
@@ -93,17 +97,22 @@ def _folders(given: StrPath | Sequence[StrPath]) -> list[str]:
 
 
 def _split_names(given: str | Sequence[str] | Mapping[str, Any]) -> dict[str, str]:
+    pairs: list[tuple[str, str]] = []
     if isinstance(given, Mapping):
-        lists = {k: v if isinstance(v, list | tuple | set) else [v] for k, v in given.items()}
-        pairs = [(split, str(value)) for split, values in lists.items() for value in values]
+        for split, values in given.items():
+            listed = values if isinstance(values, list | tuple | set) else [values]
+            pairs += [(split, str(value)) for value in listed]
     else:
-        pairs, split = [], ""
-        for item in (given if isinstance(given, str) else ",".join(given)).split(","):
+        text = given if isinstance(given, str) else ",".join(given)
+        split = ""
+        for item in text.split(","):
             name, equals, value = item.rpartition("=")
-            split = name.strip().lower() if equals else split  # train=0,1 gives train two values
+            if equals:  # else it is another value of the last split, as in train=0,1
+                split = name.strip().lower()
             pairs.append((split, value.strip()))
     names = {fold_name(value): split for split, value in pairs}
-    if not {split for split, _ in pairs} <= {"train", "val", "test"} or len(names) < len(pairs):
+    are_splits = all(split in ("train", "val", "test") for split, _ in pairs)
+    if not are_splits or len(names) < len(pairs):
         raise InputError(
             "--splits gives each value to one of train, val and test, as train=0,val=1,test=2."
         )

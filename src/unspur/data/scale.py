@@ -72,7 +72,10 @@ class PixelScale:
     @cached_property
     def digest(self) -> str:
         """Equal for equal scales, in any process."""
-        numbers = [(k, float(w.black), float(w.white), w.sigmoid) for k, w in self.windows.items()]
+        numbers = [
+            (kind, float(window.black), float(window.white), window.sigmoid)
+            for kind, window in self.windows.items()
+        ]
         return hashlib.sha256(repr(sorted(numbers)).encode()).hexdigest()[:8]
 
     @classmethod
@@ -83,7 +86,8 @@ class PixelScale:
             by_kind[extent.kind].append(extent)
         if "integer" in by_kind and any(extent.high >= 2 for extent in by_kind.get("float", ())):
             # Floats that are not fractions of 1 are the same counts in another container.
-            by_kind["integer"] = by_kind["float"] = by_kind["integer"] + by_kind["float"]
+            by_kind["integer"] += by_kind["float"]
+            by_kind["float"] = by_kind["integer"]
         return cls({kind: _fit(by_kind[kind]) for kind in KINDS if kind in by_kind})
 
     @classmethod
@@ -118,7 +122,9 @@ def measure_extent(kind: Kind, values: np.ndarray) -> Extent | None:
     if kind == "integer" and (_is_widened(known, 257) or _is_widened(known, 256)):
         return Extent(kind, 0, 2.0**16 - 1)
     low, high = _bounds(known, known, _OUTLYING_PIXELS)
-    return Extent(kind, max(low, _AIR) if kind == "ct" else low, high)
+    if kind == "ct":
+        low = max(low, _AIR)
+    return Extent(kind, low, high)
 
 
 def guess_white(samples: np.ndarray) -> float:
@@ -129,7 +135,8 @@ def guess_white(samples: np.ndarray) -> float:
         return 1.0
     if peak < 2**12 and _is_widened(samples, 257):
         return 2.0**16 - 1
-    return next((2.0**bits - 1 for bits in range(8, 32, 4) if peak < 2**bits), 2.0**32 - 1)
+    bits = next((bits for bits in range(8, 32, 4) if peak < 2**bits), 32)
+    return 2.0**bits - 1
 
 
 def warn_if_mixed(whites: Mapping[str, float]) -> None:
@@ -140,16 +147,23 @@ def warn_if_mixed(whites: Mapping[str, float]) -> None:
             "This run has no range for deep images, and %d of %d have such low values that they "
             "were read as having fewer bits: %s. If they are only dark, they now look too bright: "
             "run find again with --pixel-range.",
-            *(len(lower), len(whites), some(lower, 2)),
+            len(lower),
+            len(whites),
+            some(lower, 2),
         )
 
 
 def _fit(extents: list[Extent]) -> Window:
     if windows := [extent.window for extent in extents if extent.window]:
-        blacks, whites = [w.black for w in windows], [w.white for w in windows]
-        return Window(*_bounds(blacks, whites, _OUTLYING_FILES), all(w.sigmoid for w in windows))
-    low, high = _bounds([e.low for e in extents], [e.high for e in extents], _OUTLYING_FILES)
-    if 0 < (span := high - low) < max(low, -high) / 3:  # far from zero, as kelvins are
+        blacks = [window.black for window in windows]
+        whites = [window.white for window in windows]
+        black, white = _bounds(blacks, whites, _OUTLYING_FILES)
+        return Window(black, white, sigmoid=all(window.sigmoid for window in windows))
+    lows = [extent.low for extent in extents]
+    highs = [extent.high for extent in extents]
+    low, high = _bounds(lows, highs, _OUTLYING_FILES)
+    span = high - low
+    if 0 < span < max(low, -high) / 3:  # far from zero, as kelvins are
         return Window(low - span / 4, high + span / 4)
 
     # Powers of two are what sensors give, and do not move when a few files are added.
@@ -164,7 +178,8 @@ def _fit(extents: list[Extent]) -> Window:
 
 def _bounds(lows: Any, highs: Any, outlying: float) -> tuple[float, float]:
     low = np.quantile(lows, outlying, method="lower")
-    return float(low), float(np.quantile(highs, 1 - outlying, method="higher"))
+    high = np.quantile(highs, 1 - outlying, method="higher")
+    return float(low), float(high)
 
 
 def _power_above(value: float) -> float:

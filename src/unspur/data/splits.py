@@ -46,7 +46,8 @@ def pick_split(
     names: Collection[str], split: Split, title: str, given: Mapping[str, str] | None = None
 ) -> list[str]:
     """The names that stand for ``split``. Data with no test split is tested on its val split."""
-    for wanted in (split, "val") if split == "test" else (split,):
+    choices = ["test", "val"] if split == "test" else [split]
+    for wanted in choices:
         told = [name for name in names if (given or {}).get(fold_name(name)) == wanted]
         found = told or [name for name in names if split_of(name, given) == wanted]
         if told or len({fold_name(name).rstrip(".") for name in found}) == 1:
@@ -62,14 +63,13 @@ def pick_split(
 
 def unnamed_splits(what: str, names: Collection[str], otherwise: str) -> InputError:
     """The question to ask about splits that cannot be told from their names."""
-    listed = sorted(
-        names,
-        key=lambda name: (
-            not name.lower().startswith("tr"),
-            split_of(name) == "test" or is_held_out(name),
-            name,
-        ),
-    )
+
+    def likely_place(name: str) -> tuple[bool, bool, str]:
+        may_be_train = name.lower().startswith("tr")
+        may_be_test = split_of(name) == "test" or is_held_out(name)
+        return not may_be_train, may_be_test, name
+
+    listed = sorted(names, key=likely_place)
     splits = ("train", "test") if len(listed) == 2 else ("train", "val", "test")
     example = ",".join(f"{split}={name}" for split, name in zip(splits, listed, strict=False))
     return InputError(
@@ -81,13 +81,15 @@ def unnamed_splits(what: str, names: Collection[str], otherwise: str) -> InputEr
 
 def split_folders(paths: Sequence[str]) -> list[str] | None:
     """Each path's first folder that is named for a split, if they mix training with others."""
-    names = {
-        folder: next((p for p in re.split(r"[/\\]", folder) if p.isalpha() and split_of(p)), "")
-        for folder in set(map(_folder_of, paths))
-    }
+    names = {folder: _first_split_name(folder) for folder in set(map(_folder_of, paths))}
     kinds = set(map(split_of, names.values()))
     is_mixed = "train" in kinds and len(kinds) > 1 and None not in kinds
     return [names[_folder_of(path)] for path in paths] if is_mixed else None
+
+
+def _first_split_name(folder: str) -> str:
+    parts = re.split(r"[/\\]", folder)
+    return next((part for part in parts if part.isalpha() and split_of(part)), "")
 
 
 def _folder_of(path: str) -> str:
@@ -141,21 +143,20 @@ def rows_of_split(
 def _split_columns(columns: pd.DataFrame, reading: Reading) -> dict[str, pd.Series]:
     """Each column that may split the rows, with flags such as ``is_train`` spelled out."""
     labels = {fold_name(name) for name in (reading.label_column or "label", reading.target or "")}
-    for wanted in (reading.split_column, None if reading.split_column else "split"):
-        named = [name for name in columns if wanted and fold_name(name) == fold_name(wanted)]
-        if named and named[0] != reading.label_column:
-            return {named[0]: _spelled_out(named[0], columns[named[0]], reading)}
+    wanted = fold_name(reading.split_column or "split")
+    named = next((name for name in columns if fold_name(name) == wanted), None)
+    if named is not None and named != reading.label_column:
+        return {named: _spelled_out(named, columns[named])}
     if reading.split_column:
         return {}
     found = {}
     for name in columns:
         if fold_name(name) in labels or columns[name].head(1000).nunique() > _MOST_VALUES:
             continue
-        values = _spelled_out(name, columns[name], reading)
+        values = _spelled_out(name, columns[name])
         distinct = set(values.unique())
-        if _is_split_column(fold_name(name), distinct, reading.splits) or (
-            _is_bare_flag(name, columns) and set(map(flag_of, distinct)) == {0, 1}
-        ):
+        is_flag = set(map(flag_of, distinct)) == {0, 1} and _is_bare_flag(name, columns)
+        if is_flag or _is_split_column(fold_name(name), distinct, reading.splits):
             found[name] = values
     flags = [name for name in found if _FLAG_COLUMN.fullmatch(fold_name(name))]
     if len(flags) > 1:  # is_val beside is_test: each knows only its own rows
@@ -171,8 +172,9 @@ def _is_bare_flag(name: str, columns: pd.DataFrame) -> bool:
     word = fold_name(name)
     if word != "train":
         return is_held_out(word) or (word.isalpha() and split_of(word) is not None)
-    flags = (set(map(flag_of, columns[n].head(100))) <= {0, 1, -1} for n in columns)
-    return sum(flags) <= 2  # itself, and a label of two classes
+    head = columns.head(100)
+    flags = [other for other in head if set(map(flag_of, head[other])) <= {0, 1, -1}]
+    return len(flags) <= 2  # itself, and a label of two classes
 
 
 def _is_split_column(name: str, values: set[str], given: Mapping[str, str] | None) -> bool:
@@ -182,10 +184,11 @@ def _is_split_column(name: str, values: set[str], given: Mapping[str, str] | Non
         return True
     kinds = {split_of(value) for value in values}
     if _SET_COLUMN.fullmatch(name):
-        codes = name in ("set", "subset", "usage") and values <= {"0", "1", "2", "3"}
-        codes = codes or set(map(fold_name, values)) <= {"tr", "trn", "va", "vl", "te", "ts", "tst"}
-        told = given and name == "fold" and set(given) <= values
-        return bool(codes or told) or "train" in kinds or {"val", "test"} <= kinds
+        are_codes = name in ("set", "subset", "usage") and values <= {"0", "1", "2", "3"}
+        are_short = set(map(fold_name, values)) <= {"tr", "trn", "va", "vl", "te", "ts", "tst"}
+        are_given = name == "fold" and given is not None and set(given) <= values
+        are_named = "train" in kinds or {"val", "test"} <= kinds
+        return are_codes or are_short or are_given or are_named
     # Any other column must hold nothing else: patients may be called train-0 and val-1.
     words = {fold_name(value) for value in values if value}
     bare = all((word.isalpha() and split_of(word)) or is_held_out(word) for word in words)
@@ -197,15 +200,17 @@ def is_held_out(name: str) -> bool:
     return bool(re.search(r"h[eo]ld[ _-]?out|^(?:unseen|evaluation|tun(?:e|ing))$", name.lower()))
 
 
-def _spelled_out(name: str, values: pd.Series, reading: Reading) -> pd.Series:
+def _spelled_out(name: str, values: pd.Series) -> pd.Series:
+    """A flag such as ``is_train`` as the names of splits. Other columns stay as they are."""
     match = _FLAG_COLUMN.fullmatch(fold_name(name))
-    kind = match and split_of(match[1])
+    kind = split_of(match[1]) if match else None
     if not kind or not set(map(flag_of, values.unique())) <= {0, 1}:
         return values
     marked = values.map(flag_of) == 1
     if kind == "val" and marked.mean() > 0.5:  # "is_valid" then says that the row is sound
         return values
-    return marked.map({True: kind, False: "test" if kind == "train" else "train"})
+    other = "test" if kind == "train" else "train"
+    return marked.map({True: kind, False: other})
 
 
 def _rows(values: pd.Series, split: Split, title: str, reading: Reading) -> np.ndarray | None:

@@ -4,7 +4,7 @@ import hashlib
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
@@ -12,6 +12,13 @@ from unspur.data.paths import resolve
 from unspur.files import atomic, cache_dir
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+
+
+class StoredImage(NamedTuple):
+    """The name that came with an image, and the file that now holds it. Either may be empty."""
+
+    name: str
+    file: str
 
 
 def store_folder() -> Path:
@@ -23,11 +30,12 @@ def holds_image(cell: Any) -> bool:
     return isinstance(cell, Image.Image | bytes) or (isinstance(cell, dict) and "bytes" in cell)
 
 
-def store(cell: Any, folder: Path) -> tuple[str, str]:
-    """Return (the name that came with the image, the file that now holds it); either may be ""."""
+def store(cell: Any, folder: Path) -> StoredImage:
+    """Write a cell's image into ``folder``, unless it is there already."""
     name = ""
     if isinstance(cell, dict):
-        name, cell = cell.get("path") or "", cell.get("bytes")
+        name = cell.get("path") or ""
+        cell = cell.get("bytes")
     elif isinstance(cell, str | Path):
         name = str(cell)
     if isinstance(cell, Image.Image):
@@ -37,14 +45,14 @@ def store(cell: Any, folder: Path) -> tuple[str, str]:
         cell = encoded.getvalue()
     if not isinstance(cell, bytes):
         if name:
-            return name, ""
+            return StoredImage(name, "")
         cell = b""  # a gap in the column stays a row, which is then listed as unreadable
     digest = hashlib.sha256(cell).hexdigest()[:32]
     file = folder / digest[:2] / digest
     if not file.is_file() or file.stat().st_size != len(cell):
         with atomic(file) as draft:
             draft.write_bytes(cell)
-    return name, str(file)
+    return StoredImage(name, str(file))
 
 
 def identities(paths: Sequence[str], files: Sequence[str], root: Path) -> Sequence[str]:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -29,9 +29,6 @@ from unspur.data.splits import rows_of_split
 from unspur.data.stored import identities
 from unspur.data.tables import Table
 from unspur.errors import InputError, some
-
-if TYPE_CHECKING:
-    pass
 
 
 class NoLabels(InputError):
@@ -55,10 +52,12 @@ def from_table(
     data = replace(data, reading=reading, path_column=read.path_column)
     if not any(map(os.path.isfile, data.files)):
         if embeddings is None:
-            advice = f"None is in {some(reading.images)}. Check --images and --path-column."
+            if reading.images:
+                advice = f"None is in {some(reading.images)}. Check --images and --path-column."
+            else:
+                advice = why_missing(data.paths, data.root)
             raise NoImages(
-                f"{table.title} lists no image that exists: {some(data.paths, 2)}. "
-                + (advice if reading.images else why_missing(data.paths, data.root))
+                f"{table.title} lists no image that exists: {some(data.paths, 2)}. {advice}"
             )
         data = replace(data, files=[""] * len(data))
     if embeddings is not None:
@@ -71,12 +70,14 @@ def from_table(
     if only is not None:
         rows = np.array([file in only for file in data.files])
     if rows is not None:
-        data, places = data.take(rows), places[rows]
+        data = data.take(rows)
+        places = places[rows]
     labels = read_labels(data.columns, table.title, reading, table.class_names)
     if labels is None:
         error = no_label_column(data.columns, table.title, reading, some(table.names, 20))
         raise NoLabels(*error.args)
-    data, places = with_labels(data, labels), places[[name is not None for name in labels.names]]
+    data = with_labels(data, labels)
+    places = places[[name is not None for name in labels.names]]
     if reading.target and labels.columns[0] != data.reading.target:
         data, places = _one_row_per_image(data, places)
     spelled = with_one_spelling(data, request)
@@ -87,9 +88,10 @@ def from_table(
 
 def _one_row_per_image(data: Data, places: np.ndarray) -> tuple[Data, np.ndarray]:
     """Where a table has a row for each of an image's labels, keep the target's or the first."""
+    assert data.labels is not None
     chosen: dict[str, int] = {}
     for row, image in enumerate(identities(data.paths, data.files, data.root)):
-        if image not in chosen or (data.labels or [])[row] == data.reading.target:
+        if image not in chosen or data.labels[row] == data.reading.target:
             chosen[image] = row
     rows = sorted(chosen.values())
     exclusive = data.exclusive if len(rows) == len(data) else None
@@ -99,11 +101,11 @@ def _one_row_per_image(data: Data, places: np.ndarray) -> tuple[Data, np.ndarray
 def split_mask(data: Data, title: str, request: Request) -> np.ndarray | None:
     if request.split is None:
         return None
-    first = request.classes is None
+    is_training = request.classes is None
     name = data.source.stem.lower() if data.source and data.source.is_file() else "train"
     paths = () if re.search("train|val|test", name) else data.paths  # train.csv is one split
     return rows_of_split(
-        data.columns, request.split, title, request.reading, is_training=first, paths=paths
+        data.columns, request.split, title, request.reading, is_training=is_training, paths=paths
     )
 
 
@@ -114,7 +116,7 @@ def with_labels(data: Data, labels: Labels) -> Data:
         labels=tidy([name or "" for name in labels.names]),
         columns=data.columns.drop(columns=labels.columns),
         reading=labels.reading,
-        order=labels.order and tidy(labels.order),
+        order=None if labels.order is None else tidy(labels.order),
         exclusive=labels.exclusive,
     )
     kept = np.array([name is not None for name in labels.names], bool)
@@ -134,23 +136,21 @@ def with_one_spelling(data: Data, request: Request) -> Data:
 
     @cache
     def known() -> set[str]:
-        in_folders = (
-            folder
-            for above in set(map(os.path.dirname, data.files))
-            for folder in Path(above).parts[-2:]
-        )
+        parents = set(map(os.path.dirname, data.files))
+        in_folders = {name for parent in parents for name in Path(parent).parts[-2:]}
         return {*request.known_names(), *in_folders, *(data.order or ())}
 
     labels = one_spelling(data.labels or [], known)
-    if len(classes := set(labels)) <= MAX_CLASSES:
+    classes = set(labels)
+    if len(classes) <= MAX_CLASSES:
         check_single(classes, data.reading, known)
     return replace(data, labels=labels)
 
 
 def tidy(labels: Sequence[str]) -> list[str]:
     """One spelling of accents, so that a class from a macOS folder matches one from a table."""
-    tidy = {label: unicodedata.normalize("NFC", label).strip() or label for label in set(labels)}
-    return [tidy[label] for label in labels]
+    tidied = {label: unicodedata.normalize("NFC", label).strip() or label for label in set(labels)}
+    return [tidied[label] for label in labels]
 
 
 def _check_labels(data: Data, table: Table, places: np.ndarray) -> None:
@@ -162,11 +162,11 @@ def _check_labels(data: Data, table: Table, places: np.ndarray) -> None:
             "out with --blank skip. With --target, --blank negative reads a blank as a no."
         )
     first: dict[str, int] = {}
-    clashes = [
-        (earlier, row)
-        for row, image in enumerate(identities(data.paths, data.files, data.root))
-        if labels[earlier := first.setdefault(image, row)] != labels[row]
-    ]
+    clashes = []
+    for row, image in enumerate(identities(data.paths, data.files, data.root)):
+        earlier = first.setdefault(image, row)
+        if labels[earlier] != labels[row]:
+            clashes.append((earlier, row))
     if clashes:
         one, other = clashes[0]
         raise InputError(

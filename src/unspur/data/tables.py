@@ -49,23 +49,38 @@ class Table:
 
     def find(self, name: str) -> int | None:
         """The one column with this name, in any case if none has it exactly."""
-        found = [i for i, own in enumerate(self.names) if own == name] or [
-            i for i, own in enumerate(self.names) if own.casefold() == name.casefold()
-        ]
+        exact = [at for at, own in enumerate(self.names) if own == name]
+        in_any_case = [at for at, own in enumerate(self.names) if own.casefold() == name.casefold()]
+        found = exact or in_any_case
         if len(found) > 1:
             raise InputError(f"{self.title} has {len(found)} columns named {name!r}. Keep one.")
         return found[0] if found else None
 
+    def pairs(self, first: str, second: str) -> Iterator[tuple[str, str]]:
+        """Each row's `text` in two columns that the table must have."""
+        first_at = self.find(first)
+        second_at = self.find(second)
+        if first_at is None or second_at is None:
+            raise InputError(
+                f"{self.title} needs the columns {first!r} and {second!r}. It has "
+                f"{some(self.names, 20)}."
+            )
+        for batch in self.batches():
+            yield from zip(self.text(batch[first_at]), self.text(batch[second_at]), strict=True)
+
     def text(self, column: pd.Series) -> list[str]:
         """A column of a batch as trimmed text, with "" for a missing value."""
         if self.delimiter:
-            return [unescape(c) if "'" in c else c for c in map(str.strip, column.tolist())]
+            trimmed = map(str.strip, column.tolist())
+            return [unescape(cell) if "'" in cell else cell for cell in trimmed]
         cells = zip(column.tolist(), column.isna().tolist(), strict=True)
         return ["" if missing else as_text(cell) for cell, missing in cells]
 
     def where(self, places: Collection[int]) -> str:
         """``line 7``, or ``rows 0, 4 and 9 more``, from values of the batches' index."""
-        unit = ("line" if self.delimiter else "row") + "s" * (len(places) > 1)
+        unit = "line" if self.delimiter else "row"
+        if len(places) > 1:
+            unit += "s"
         return f"{unit} {some(places)}".replace("'", "")
 
 
@@ -142,7 +157,8 @@ def _from_text(file: Path, expected: Collection[str]) -> Table:
     def batches() -> Iterator[pd.DataFrame]:
         rows = read_rows(file, header)
         while True:
-            lines, cells = [], []  # flat, so that the garbage collector has no rows to walk
+            lines = []
+            cells = []  # flat, so that the garbage collector has no rows to walk
             for line, row in islice(rows, _rows_per_batch(width, _TEXT_CELLS_PER_BATCH)):
                 lines.append(line)
                 cells.extend(row)
@@ -226,7 +242,7 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     features = notes.get("info", {}).get("features", {})
     names = {}
     for column, feature in features.items():
-        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        if feature.get("_type") == "ClassLabel":  # alone, or in a list of several labels
-            names[column] = feature["names"]
+        item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if item.get("_type") == "ClassLabel":  # alone, or in a list of several labels
+            names[column] = item["names"]
     return names

@@ -16,16 +16,16 @@ from unspur.evaluate.wording import Figures
 from unspur.methods import what_changed
 from unspur.run.experiment_records import Verdict
 from unspur.run.marks_file import Mark
-from unspur.run.records import Experiments, Findings, Fix, Summary
+from unspur.run.records import Experiments, Findings, Fix, RunKind, Summary
 from unspur.run.training_data import TrainingData
 
 _MOST_ROWS = 24  # in a list of classes or of groups
-_MODELS = {
-    "table": "your model, known only by a table of its outputs",
-    "model": "your model",
-    "probe": "a linear classifier on the encoder, since no model was given",
-    "prototypes": "a prototype network (PIP-Net) trained by unspur",
-    "concepts": "a sparse classifier on text concepts, trained by unspur",
+_MODELS: dict[str, str] = {
+    RunKind.TABLE: "your model, known only by a table of its outputs",
+    RunKind.MODEL: "your model",
+    RunKind.NO_MODEL: "a linear classifier on the encoder, since no model was given",
+    RunKind.PROTOTYPES: "a prototype network (PIP-Net) trained by unspur",
+    RunKind.CONCEPTS: "a sparse classifier on text concepts, trained by unspur",
 }
 _OUTDATED = {
     "marks": "The marks have changed since this repair, so it does not follow those listed here.",

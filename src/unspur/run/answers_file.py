@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, Self
 
-from unspur.errors import InputError
-from unspur.run.folder import ANSWERS, write_json
+from unspur.run.folder import ANSWERS, read_entries, write_json
 from unspur.run.marks_file import lock
+
+_EXAMPLE = '{"concept": "ruler", "yes": [hashes], "no": [hashes]}'
 
 
 @dataclass(frozen=True)
@@ -22,19 +24,23 @@ class Answers:
     name_only: bool = False
     """The answers alone define the concept; its name is not read as a phrase."""
 
+    def to_json(self) -> dict[str, Any]:
+        entry: dict[str, Any] = {"concept": self.concept}
+        if self.name_only:
+            entry["name_only"] = True
+        entry["yes"] = sorted(key for key, shows in self.shows.items() if shows)
+        entry["no"] = sorted(key for key, shows in self.shows.items() if not shows)
+        return entry
+
+    @classmethod
+    def from_json(cls, entry: dict[str, Any]) -> Self:
+        shows = dict.fromkeys(entry["no"], False) | dict.fromkeys(entry["yes"], True)
+        return cls(entry["concept"], shows, bool(entry.get("name_only")))
+
 
 def read(run: Path) -> dict[str, Answers]:
     """By the concept's name in lower case."""
-    file = run / ANSWERS
-    if not file.exists():
-        return {}
-    try:
-        return dict(_parse(file.read_bytes()))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{file} cannot be read ({error!r}). Correct it: it is a JSON list of entries like "
-            '{"concept": "ruler", "yes": [hashes], "no": [hashes]}.'
-        ) from error
+    return dict(read_entries(run / ANSWERS, _parse, _EXAMPLE))
 
 
 @contextmanager
@@ -43,27 +49,12 @@ def editing(run: Path) -> Iterator[dict[str, Answers]]:
     with lock(run):
         answers = read(run)
         yield answers
-        entries = [
-            {
-                "concept": one.concept,
-                **({"name_only": True} if one.name_only else {}),
-                "yes": sorted(key for key, shows in one.shows.items() if shows),
-                "no": sorted(key for key, shows in one.shows.items() if not shows),
-            }
-            for _, one in sorted(answers.items())
-            if one.shows
-        ]
-        write_json(run / ANSWERS, entries)
+        in_order = [answers[name] for name in sorted(answers)]
+        write_json(run / ANSWERS, [one.to_json() for one in in_order if one.shows])
 
 
 @lru_cache(maxsize=4)
-def _parse(text: bytes) -> dict[str, Answers]:
+def _parse(text: bytes) -> tuple[tuple[str, Answers], ...]:
     """Cached, since looking up any concept by name reads the answers."""
-    return {
-        entry["concept"].casefold(): Answers(
-            entry["concept"],
-            dict.fromkeys(entry["no"], False) | dict.fromkeys(entry["yes"], True),
-            bool(entry.get("name_only")),
-        )
-        for entry in json.loads(text)
-    }
+    entries = map(Answers.from_json, json.loads(text))
+    return tuple((one.concept.casefold(), one) for one in entries)

@@ -16,7 +16,7 @@ from unspur.encode.spec import EncoderSpec
 from unspur.errors import InputError
 from unspur.files import StrPath
 from unspur.models.output_scale import OutputScale
-from unspur.run.records import ReferenceVectors, Settings, StoredRows
+from unspur.run.records import ReferenceVectors, RunKind, Settings, StoredRows
 from unspur.run.store import RunStore
 
 if TYPE_CHECKING:
@@ -43,14 +43,17 @@ class Context:
         loader: Any = None,
         ray: str | None = None,
     ) -> None:
-        self.store, self.ray = store, ray
-        self._given = model, transform, loader
+        self.store = store
+        self.ray = ray
+        self._given_model = model
+        self._given_transform = transform
+        self._given_loader = loader
         self._opened = store.settings
 
     @property
     def settings(self) -> Settings:
         now = self.store.settings
-        if (now.encoder, now.model) != (self._opened.encoder, self._opened.model):
+        if now.encoder != self._opened.encoder or now.model != self._opened.model:
             raise InputError(f"{self.store.path} was made again with another model. Open it again.")
         return now
 
@@ -66,7 +69,13 @@ class Context:
     @property
     def has_table(self) -> bool:
         """Whether the user's model is known only by a table of its outputs."""
-        return self.settings.kind == "table"
+        return self.settings.kind == RunKind.TABLE
+
+    @property
+    def has_python_loader(self) -> bool:
+        """Whether the user's own function opens the images for their model."""
+        model = self.settings.model
+        return bool(model and model.get("python_loader"))
 
     @property
     def text(self) -> ReferenceVectors:
@@ -102,15 +111,20 @@ class Context:
     def model(self) -> Model:
         from unspur.models.loading import reopen_model
 
-        source, transform, loader = self._given
         settings = self.settings
         assert settings.model is not None
-        model = reopen_model(settings.model, source, transform=transform, loader=loader)
+        model = reopen_model(
+            settings.model,
+            self._given_model,
+            transform=self._given_transform,
+            loader=self._given_loader,
+        )
         model.scale = self.scale
         if settings.output_scale:
             model.output_scale = OutputScale(**settings.output_scale)
         elif model.layer is None and (rows := self.store.optional(StoredRows)):
             # The run stores no scale, so its training images decide it, as they do in `find`.
             first = np.argsort(rows.hashes)[:_ROWS_TO_JUDGE_OUTPUTS]
-            model.logits([os.fsdecode(file) for file in rows.table["file"].iloc[first]], fast=True)
+            files = [os.fsdecode(file) for file in rows.table["file"].iloc[first]]
+            model.logits(files, fast=True)
         return model

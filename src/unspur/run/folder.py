@@ -10,10 +10,10 @@ from __future__ import annotations
 import json
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -23,6 +23,8 @@ from safetensors.numpy import load_file, save_file
 from unspur.errors import InputError
 from unspur.files import StrPath, atomic
 from unspur.progress import log
+
+T = TypeVar("T")
 
 FORMAT = 1
 MANIFEST = "run.json"
@@ -39,14 +41,20 @@ _LOCK = ".work.lock"
 _HARMLESS = {MARKS, MARKS_LOCK, EXAMPLES, ANSWERS, ".DS_Store", ".gitignore", ".gitkeep"}
 
 
+class _LoadedPart(NamedTuple):
+    version: str
+    values: Part
+
+
 class Folder:
     """One run's files. Values read from it are kept until a commit replaces them."""
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path).expanduser().absolute()
         self._lock = FileLock(self.path / _LOCK)
-        self._loaded: dict[str, tuple[str, Part]] = {}
-        self._manifest: tuple[bytes, dict[str, Any]] = (b"", {})
+        self._loaded: dict[str, _LoadedPart] = {}
+        self._manifest_text: bytes | None = None
+        self._manifest: dict[str, Any] = {}
         self._staged: dict[str, Any] | None = None
 
     @property
@@ -59,9 +67,11 @@ class Folder:
             raise InputError(
                 f"{self.path} is not a run. Make one with `unspur find DATA --out {self.path}`."
             )
-        if (text := file.read_bytes()) != self._manifest[0] or not text:
-            self._manifest = text, self._parse(text)
-        return self._manifest[1]
+        text = file.read_bytes()
+        if text != self._manifest_text:
+            self._manifest = self._parse(text)
+            self._manifest_text = text
+        return self._manifest
 
     @property
     def exists(self) -> bool:
@@ -76,15 +86,17 @@ class Folder:
         version = self.version(name)
         if version is None:
             return None
-        if self._loaded.get(name, ("", {}))[0] != version:
-            self._loaded.pop(name, None)
-            try:
-                self._loaded[name] = version, self._read(self.path / "parts" / version)
-            except InputError:
-                if self.version(name) == version:
-                    raise
-                return self.part(name)  # another command replaced it while it was being read
-        return self._loaded[name][1]
+        if name in self._loaded and self._loaded[name].version == version:
+            return self._loaded[name].values
+        self._loaded.pop(name, None)  # so that a large part is not held twice
+        try:
+            values = self._read(self.path / "parts" / version)
+        except InputError:
+            if self.version(name) == version:
+                raise
+            return self.part(name)  # another command replaced it while it was being read
+        self._loaded[name] = _LoadedPart(version, values)
+        return values
 
     def commit(
         self, moves: Mapping[str, str] | None = None, /, **parts: Mapping[str, Any] | None
@@ -95,13 +107,16 @@ class Folder:
         """
         with self.working():
             old = self.settings["parts"]
-            versions = old | {to: old[name] for to, name in (moves or {}).items() if name in old}
+            versions = dict(old)
+            for new_name, old_name in (moves or {}).items():
+                if old_name in old:
+                    versions[new_name] = old[old_name]
             for name, values in parts.items():
                 versions.pop(name, None)
                 if values is not None:
                     versions[name] = f"{name}-{uuid.uuid4().hex[:12]}"
                     self._write(self.path / "parts" / versions[name], values)
-                    self._loaded[name] = versions[name], dict(values)
+                    self._loaded[name] = _LoadedPart(versions[name], dict(values))
             if self._staged is None:
                 write_json(self.path / MANIFEST, self.settings | {"parts": versions})
             else:
@@ -155,7 +170,8 @@ class Folder:
     def _parse(self, text: bytes) -> dict[str, Any]:
         try:
             settings = json.loads(text)
-            found, _ = settings["format"], settings["parts"]
+            found = settings["format"]
+            _ = settings["parts"]
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{self.path / MANIFEST} is damaged or is not unspur's. Restore it, or copy "
@@ -180,12 +196,19 @@ class Folder:
                     shutil.rmtree(part, ignore_errors=True)
 
     def _write(self, folder: Path, values: Mapping[str, Any]) -> None:
-        arrays = {name: v for name, v in values.items() if isinstance(v, np.ndarray)}
-        tables = {name: v for name, v in values.items() if hasattr(v, "to_parquet")}
-        plain = {name: v for name, v in values.items() if name not in arrays | tables}
+        arrays = {}
+        tables = {}
+        plain = {}
+        for name, value in values.items():
+            if isinstance(value, np.ndarray):
+                arrays[name] = np.asarray(value, order="C")
+            elif hasattr(value, "to_parquet"):
+                tables[name] = value
+            else:
+                plain[name] = value
         with atomic(folder / "arrays.safetensors") as draft:
             try:
-                save_file({name: np.asarray(v, order="C") for name, v in arrays.items()}, draft)
+                save_file(arrays, draft)
             except SafetensorError as error:
                 raise OSError(str(error)) from error
         for name, table in tables.items():
@@ -202,11 +225,25 @@ class Folder:
 
                 values[name] = pd.read_parquet(folder / f"{name}.parquet")
         except (OSError, ValueError, KeyError, SafetensorError) as error:
-            again = "fix" if folder.name.startswith("fix") else "find` or `unspur train"
+            is_fix = folder.name.startswith("fix")
+            command = "`unspur fix`" if is_fix else "`unspur find` or `unspur train`"
             raise InputError(
-                f"{folder} is missing or damaged. Run `unspur {again}` again; the marks are kept."
+                f"{folder} is missing or damaged. Run {command} again; the marks are kept."
             ) from error
         return values
+
+
+def read_entries(file: Path, parse: Callable[[bytes], tuple[T, ...]], example: str) -> list[T]:
+    """The entries of a JSON list that people may edit; none if the file is not there."""
+    if not file.exists():
+        return []
+    try:
+        return list(parse(file.read_bytes()))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{file} cannot be read ({error!r}). Correct it: it is a JSON list of entries like "
+            f"{example}."
+        ) from error
 
 
 def write_json(file: Path, value: Any) -> None:

@@ -10,13 +10,14 @@ from typing import Any
 
 from filelock import FileLock
 
-from unspur.errors import InputError
-from unspur.run.folder import MARKS, MARKS_LOCK, write_json
+from unspur.run.folder import MARKS, MARKS_LOCK, read_entries, write_json
 
 COLUMN_PREFIX = "column:"
 """How the name of a mark on a metadata column begins."""
 
 _FIELDS = {"concept", "class", "verdict", "reason", "examples"}
+_IS_ACCEPTED = {"fine": True, "shortcut": False}
+_EXAMPLE = '{"concept": "ruler", "class": null, "verdict": "shortcut"}'
 
 
 @dataclass(frozen=True)
@@ -45,25 +46,16 @@ class Mark:
             raise KeyError(min(stray))
         class_name = entry.get("class")
         return cls(
-            entry["concept"].strip(),
-            None if class_name is None else str(class_name),
-            {"fine": True, "shortcut": False}[entry.get("verdict", "shortcut")],
-            entry.get("reason", ""),
-            tuple(entry.get("examples", ())),
+            concept=entry["concept"].strip(),
+            class_name=None if class_name is None else str(class_name),
+            accepted=_IS_ACCEPTED[entry.get("verdict", "shortcut")],
+            reason=entry.get("reason", ""),
+            examples=tuple(entry.get("examples", ())),
         )
 
 
 def read(run: Path) -> list[Mark]:
-    file = run / MARKS
-    if not file.exists():
-        return []
-    try:
-        return list(_parse(file.read_bytes()))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{file} cannot be read ({error!r}). Correct it: it is a JSON list of entries like "
-            '{"concept": "ruler", "class": null, "verdict": "shortcut"}.'
-        ) from error
+    return read_entries(run / MARKS, _parse, _EXAMPLE)
 
 
 def lock(run: Path) -> FileLock:

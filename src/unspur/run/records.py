@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field, fields
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -18,7 +19,29 @@ if TYPE_CHECKING:
 
 
 def _known_fields(cls: Any, values: dict[str, Any]) -> dict[str, Any]:
-    return {f.name: values[f.name] for f in fields(cls) if f.name in values}
+    return {known.name: values[known.name] for known in fields(cls) if known.name in values}
+
+
+def _with_prefix(prefix: str, values: Part) -> Part:
+    return {prefix + name: value for name, value in values.items()}
+
+
+def _under_prefix(prefix: str, part: Part) -> Part:
+    """Undo `_with_prefix`, for the values that have that prefix."""
+    names = [name for name in part if name.startswith(prefix)]
+    return {name.removeprefix(prefix): part[name] for name in names}
+
+
+class RunKind(StrEnum):
+    """What a run audits. The values are those of ``run.json`` and of `Run.kind`."""
+
+    TABLE = "table"
+    """The user's model, known only by a table of its outputs."""
+    MODEL = "model"
+    NO_MODEL = "probe"
+    """The data alone. A linear classifier on the embeddings stands in for a model."""
+    PROTOTYPES = "prototypes"
+    CONCEPTS = "concepts"
 
 
 @dataclass(frozen=True)
@@ -45,7 +68,7 @@ class Settings:
     """``run.json``: what ``find`` or ``train`` was given."""
 
     kind: str
-    """``table``, ``model``, ``probe`` (the data alone), ``prototypes`` or ``concepts``."""
+    """A `RunKind`."""
     classes: list[str]
     class_words: list[str | None]
     encoder: dict[str, str]
@@ -73,7 +96,7 @@ class Settings:
 
     @property
     def is_bottleneck(self) -> bool:
-        return self.kind in ("prototypes", "concepts")
+        return self.kind in (RunKind.PROTOTYPES, RunKind.CONCEPTS)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -164,9 +187,8 @@ class Findings(Record):
         """A run from before there were verdicts gets those that its table supports."""
         table = part["table"]
         if "uses" not in table and "weight" in table:
-            table = table.assign(
-                uses=np.where(table["weight"], "yes", "no"), evidence=table.summary
-            )
+            uses = np.where(table["weight"], "yes", "no")
+            table = table.assign(uses=uses, evidence=table.summary)
         elif "uses" not in table:
             evidence = "This run holds no verdicts. Run `unspur find` again for them."
             table = table.assign(uses="unknown", evidence=evidence, name="")
@@ -183,11 +205,12 @@ class Experiments(Record):
     standard: list[Experiment]
 
     def written_into(self, findings: pd.DataFrame) -> pd.DataFrame:
-        """A findings table with these verdicts. One that rests on no experiment changes nothing."""
+        """A findings table with these verdicts. Only an experiment overturns a yes."""
         table = findings.copy()
         for name, verdict in self.verdicts.items():
             rows = table.concept.str.casefold() == name.casefold()
-            rows &= (table.uses != "yes") | bool(verdict.experiments)
+            if not verdict.experiments:
+                rows &= table.uses != "yes"
             table.loc[rows, ["uses", "evidence"]] = verdict.uses, verdict.evidence
         return table
 
@@ -213,7 +236,7 @@ class VocabularySample(Record):
 
 @dataclass(frozen=True, eq=False)
 class LinearWeights(Record):
-    """A `LinearRepair`. As a part of the run, it is the probe that stands in for a model."""
+    """A `LinearRepair`. As a part of the run, it is the stand-in of a run with no model."""
 
     PART = "probe"
 
@@ -250,14 +273,13 @@ class BottleneckState(Record):
     grid: int = 0
 
     def to_part(self) -> Part:
-        part = {name: v for name, v in vars(self).items() if name != "weights" and v is not None}
-        return part | {self._PREFIX + name: value for name, value in self.weights.items()}
+        part = {name: value for name, value in vars(self).items() if value is not None}
+        weights = part.pop("weights")
+        return part | _with_prefix(self._PREFIX, weights)
 
     @classmethod
     def from_part(cls, part: Part) -> Self:
-        stored = (name for name in part if name.startswith(cls._PREFIX))
-        weights = {name.removeprefix(cls._PREFIX): part[name] for name in stored}
-        return cls(weights=weights, **_known_fields(cls, part))
+        return cls(weights=_under_prefix(cls._PREFIX, part), **_known_fields(cls, part))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -305,20 +327,20 @@ class Fix(Record):
         about = {**vars(self)}
         about["marks"] = [mark.to_json() for mark in self.marks]
         about["checks"] = [check.to_json() for check in self.checks]
-        state, val_keys = about.pop("state"), about.pop("val_keys")
-        state = state | {self._VAL + name: value for name, value in about.pop("val").items()}
-        return {**state, "fix": about, self._VAL_KEYS: val_keys.view(np.uint8)}
+        state = about.pop("state")
+        val = _with_prefix(self._VAL, about.pop("val"))
+        val_keys = about.pop("val_keys").view(np.uint8)
+        return {**state, **val, "fix": about, self._VAL_KEYS: val_keys}
 
     @classmethod
     def from_part(cls, part: Part) -> Self:
-        state = dict(part)
+        state = {name: value for name, value in part.items() if not name.startswith(cls._VAL)}
         about = _known_fields(cls, state.pop("fix"))
         about["marks"] = [Mark.from_json(entry) for entry in about["marks"]]
         about["checks"] = [Check.from_json(entry) for entry in about.get("checks", ())]
         if cls._VAL_KEYS in state:
             about["val_keys"] = state.pop(cls._VAL_KEYS).view("S32")
-        val = [name for name in state if name.startswith(cls._VAL)]
-        about["val"] = {name.removeprefix(cls._VAL): state.pop(name) for name in val}
+        about["val"] = _under_prefix(cls._VAL, part)
         return cls(**about, state=state)
 
 

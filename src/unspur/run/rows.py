@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -26,6 +25,7 @@ T = TypeVar("T")
 
 _CHUNK = 16_384
 _EDITED_SIDE = 512
+_FILES_LOOKED_FOR = 100
 
 
 class per_row(cached_property[T]):
@@ -41,7 +41,9 @@ class Rows:
     def __init__(
         self, context: Context, data: Data, *, predictions: Any = None, **known: Any
     ) -> None:
-        self.context, self.data, self.predictions = context, data, predictions
+        self.context = context
+        self.data = data
+        self.predictions = predictions
         self.memo: dict[Any, Any] = {}
         """What was worked out from exactly these rows, and is worth keeping while they are."""
         vars(self).update(known)
@@ -97,7 +99,8 @@ class Rows:
     @property
     def cache_keys(self) -> list[str]:
         """(n,) keys for what is computed from each image's pixels, which the scale decides too."""
-        scale, pairs = self.context.scale, zip(self.keys, self.files, strict=True)
+        scale = self.context.scale
+        pairs = zip(self.keys, self.files, strict=True)
         return [key.decode() + reader_key(file, scale) for key, file in pairs]
 
     @per_row
@@ -109,8 +112,9 @@ class Rows:
         names = self.keys.copy()
         if self.has_units:
             for row, value in enumerate(self.data.columns[self.context.settings.unit]):
-                names[row] = hashlib.sha256(value.encode()).hexdigest() if value else names[row]
-        return np.unique(names, return_inverse=True)[1]
+                if value:
+                    names[row] = hashlib.sha256(value.encode()).hexdigest()
+        return np.unique_inverse(names).inverse_indices
 
     @per_row
     def embeddings(self) -> np.ndarray:
@@ -118,7 +122,8 @@ class Rows:
         given = self.data.embeddings
         if given is None:
             return self._encoded.vectors
-        if given.shape[1] != (width := len(self.context.text.centre)):
+        width = len(self.context.text.centre)
+        if given.shape[1] != width:
             raise InputError(
                 f"The embeddings have {given.shape[1]} dimensions and "
                 f"{self.context.encoder.spec.name} has {width}. Name the image-text model that "
@@ -170,32 +175,35 @@ class Rows:
         if self.data.embeddings is not None and not all(self.files):
             raise InputError("Patterns are found in pixels. Pass images in place of embeddings.")
         patches = self.context.encoder.patch_features(self.files, keep=keep, ray=self.context.ray)
-        if (blank := ~patches[:, 0, 0].any(axis=1) & self.ok).any():
+        blank = self.ok & ~patches[:, 0, 0].any(axis=1)
+        if blank.any():
             raise self._moved(int(blank.argmax()))
         return patches
 
     @cached_property
     def can_be_edited(self) -> bool:
         """Not without images, nor where the user's loader gives the model arrays."""
-        if not all(self.files[:100]) or not any(map(os.path.isfile, self.files[:100])):
+        first = self.files[:_FILES_LOOKED_FOR]
+        if not all(first) or not any(map(os.path.isfile, first)):
             return False
-        if not (self.context.settings.model or {}).get("python_loader"):
+        if not self.context.has_python_loader:
             return True
         picture = self.context.model.open(self.files[0])
         return isinstance(picture, Image.Image) and picture.mode in ("RGB", "L")
 
     def picture(self, row: int) -> Image.Image:
         """A row's RGB picture for editing, as the model's loader opens it, reduced if large."""
-        context, file = self.context, self.files[row]
-        picture = None
-        if (context.settings.model or {}).get("python_loader"):
-            picture = context.model.open(file)
+        if self.context.has_python_loader:
+            picture = self.context.model.open(self.files[row])
+            if picture is None:
+                raise self._moved(row)
         else:
-            with suppress(UnreadableImage):
-                picture = context.open_image(file, at_least=_EDITED_SIDE)
-        if picture is None:
-            raise self._moved(row)
-        if (scale := _EDITED_SIDE / min(picture.size)) < 1:
+            try:
+                picture = self.context.open_image(self.files[row], at_least=_EDITED_SIDE)
+            except UnreadableImage:
+                raise self._moved(row) from None
+        scale = _EDITED_SIDE / min(picture.size)
+        if scale < 1:
             size = round(scale * picture.width), round(scale * picture.height)
             picture = picture.resize(size, reducing_gap=2)
         return picture.convert("RGB")
@@ -245,16 +253,16 @@ def _read_alike(context: Context, source: Any, options: dict[str, Any]) -> Data:
     options = {"split": "test", "classes": context.classes, **options}
     table = root / Path(location.source or "").name
     is_same = isinstance(source, str | os.PathLike) and Path(source).resolve() == table.resolve()
+    first_choice = reading if is_same else reading.for_other_data()
     try:
-        return read_data(
-            source, reading=reading if is_same else reading.for_other_data(), **options
-        )
+        return read_data(source, reading=first_choice, **options)
     except AmbiguousIds:
         if not reading.images or options.get("images"):
             raise
         # The folders named for training settle it, unless these ids name training images there.
         data = read_data(source, reading=reading, **options)
         keys = np.array(content_keys(data.files), "S32")
-        if np.isin(keys, context.store.read(StoredRows).hashes).mean() < 0.5:
+        in_training = np.isin(keys, context.store.read(StoredRows).hashes)
+        if in_training.mean() < 0.5:
             return data
         raise

@@ -1,39 +1,39 @@
 """Which images are read when not all are needed. It follows from content, not from row order."""
 
 from collections.abc import Iterator
-from itertools import count
 
 import numpy as np
 
 from unspur.run.rows import Rows
 from unspur.stats.moments import position_in_class
 
-_FIRST, _GROWTH = 200, 1.6  # images of each class in the first round, and the factor for the next
+_FIRST = 200  # images of each class in the first round
+_GROWTH = 1.6  # the factor from one round to the next
 _ROUNDS = 5
 _WORTH_SAMPLING = 0.6  # a round that would read more than this share of the images reads all
 _FREE_ROWS = 100_000  # supplied embeddings cost nothing to read, so up to this many are all used
 _HARD_SHARE = 0.35  # for a fit: the share with the lowest margins, which is all read
-_RANDOM_SHARE, _LEAST_RANDOM = 0.1, 320  # and how many are drawn from the whole class besides
+_RANDOM_SHARE = 0.1  # and the share that is drawn from the whole class besides
+_LEAST_RANDOM = 320  # but no fewer images than this
 
 
 def reading_order(rows: Rows) -> np.ndarray:
     """(n,) each row's turn within its class. A missing file gets -1, and is reported at once."""
     missing = rows.keys == b""
-    return np.where(missing, -1, position_in_class(rows.y, np.where(missing, b"~", rows.keys)))
+    missing_last = np.where(missing, b"~", rows.keys)
+    return np.where(missing, -1, position_in_class(rows.y, missing_last))
 
 
 def rounds(rows: Rows, *, everything: bool) -> Iterator[np.ndarray]:
     """Ever larger sets of row numbers, for ``find`` to read until its ranking stops changing."""
     is_free = rows.data.embeddings is not None and len(rows) <= _FREE_ROWS
     turns = reading_order(rows)
-    for step in count():
+    for step in range(_ROUNDS):
         read = np.flatnonzero(turns < _FIRST * _GROWTH**step)
         if everything or is_free or len(read) > _WORTH_SAMPLING * len(rows):
             yield np.arange(len(rows))
             return
         yield read
-        if step + 1 == _ROUNDS:
-            return
 
 
 def for_fit(
@@ -47,17 +47,24 @@ def for_fit(
     includes those already ``drawn`` (n,), is repeated to stand for them all. The fit then sees the
     same mix as in all the rows, whether or not the margins told anything.
     """
-    others = logits.astype(np.float32)
-    own = others[np.arange(len(y)), y]
-    others[np.arange(len(y)), y] = -np.inf
-    margins, counts = own - others.max(axis=1), np.ones(len(y), np.int64)
+    margins = _margins(logits, y)
+    counts = np.ones(len(y), np.int64)
     order = np.lexsort((keys, strata))
-    for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
-        is_drawn = drawn[rows] | (
-            np.arange(len(rows)) < max(_LEAST_RANDOM, _RANDOM_SHARE * len(rows))
-        )
+    stratum_starts = np.flatnonzero(np.diff(strata[order])) + 1
+    for rows in np.split(order, stratum_starts):
+        sample_size = max(_LEAST_RANDOM, _RANDOM_SHARE * len(rows))
+        is_drawn = drawn[rows] | (np.arange(len(rows)) < sample_size)
         easy = margins[rows] > np.quantile(margins[rows], _HARD_SHARE)  # with tied outputs, none
-        if len(standing := rows[easy & is_drawn]):
+        standing = rows[easy & is_drawn]
+        if len(standing):
             counts[rows[easy]] = 0
             counts[standing] = np.bincount(np.arange(easy.sum()) % len(standing))
     return counts if np.count_nonzero(counts) <= _WORTH_SAMPLING * len(y) else None
+
+
+def _margins(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """(n,) how far each row's own class is ahead of the best other."""
+    others = logits.astype(np.float32)
+    own = others[np.arange(len(y)), y]
+    others[np.arange(len(y)), y] = -np.inf
+    return own - others.max(axis=1)

@@ -9,14 +9,19 @@ from unspur.run.records import Settings, StoredRows
 from unspur.run.rows import Rows
 from unspur.stats.moments import even_sample
 
-_TABLE_ROWS, _FUNCTION_ROWS = 10_000, 200  # whose outputs stand for all
+# The numbers of rows whose outputs stand for all.
+_TABLE_ROWS = 10_000
+_FUNCTION_ROWS = 200
+
+LABEL_KEY = "\0"
+"""A name for the labels among metadata columns, which no user's column has."""
 
 
 def content_hash(rows: Rows) -> bytes:
     """A hash of the images, labels and metadata, in any order."""
     import pandas as pd
 
-    columns = rows.data.columns.sort_index(axis=1).assign(**{"\0": rows.y})
+    columns = rows.data.columns.sort_index(axis=1).assign(**{LABEL_KEY: rows.y})
     about = pd.util.hash_pandas_object(columns, index=False).to_numpy()
     order = np.lexsort((about, rows.keys))
     return hashlib.sha256(rows.keys[order].tobytes() + about[order].tobytes()).digest()
@@ -24,13 +29,23 @@ def content_hash(rows: Rows) -> bytes:
 
 def data_stamp(rows: Rows) -> str:
     """`Summary.stamp`. Stored fixes hold it, so what goes into it must never change."""
-    s = rows.context.settings
-    about = [s.kind, s.classes, s.class_words, s.unit, s.tiles, s.encoder | {"name": ""}]
-    about += [(s.model or {}).get("fingerprint"), s.background]
-    about += [s.pixel_scale] if s.pixel_scale else []
+    settings = rows.context.settings
+    about = [
+        settings.kind,
+        settings.classes,
+        settings.class_words,
+        settings.unit,
+        settings.tiles,
+        settings.encoder | {"name": ""},  # its folder may move
+        (settings.model or {}).get("fingerprint"),
+        settings.background,
+    ]
+    if settings.pixel_scale:
+        about.append(settings.pixel_scale)
     stamp = hashlib.sha256(content_hash(rows) + json.dumps(about).encode())
     if rows.context.has_table and rows.logits is not None:
-        stamp.update(rows.logits[np.argsort(rows.keys)[:_TABLE_ROWS]].astype(np.float32).tobytes())
+        first = np.argsort(rows.keys)[:_TABLE_ROWS]
+        stamp.update(rows.logits[first].astype(np.float32).tobytes())
     return stamp.hexdigest()[:32]
 
 
@@ -44,6 +59,8 @@ def inputs_stamp(settings: Settings, stored: StoredRows) -> str:
     model = settings.model
     if model and (not model["source"] or model["python_transform"] or model["python_loader"]):
         assert stored.logits is not None
-        logits = stored.logits[even_sample(stored.y[stored.used], keys, _FUNCTION_ROWS)]
-        stamp.update((logits - logits.max(axis=1, keepdims=True)).astype(np.float16).tobytes())
+        sample = even_sample(stored.y[stored.used], keys, _FUNCTION_ROWS)
+        logits = stored.logits[sample]
+        below_top = logits - logits.max(axis=1, keepdims=True)
+        stamp.update(below_top.astype(np.float16).tobytes())
     return stamp.hexdigest()[:32]

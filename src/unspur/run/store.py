@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,11 +16,13 @@ from unspur.run.answers_file import Answers
 from unspur.run.folder import Folder, write_json
 from unspur.run.marks_file import Mark
 from unspur.run.records import Fix, Record, Settings, Summary
+from unspur.run.relocation import follow_moved_files
 
 R = TypeVar("R", bound=Record)
 
 _EARLIER_FIX = "earlier fix"
-_EVALUATION, _EVALUATION_LOCK = "evaluation.json", ".evaluation.lock"
+_EVALUATION = "evaluation.json"
+_EVALUATION_LOCK = ".evaluation.lock"
 
 
 class RunStore:
@@ -31,7 +30,8 @@ class RunStore:
 
     def __init__(self, path: StrPath) -> None:
         self._folder = Folder(path)
-        self._parsed: tuple[dict[str, Any], Settings] | None = None
+        self._settings: Settings | None = None
+        self._settings_json: dict[str, Any] | None = None
 
     @property
     def path(self) -> Path:
@@ -45,9 +45,10 @@ class RunStore:
     @property
     def settings(self) -> Settings:
         values = self._folder.settings
-        if self._parsed is None or self._parsed[0] is not values:
-            self._parsed = values, self._followed(Settings.from_json(values))
-        return self._parsed[1]
+        if self._settings is None or self._settings_json is not values:
+            self._settings = follow_moved_files(Settings.from_json(values), self.path)
+            self._settings_json = values
+        return self._settings
 
     @property
     def how_to_remake(self) -> str:
@@ -103,11 +104,9 @@ class RunStore:
     def marks(self) -> list[Mark]:
         return marks_file.read(self.path)
 
-    @contextmanager
-    def editing_marks(self) -> Iterator[list[Mark]]:
+    def editing_marks(self) -> AbstractContextManager[list[Mark]]:
         """Yield the marks to change in place. Two writers never lose each other's changes."""
-        with marks_file.editing(self.path) as marks:
-            yield marks
+        return marks_file.editing(self.path)
 
     def answers(self) -> dict[str, Answers]:
         """By the concept's name in lower case."""
@@ -145,30 +144,3 @@ class RunStore:
         """Changes whenever an evaluation is recorded."""
         file = self.path / _EVALUATION
         return file.stat().st_mtime_ns if file.exists() else None
-
-    def last_evaluation(self) -> dict[str, Any] | None:
-        return next(reversed(self.evaluations()), None)
-
-    def _followed(self, settings: Settings) -> Settings:
-        """With the outputs, the model and the networks that were moved or copied with the run."""
-        location = settings.data
-        then, now = settings.made_at, str(self.path)
-        if then is None:  # only the way from the run to the data is known
-            then, now = location.root, str(self.path / location.root_from_run)
-
-        def follow(path: Any) -> Any:
-            if not path or not Path(path).is_absolute() or Path(path).anchor != Path(then).anchor:
-                return path
-            moved = os.path.normpath(Path(now, os.path.relpath(path, then)))
-            return moved if Path(moved).exists() else path
-
-        def within(about: Any, key: str) -> Any:
-            return about and about | {key: follow(about[key])}
-
-        return replace(
-            settings,
-            predictions=follow(settings.predictions),
-            model=within(settings.model, "source"),
-            encoder=within(settings.encoder, "name"),
-            backbone=within(settings.backbone, "name"),
-        )

@@ -42,17 +42,21 @@ class ReadRows(NamedTuple):
 
 class TrainingData:
     def __init__(self, context: Context) -> None:
-        self.context, self.store = context, context.store
-        self._loaded: tuple[str | None, Rows] | None = None
-        self._informative: tuple[object, Rows | None] | None = None
+        self.context = context
+        self.store = context.store
+        self._rows: Rows | None = None
+        self._rows_version: str | None = None
+        self._informative: Rows | None = None
+        self._informative_key: object = None
 
     @property
     def rows(self) -> Rows:
         """The readable rows that have been read: a sample, if ``find`` needed no more."""
         version = self.store.version(StoredRows)
-        if self._loaded is None or self._loaded[0] != version:
-            self._loaded = version, self._load()
-        return self._loaded[1]
+        if self._rows is None or self._rows_version != version:
+            self._rows = self._load()
+            self._rows_version = version
+        return self._rows
 
     @property
     def row_numbers(self) -> np.ndarray:
@@ -66,8 +70,7 @@ class TrainingData:
 
     def is_sample(self, rows: Rows) -> bool:
         """Whether the training data has readable rows besides these."""
-        summary = self.store.read(Summary)
-        return summary.read < summary.total or len(rows) < len(self.row_numbers)
+        return not self._is_all_read() or len(rows) < len(self.row_numbers)
 
     def contains(self, rows: Rows) -> np.ndarray:
         """(n,) bool: which of ``rows`` are copies of a training image."""
@@ -75,8 +78,7 @@ class TrainingData:
 
     def sample(self, most: int) -> Rows:
         """At most ``most`` of `rows`, even over classes, in order of content."""
-        rows = self.rows
-        return rows.take(even_sample(rows.y, rows.keys, self._enough(most)))
+        return self._even_sample(self.rows, most)
 
     def for_fit(self, most: int | None = None) -> Rows:
         """`sample`, after reading the images for it that ``find`` did not need.
@@ -84,10 +86,11 @@ class TrainingData:
         With a table of outputs, only the images that can change a fit are read, and some rows are
         repeated to stand for the rest: see `sampling.for_fit`. They are not added to `rows`.
         """
-        if self.context.has_table and (rows := self._informative_rows()) is not None:
-            return rows.take(even_sample(rows.y, rows.keys, self._enough(most or _MOST_ROWS)))
-        self._read_more(self._enough(_MOST_ROWS))
-        return self.sample(most or _MOST_ROWS)
+        rows = self._informative_rows() if self.context.has_table else None
+        if rows is None:
+            self._read_more(self._enough(_MOST_ROWS))
+            rows = self.rows
+        return self._even_sample(rows, most or _MOST_ROWS)
 
     def everything(self) -> Rows:
         """`rows`, after reading every image that ``find`` did not need."""
@@ -99,7 +102,7 @@ class TrainingData:
         if predictions is None:
             predictions = self.context.settings.predictions
         rows = Rows.read(self.context, data, predictions=predictions, split=split)
-        _ = rows.y, rows.logits, rows.embeddings
+        _ = rows.y, rows.logits, rows.embeddings  # computed now, so that `take` keeps them
         usable = rows.ok & ~self.contains(rows)
         if not usable.any():
             raise InputError("Every held-out image is a training image or unreadable. Give others.")
@@ -109,21 +112,22 @@ class TrainingData:
 
     def read(self, rows: Rows, numbers: np.ndarray | None = None) -> ReadRows:
         """Encode the rows with these ``numbers`` (default: all), and run the user's model."""
-        _ = rows.keys
-        numbers = np.arange(len(rows)) if numbers is None else numbers
+        _ = rows.keys  # computed now, so that `take` keeps them
+        if numbers is None:
+            numbers = np.arange(len(rows))
         read = rows if len(numbers) == len(rows) else rows.take(numbers)
         ok = read.ok
         _ = read.embeddings, read.measurements, read.tiles
         if self.context.has_model:
-            read.logits = self.context.model.logits(
-                read.files, fast=True, ray=self.context.ray
-            ).astype(np.float32)
+            logits = self.context.model.logits(read.files, fast=True, ray=self.context.ray)
+            read.logits = logits.astype(np.float32)
             ok = ok & ~np.isnan(read.logits).any(axis=1)
         failures = {
             numbers[row]: read.failures.get(read.files[row], "the model cannot read it")
             for row in np.flatnonzero(~ok)
         }
-        used, classes = read if ok.all() else read.take(ok), self.context.classes
+        used = read if ok.all() else read.take(ok)
+        classes = self.context.classes
         counts = np.bincount(used.y, minlength=len(classes))
         if few := [name for name, count in zip(classes, counts, strict=True) if count < 2]:
             self._report_failures(rows, failures)
@@ -159,14 +163,16 @@ class TrainingData:
         if source and stored.data.root != Path(location.root):
             source = Path(relocation.rebased(str(source), location.root, stored.data.root))
         if quick and len(stored) > _QUICK_CHECK_ROWS:
-            stored, source = stored.take(np.argsort(stored.keys)[:_QUICK_CHECK_ROWS]), None
+            stored = stored.take(np.argsort(stored.keys)[:_QUICK_CHECK_ROWS])
+            source = None
         if not source or not source.exists():
             keys = np.array(content_keys(stored.files), "S32")
             return bool(((keys != stored.keys) & (keys != b"")).any())
         try:
             with quiet():
-                reading, classes = location.reading(stored.data.root), self.context.classes
-                now = Rows(self.context, read_data(source, reading=reading, classes=classes))
+                reading = location.reading(stored.data.root)
+                data = read_data(source, reading=reading, classes=self.context.classes)
+                now = Rows(self.context, data)
                 return stamps.content_hash(now) != stamps.content_hash(stored)
         except InputError:
             return any(map(os.path.isfile, stored.files))
@@ -180,7 +186,8 @@ class TrainingData:
 
         It is for a run that has read every image.
         """
-        counts, classes = self.counts, self.context.classes
+        counts = self.counts
+        classes = self.context.classes
         lost = counts - np.bincount(self.rows.y, minlength=len(classes))
         worst = int((lost / counts).argmax())
         if lost[worst] > _MOST_UNREADABLE * counts[worst]:
@@ -191,45 +198,60 @@ class TrainingData:
             )
 
     def _enough(self, most: int) -> int:
-        k = len(self.context.classes)
-        return max(min(most, MOST_CELLS // k), 4 * k)
+        """``most`` rows, or fewer if they would pass `MOST_CELLS`, but four for each class."""
+        class_count = len(self.context.classes)
+        affordable = min(most, MOST_CELLS // class_count)
+        return max(affordable, 4 * class_count)
+
+    def _even_sample(self, rows: Rows, most: int) -> Rows:
+        return rows.take(even_sample(rows.y, rows.keys, self._enough(most)))
+
+    def _is_all_read(self) -> bool:
+        summary = self.store.read(Summary)
+        return summary.read == summary.total
 
     def _first(self, rows: Rows, most: int | None) -> np.ndarray:
         """The numbers of the first ``most`` rows (None: all) in reading order."""
         turns = sampling.reading_order(rows)
-        if most is None or (turns >= 0).sum() <= most:
+        present = turns[turns >= 0]
+        if most is None or len(present) <= most:
             return np.arange(len(rows))
-        return np.flatnonzero(turns < np.sort(turns[turns >= 0])[most])
+        first_left_out = np.sort(present)[most]
+        return np.flatnonzero(turns < first_left_out)
 
     def _read_more(self, most: int | None) -> None:
         """Add the `_first` rows to `rows`, unless they have been read."""
-        if (summary := self.store.read(Summary)).read == summary.total:
+        if self._is_all_read():
             return
         with self.store.working():
-            summary, rows = self.store.read(Summary), self.listed_rows()
-            if len(numbers := self._first(rows, most)) > summary.read:
+            summary = self.store.read(Summary)
+            rows = self.listed_rows()
+            numbers = self._first(rows, most)
+            if len(numbers) > summary.read:
                 read = self._read_again(rows, numbers)
                 self.store.commit(self._record(rows, read), replace(summary, read=read.attempted))
 
     def _informative_rows(self) -> Rows | None:
         """None where the images that have been read will do, or nearly all are needed."""
-        if (summary := self.store.read(Summary)).read == summary.total:
+        if self._is_all_read():
             return None
         # A marked column costs nothing to read, so each of its values is sampled by itself.
         marked = {mark.concept.partition("=")[0] for mark in self.store.marks()}
         names = self.store.read(StoredRows).columns
         columns = [name for name in names if COLUMN_PREFIX + name.partition("=")[0] in marked]
         key = self.store.version(StoredRows), columns
-        if self._informative is None or self._informative[0] != key:
-            self._informative = key, self._read_informative(columns)
-        return self._informative[1]
+        if self._informative_key != key:
+            self._informative = self._read_informative(columns)
+            self._informative_key = key
+        return self._informative
 
     def _read_informative(self, columns: list[str]) -> Rows | None:
         rows = self.listed_rows()
         pool = self._first(rows, self._enough(_MOST_ROWS))
         pool = pool[rows.keys[pool] != b""]
-        y, cells = rows.y[pool], rows.data.columns[columns].iloc[pool]
-        strata = cells.assign(**{"\0": y}).groupby([*columns, "\0"]).ngroup().to_numpy()
+        y = rows.y[pool]
+        cells = rows.data.columns[columns].iloc[pool].assign(**{stamps.LABEL_KEY: y})
+        strata = cells.groupby([*columns, stamps.LABEL_KEY]).ngroup().to_numpy()
         assert rows.logits is not None
         drawn = np.isin(pool, self.row_numbers)
         counts = sampling.for_fit(rows.logits[pool], y, rows.keys[pool], strata, drawn)
@@ -238,7 +260,8 @@ class TrainingData:
         read = self._read_again(rows, pool[counts > 0])
         log.info(
             "Read %s of %s images: those that the model is least sure of, and a sample.",
-            *(f"{read.attempted:,}", f"{len(rows):,}"),
+            f"{read.attempted:,}",
+            f"{len(rows):,}",
         )
         if read.failures:
             listed = some((rows.data.paths[row] for row in read.failures), 3)
@@ -248,8 +271,10 @@ class TrainingData:
 
     def _read_again(self, rows: Rows, numbers: np.ndarray) -> ReadRows:
         """`read`, for stored ``rows``. Refuses images that are no longer those of the run."""
-        files, keys = np.array(rows.files, object)[numbers], rows.keys[numbers]
-        gone = (keys != b"") & (np.array(content_keys(files.tolist()), "S32") != keys)
+        files = np.array(rows.files, object)[numbers]
+        stored_keys = rows.keys[numbers]
+        current_keys = np.array(content_keys(files.tolist()), "S32")
+        gone = (stored_keys != b"") & (current_keys != stored_keys)
         if gone.any():
             raise InputError(
                 f"{gone.sum()} training images have moved or changed "
@@ -275,8 +300,10 @@ class TrainingData:
         )
 
     def _load(self) -> Rows:
-        stored, rows = self.store.read(StoredRows), self.listed_rows()
-        rows = rows if len(stored.used) == len(rows) else rows.take(stored.used)
+        stored = self.store.read(StoredRows)
+        rows = self.listed_rows()
+        if len(stored.used) != len(rows):
+            rows = rows.take(stored.used)
         return Rows(
             self.context,
             rows.data,
@@ -292,8 +319,8 @@ class TrainingData:
 
     def listed_rows(self) -> Rows:
         """Every training row, read or not, where it is now: data that travels with the run wins."""
-        stored, location = self.store.read(StoredRows), self.context.settings.data
-        paths, files, root = relocation.locate(stored, location, self.store.path)
+        stored = self.store.read(StoredRows)
+        paths, files, root = relocation.locate(stored, self.context.settings.data, self.store.path)
         labels = np.array(self.context.classes, object)[stored.y].tolist()
         data = Data(paths, files, labels, stored.columns.reindex(range(len(paths))), root)
         known: dict[str, Any] = {"logits": stored.logits} if self.context.has_table else {}
@@ -306,9 +333,13 @@ class TrainingData:
         if not failures:
             listing.unlink(missing_ok=True)
             return
-        paths, reasons = [rows.data.paths[row] for row in failures], list(failures.values())
+        paths = [rows.data.paths[row] for row in failures]
+        reasons = list(failures.values())
         write_csv(pd.DataFrame({"path": paths, "reason": reasons}), listing)
         log.warning(
             "Skipped %d unreadable images, listed in %s: %s (%s)",
-            *(len(paths), listing, some(paths, 3), reasons[0]),
+            len(paths),
+            listing,
+            some(paths, 3),
+            reasons[0],
         )
