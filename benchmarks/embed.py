@@ -37,9 +37,11 @@ def main() -> None:
     few = files[: options.stock_images]
     paths = {name: stock.load(name) for name in options.paths}
 
-    rates, vectors = defaultdict(list), {}
+    rates = defaultdict(list)
+    vectors = {}
     with tempfile.TemporaryDirectory() as folder:
-        table, cache = Path(folder, "images.csv"), Path(folder, "cache")
+        table = Path(folder, "images.csv")
+        cache = Path(folder, "cache")
         pd.DataFrame({"path": files}).to_csv(table, index=False)
         first = stock.seconds("embed", table, cache=cache)
         for _ in range(options.rounds):
@@ -55,18 +57,20 @@ def main() -> None:
     vectors[OURS] = encoder.images(few).vectors.astype(np.float32)
     exact = vectors.get("transformers fp32")
     best = max(np.median(rates[name]) for name in paths)
-    rows = [
-        {
-            "path": name,
-            "images a second": np.median(found),
-            "range": f"{min(found):.1f} to {max(found):.1f}",
-            "over the fastest stock path": f"{np.median(found) / best:.2f}",
-            "cosine to fp32": None
-            if exact is None or name not in vectors
-            else f"{np.vecdot(vectors[name], exact).mean():.4f}",
-        }
-        for name, found in rates.items()
-    ]
+    rows = []
+    for name, found in rates.items():
+        cosine = None
+        if exact is not None and name in vectors:
+            cosine = f"{np.vecdot(vectors[name], exact).mean():.4f}"
+        rows.append(
+            {
+                "path": name,
+                "images a second": np.median(found),
+                "range": f"{min(found):.1f} to {max(found):.1f}",
+                "over the fastest stock path": f"{np.median(found) / best:.2f}",
+                "cosine to fp32": cosine,
+            }
+        )
     extra = first - len(files) / np.median(rates[OURS])
     print(f"{stock.machine()}; {encoder.spec.numeric}\n\n{markdown(rows)}\n")
     print(f"The first run took {first:.1f} s for {len(files)} images: {extra:.1f} s more.")

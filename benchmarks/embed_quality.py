@@ -9,6 +9,7 @@ resampling the test rows of each cell: of the task's figure, and of the differen
 import argparse
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,26 +21,39 @@ from unspur.encode.encoder import Encoder
 from unspur.metrics import decide
 
 
+class Outcome(NamedTuple):
+    rank: object  # of the planted shortcut among the findings
+    right: np.ndarray  # (n,) 100 for a test row that the repair gets right, else 0
+
+
+def find_and_fix(task: Task, *, full_precision: bool) -> Outcome:
+    with tempfile.TemporaryDirectory() as folder:
+        trial = Trial(task, Path(folder, "run"), shipped=full_precision)
+        found = planted(task, trial.run.findings)
+        is_right = decide(trial.probabilities(Row())) == task.y("test")
+    right = np.where(is_right, 100.0, 0.0)
+    if found is not None:
+        return Outcome(found["rank"], right)
+    return Outcome("none" if task.shortcuts else None, right)
+
+
 def compare(task: Task) -> dict[str, object]:
-    ranks, right = [], []
-    for shipped in (True, False):
-        with tempfile.TemporaryDirectory() as folder:
-            trial = Trial(task, Path(folder, "run"), shipped=shipped)
-            found = planted(task, trial.run.findings)
-            ranks.append(("none" if task.shortcuts else None) if found is None else found["rank"])
-            right.append(100.0 * (decide(trial.probabilities(Row())) == task.y("test")))
-    both, rng = np.array(right), np.random.default_rng(0)
+    exact = find_and_fix(task, full_precision=True)
+    default = find_and_fix(task, full_precision=False)
+    both = np.array([exact.right, default.right])
     cells = task.rows("test").groupby(["label", "group"]).indices.values()
-    worst = np.min([both[:, cell].mean(1) for cell in cells], axis=0)
-    again = np.min([both[:, rng.choice(c, (1000, len(c)))].mean(2) for c in cells], axis=0)
+    worst_exact, worst_default = np.min([both[:, cell].mean(1) for cell in cells], axis=0)
+    rng = np.random.default_rng(0)
+    resampled = [both[:, rng.choice(cell, (1000, len(cell)))].mean(2) for cell in cells]
+    resampled_exact, resampled_default = np.min(resampled, axis=0)
     return {
-        "worst group, fp32": worst[0],
-        "worst group, default": worst[1],
-        "difference": worst[1] - worst[0],
-        "noise of the figure": 1.96 * np.std(again[0]),
-        "noise of the difference": 1.96 * np.std(again[1] - again[0]),
-        "rank, fp32": ranks[0],
-        "rank, default": ranks[1],
+        "worst group, fp32": worst_exact,
+        "worst group, default": worst_default,
+        "difference": worst_default - worst_exact,
+        "noise of the figure": 1.96 * np.std(resampled_exact),
+        "noise of the difference": 1.96 * np.std(resampled_default - resampled_exact),
+        "rank, fp32": exact.rank,
+        "rank, default": default.rank,
     }
 
 

@@ -19,6 +19,7 @@ from unspur.encode.stream import batches
 
 PATHS = ("transformers fp32", "transformers bf16", "ONNX Runtime", "OpenVINO")
 BATCH = 16
+POOLED = 1  # of the exported tower's outputs, the vectors; the tokens come first
 
 Model = Callable[[np.ndarray], np.ndarray]
 
@@ -28,7 +29,12 @@ def load(path: str) -> Callable[[Sequence[str]], np.ndarray]:
     from transformers import AutoImageProcessor
 
     processor = AutoImageProcessor.from_pretrained(_folder())
-    model = {"ONNX Runtime": _onnxruntime, "OpenVINO": _openvino}.get(path, _transformers)(path)
+    if path == "ONNX Runtime":
+        model = _onnxruntime()
+    elif path == "OpenVINO":
+        model = _openvino()
+    else:
+        model = _transformers(path)
     model(np.zeros((BATCH, 3, 224, 224), np.float32))
 
     def encode(files: Sequence[str]) -> np.ndarray:
@@ -124,16 +130,16 @@ def _exported() -> Path:
     return file
 
 
-def _onnxruntime(_: str) -> Model:
+def _onnxruntime() -> Model:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     session = onnxruntime.InferenceSession(_exported())
-    return lambda pixels: session.run(None, {"pixel_values": pixels})[1]
+    return lambda pixels: session.run(None, {"pixel_values": pixels})[POOLED]
 
 
-def _openvino(_: str) -> Model:
-    from unspur.encode.int8.graph import ov
+def _openvino() -> Model:
+    from unspur.encode.int8.ops import ov
 
     compiled = ov.Core().compile_model(_exported(), "CPU")
-    return lambda pixels: compiled(pixels)[1]
+    return lambda pixels: compiled(pixels)[POOLED]

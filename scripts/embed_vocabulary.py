@@ -37,7 +37,8 @@ def main() -> None:
     about = {"encoder": encoder.spec.name, "revision": encoder.spec.revision}
     phrases = [*vocabulary.phrases(), *vocabulary.BACKGROUND_WORDS]
     known = {} if options.all else already_made(about)
-    if new := [phrase for phrase in phrases if phrase not in known]:
+    new = [phrase for phrase in phrases if phrase not in known]
+    if new:
         known.update(zip(new, encoder.texts(new), strict=True))
 
     matrix = np.stack([known[phrase] for phrase in phrases]).astype(np.float16)

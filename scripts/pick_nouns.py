@@ -30,7 +30,8 @@ HEADINGS = {
     20: "plant",
     27: "material",
 }
-INSTANCE, USAGE_NOTE = "@i", ";u"  # proper names; slang, slurs and trade names
+INSTANCE = "@i"  # proper names
+USAGE_NOTE = ";u"  # slang, slurs and trade names
 
 
 def concrete_senses(wordnet: Path) -> dict[str, tuple[str, list[str]]]:
@@ -38,9 +39,10 @@ def concrete_senses(wordnet: Path) -> dict[str, tuple[str, list[str]]]:
     senses = {}
     for line in entries(wordnet / "data.noun"):
         fields = line.partition("|")[0].split()
-        offset, heading, count = fields[0], int(fields[1]), int(fields[3], 16)
-        if heading in HEADINGS and INSTANCE not in fields and USAGE_NOTE not in fields:
-            senses[offset] = HEADINGS[heading], fields[4 : 4 + 2 * count : 2]
+        offset, heading, _, word_count, *rest = fields
+        if int(heading) in HEADINGS and INSTANCE not in fields and USAGE_NOTE not in fields:
+            spellings = rest[: 2 * int(word_count, 16) : 2]  # each is followed by a number
+            senses[offset] = HEADINGS[int(heading)], spellings
     return senses
 
 
@@ -50,7 +52,7 @@ def candidates(wordnet: Path, pieces: Container[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {kind: [] for kind in HEADINGS.values()}
     for line in entries(wordnet / "index.noun"):
         word, _, count, *rest = line.split()
-        tagged, usual = rest[-int(count) - 1], rest[-int(count)]
+        tagged, usual, *_ = rest[-int(count) - 1 :]  # senses in the corpus, then their offsets
         kind, spellings = senses.get(usual, ("", []))
         common = int(tagged) > 0 or f"▁{word}" in pieces
         if common and word in spellings and re.fullmatch(r"[a-z_]{3,}", word):

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from unspur.cache import ArrayCache, content_keys
 from unspur.encode.encoder import Encoder
 
 WIDTH = 192
@@ -40,6 +41,13 @@ class Plain(Encoder):
         self.encoded += len(pixels)
         x = pixels.reshape(len(pixels), WIDTH) - np.float32(127.5)
         return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+
+def is_cached(encoder, files):
+    """``(n,)`` bool: which 8-bit files have their vector in the cache."""
+    keys = content_keys([str(file) for file in files])
+    stored = ArrayCache(encoder._namespace("images")).get(keys)
+    return np.array([key in stored for key in keys], bool)
 
 
 def plain_model(folder, **plan):

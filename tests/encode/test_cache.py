@@ -11,7 +11,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from encode.plain import Plain, plain_model, write_noise
+from encode.plain import Plain, is_cached, plain_model, write_noise
 from numpy.testing import assert_array_equal
 
 from unspur import InputError
@@ -136,7 +136,7 @@ def test_a_killed_command_resumes(tmp_path, monkeypatch):
     model = plain_model(tmp_path / "model", log=tmp_path / "log", stall_at=4)
     files, expected = write_noise(tmp_path / "images", 100)
     with start(model, files, tmp_path / "out.npy") as process:
-        while process.poll() is None and Plain.choose(model).cached(files).sum() < 48:
+        while process.poll() is None and is_cached(Plain.choose(model), files).sum() < 48:
             time.sleep(0.05)
         process.kill()
     (tmp_path / "log").write_bytes(b" " * 99)

@@ -8,7 +8,7 @@ import tempfile
 import numpy as np
 import pytest
 import tiny_models
-from encode.plain import IMPORTS, Plain, plain_model, write_noise
+from encode.plain import IMPORTS, Plain, is_cached, plain_model, write_noise
 from numpy.testing import assert_allclose, assert_array_equal
 
 from unspur import InputError
@@ -101,13 +101,13 @@ class TestTwoNodes:
             patch.setenv("UNSPUR_CACHE", str(converted))
             encoder = Encoder.choose()
             local = encoder.images(files)
-        assert not encoder.cached(files).any()
+        assert not is_cached(encoder, files).any()
         with listen(lambda what, done, total: done == total and check_ray(nodes=2)):
             remote = Encoder(encoder.spec).images(files, ray=address)
         assert_array_equal(remote.vectors, local.vectors)
         assert_array_equal(remote.measurements, local.measurements)
         assert remote.failures == local.failures != {}
-        assert encoder.cached(files).sum() == 9
+        assert is_cached(encoder, files).sum() == 9
 
     @pytest.mark.parametrize("kind", ["timm", "onnx"])
     def test_the_users_model_gives_what_it_gives_locally(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from encode.plain import Plain, write_noise
+from encode.plain import Plain, is_cached, write_noise
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -92,7 +92,7 @@ def test_patch_features_are_the_middle_layer_however_they_are_asked_for(
     alone = encoder.patch_features([*files, tmp_path / "absent.png"])
     assert_array_equal(both.vectors[:2], plain.vectors)
     assert_array_equal(both.patch_features, alone[:4])
-    assert not alone[6].any() and not encoder.cached(files[4:]).any()
+    assert not alone[6].any() and not is_cached(encoder, files[4:]).any()
     vectors, together = encoder.pictures_with_patch_features(shown)
     assert_array_equal(vectors, encoder.pictures(shown))
     for found in (alone[:6], together, encoder.picture_patch_features(shown)):
@@ -213,7 +213,7 @@ def test_overflow_is_refused_and_never_cached(tiny, tmp_path):
     files, _ = write_noise(tmp_path / "images", 2)
     with pytest.raises(InputError, match="overflows"):
         Encoder.choose(folder).images(files)
-    assert not Encoder.choose(folder).cached(files).any()
+    assert not is_cached(Encoder.choose(folder), files).any()
 
 
 @pytest.mark.parametrize(
@@ -242,7 +242,7 @@ def test_a_changed_encoder_shares_nothing_with_the_old_one(model, tmp_path):
     old = Plain.choose(model)
     old.images(files[:2])
     (model / "model.safetensors").write_text("trained further")
-    assert not Plain.choose(model).cached(files).any()
+    assert not is_cached(Plain.choose(model), files).any()
     with pytest.raises(InputError, match="has changed since this run was made"):
         Plain(old.spec).images(files)
 
@@ -291,7 +291,7 @@ def test_cancelling_keeps_what_was_reported_done(model, tmp_path):
 
     with listen(cancel), pytest.raises(KeyboardInterrupt):
         Plain.choose(model).images(files)
-    assert Plain.choose(model).cached(files).sum() == reported[-1] < 600
+    assert is_cached(Plain.choose(model), files).sum() == reported[-1] < 600
 
 
 @pytest.mark.parametrize("numeric", ["fp32", pytest.param("int8", marks=x86)])
@@ -322,4 +322,4 @@ def test_embed_fills_the_cache_for_every_split(tiny, tmp_path):
     files[0].write_bytes(b"")
     table = unspur.embed(tmp_path / "data", encoder=tiny["clip"])
     assert sorted(table.problem) == ["", "", "", "the file is empty"]
-    assert Encoder.choose(tiny["clip"]).cached(list(tmp_path.rglob("*.bmp"))).sum() == 3
+    assert is_cached(Encoder.choose(tiny["clip"]), list(tmp_path.rglob("*.bmp"))).sum() == 3

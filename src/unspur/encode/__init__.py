@@ -1,1 +1,1 @@
-"""Images and phrases to vectors in one space, and the cache that keeps them."""
+"""Images and phrases to vectors in one space, and the device and input pipeline of all networks."""

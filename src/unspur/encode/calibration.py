@@ -24,7 +24,8 @@ def sample(preprocessing: Preprocessing) -> np.ndarray:
     package = find_spec("sklearn")  # found, not imported, which would take a second
     assert package and package.origin
     photos = Path(package.origin).parent / "datasets" / "images"
-    temple, flower = open_image(photos / "china.jpg"), open_image(photos / "flower.jpg")
+    temple = open_image(photos / "china.jpg")
+    flower = open_image(photos / "flower.jpg")
     shapes = Image.new("RGB", (256, 256), "white")
     draw = ImageDraw.Draw(shapes)
     draw.ellipse((20, 30, 140, 150), fill="gold", outline="black", width=4)
@@ -46,8 +47,10 @@ def sample(preprocessing: Preprocessing) -> np.ndarray:
 def agreement(fast: np.ndarray, exact: np.ndarray) -> float:
     """The mean cosine of two ``(n, d)`` encodings, less the mean that all pictures share."""
     centre = exact.mean(0, dtype=np.float32)
-    a, b = fast - centre, exact - centre
-    return float(np.mean(np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))))
+    fast = fast - centre
+    exact = exact - centre
+    lengths = np.sqrt(np.vecdot(fast, fast) * np.vecdot(exact, exact))
+    return float(np.mean(np.vecdot(fast, exact) / lengths))
 
 
 def calibration(folder: Path, revision: str) -> dict[str, np.ndarray]:
@@ -67,14 +70,17 @@ def calibrate(folder: Path) -> dict[str, np.ndarray]:
 
     module = image_module(folder)
     found = {}
-    for name, layer in getattr(module.model, "vision_model", module.model).named_modules():
+    vision = getattr(module.model, "vision_model", module.model)
+    for name, layer in vision.named_modules():
         if name.startswith("encoder.") and name.endswith(_WATCHED):
 
             def watch(_: object, inputs: tuple[torch.Tensor], name: str = name) -> None:
-                found[name] = torch.stack([inputs[0].mean((0, 1)), inputs[0].std((0, 1))])
+                [tokens] = inputs
+                found[name] = torch.stack([tokens.mean((0, 1)), tokens.std((0, 1))])
 
             layer.register_forward_pre_hook(watch)
-    found["vectors"] = module(module.normalise(torch.tensor(sample(module.preprocessing))))
+    pixels = torch.tensor(sample(module.preprocessing))
+    found["vectors"] = module(module.normalise(pixels))
     return {name: values.half().numpy() for name, values in found.items()}
 
 

@@ -1,6 +1,7 @@
 """Running a network on Ray Data. Files travel as bytes, and only the driver stores results."""
 
 import logging
+import math
 import os
 import socket
 import tempfile
@@ -57,12 +58,12 @@ def run_on_ray(
         gpu = model.gpu and "GPU" in ray.cluster_resources()
         call = uuid.uuid4().hex
         for wave in _waves(jobs):
-            blocks = -(-len(wave) // FILES_PER_TASK)
+            blocks = math.ceil(len(wave) / FILES_PER_TASK)
             computed = ray.data.from_items(wave, override_num_blocks=blocks).map_batches(
                 _work,
                 fn_args=(call, model, files),
                 batch_format="pyarrow",
-                num_gpus=int(gpu),
+                num_gpus=1 if gpu else 0,
                 max_calls=0,  # keep the process, and so its model, between tasks
                 max_retries=RETRIES,
             )
@@ -142,6 +143,7 @@ def _reach(address: str) -> str:
 
 
 def _waves(jobs: list[Job]) -> Iterator[list[dict[str, Any]]]:
+    """The jobs with their files' bytes, as many at a time as the driver may hold."""
     wave: list[dict[str, Any]] = []
     held = 0
     for index, job in enumerate(jobs):
@@ -152,7 +154,8 @@ def _waves(jobs: list[Job]) -> Iterator[list[dict[str, Any]]]:
         held += len(data)
         if held >= _WAVE_BYTES or len(wave) == _WAVE_FILES or index == len(jobs) - 1:
             yield wave
-            wave, held = [], 0
+            wave = []
+            held = 0
 
 
 def _work(table: Any, call: str, model: RemoteModel, files: dict[str, Any]) -> Any:
@@ -173,13 +176,9 @@ def _work(table: Any, call: str, model: RemoteModel, files: dict[str, Any]) -> A
             file = Path(private, str(one["row"]))
             file.write_bytes(one["data"])
             jobs.append(Job(one["row"], str(file), one["key"], tuple(one["names"].split())))
-        rows = [
-            {
-                "row": one.row,
-                "arrays": save({name: np.array(a, order="C") for name, a in one.arrays.items()}),
-                "failure": one.failure,
-            }
-            for batch in run_files(jobs, _loaded[call])
-            for one in batch
-        ]
+        rows = []
+        for batch in run_files(jobs, _loaded[call]):
+            for one in batch:
+                arrays = {name: np.array(array, order="C") for name, array in one.arrays.items()}
+                rows.append({"row": one.row, "arrays": save(arrays), "failure": one.failure})
     return type(table).from_pylist(rows)

@@ -61,7 +61,8 @@ class Encoder:
                 f"This version of unspur cannot encode as {spec.preprocessing}, {spec.numeric}. "
                 "Use the version that made the run, or start a new run."
             )
-        self.spec, self.scale = spec, scale
+        self.spec = spec
+        self.scale = scale
 
     @classmethod
     def choose(cls, name: StrPath = DEFAULT_ENCODER, *, exact: bool = False) -> "Encoder":
@@ -75,10 +76,13 @@ class Encoder:
             return cls(EncoderSpec(name, revision, PREPROCESSING, numeric))
 
         full = on("fp32")
-        for fast in map(on, [] if exact else full._faster()):
+        if exact:
+            return full
+        for numeric in full._faster():
+            fast = on(numeric)
             if fast._agrees:
                 return fast
-            log.info("%s strays from full precision as %s.", name, fast.spec.numeric)
+            log.info("%s strays from full precision as %s.", name, numeric)
         return full
 
     def images(
@@ -97,19 +101,22 @@ class Encoder:
         """
         paths = [str(file) for file in files]
         keys = content_keys(paths)
-        wanted = ["images", "measures", *["tiles"] * tiles, *["patches"] * patches]
+        wanted = ["images", "measures"]
+        if tiles:
+            wanted.append("tiles")
+        if patches:
+            wanted.append("patches")
         found = self._compute(paths, keys, wanted, ray)
         vectors = found.array("images", lambda: [self._width()], np.float16)
+        tiles_shape = [len(TILES), vectors.shape[1]]
         return Encoded(
-            keys,
-            vectors,
-            found.array("measures", lambda: [len(MEASUREMENTS)], np.float32),
-            found.ok,
-            {paths[row]: reason for row, reason in found.failures.items()},
-            found.array("tiles", lambda: [len(TILES), vectors.shape[1]], np.float16)
-            if tiles
-            else None,
-            found.array("patches", self._patch_shape, np.float16) if patches else None,
+            keys=keys,
+            vectors=vectors,
+            measurements=found.array("measures", lambda: [len(MEASUREMENTS)], np.float32),
+            ok=found.ok,
+            failures={paths[row]: reason for row, reason in found.failures.items()},
+            tiles=found.array("tiles", lambda: tiles_shape, np.float16) if tiles else None,
+            patch_features=self._patches_in(found) if patches else None,
         )
 
     def patch_features(
@@ -124,7 +131,7 @@ class Encoder:
         """
         paths = [str(file) for file in files]
         found = self._compute(paths, content_keys(paths), ["patches"], ray, keep=keep)
-        return found.array("patches", self._patch_shape, np.float16)
+        return self._patches_in(found)
 
     @cached_property
     def has_patch_features(self) -> bool:
@@ -135,13 +142,6 @@ class Encoder:
             return bool(self._patch_shape())
         except InputError:
             return False
-
-    def cached(self, files: Sequence[StrPath]) -> np.ndarray:
-        """``(n,)`` bool: which files :meth:`images` would not have to encode."""
-        paths = [str(file) for file in files]
-        keys = pixel_keys(paths, content_keys(paths), self.scale)
-        present = {key for key, _ in ArrayCache(self._namespace("images")).items(keys)}
-        return np.array([key in present for key in keys], bool)
 
     def pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         """``(n, d)`` float32 unit vectors of pictures in memory. Not cached."""
@@ -157,9 +157,9 @@ class Encoder:
         """`pictures` and `picture_patch_features`, from one pass."""
         if not len(pictures):
             return self.pictures([]), self.picture_patch_features([])
-        parts = map(self._embed_with_middle, self._pixel_batches(pictures))
-        vectors, tokens = map(np.concatenate, zip(*parts, strict=True))
-        return vectors, tokens
+        parts = [self._embed_with_middle(pixels) for pixels in self._pixel_batches(pictures)]
+        vectors, tokens = zip(*parts, strict=True)
+        return np.concatenate(vectors), np.concatenate(tokens)
 
     def patches(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         """``(n, h, w, d)`` float32 unit vectors, comparable with :meth:`texts`. Not cached.
@@ -172,10 +172,11 @@ class Encoder:
         """``(m, d)`` float32 unit vectors, through the cache."""
         if not len(phrases):
             return np.zeros((0, self._width()), np.float32)
+        keys = [phrase or " " for phrase in phrases]  # the empty key is no key
         return cached(
             f"texts {self.spec.revision}",
-            [phrase or " " for phrase in phrases],  # the empty key is no key
-            lambda rows: self._text_tower.vectors([phrases[row] or " " for row in rows]),
+            keys,
+            lambda rows: self._text_tower.vectors([keys[row] for row in rows]),
             batch_size=batch_size(),
             progress="Encoding phrases",
         )
@@ -209,18 +210,21 @@ class Encoder:
         """The paths that would beat full precision on this machine, the fastest first."""
         if hardware.has_gpu():
             return ["fp16"]
-        floats = ["bf16"] * hardware.has_bf16()
+        floats = ["bf16"] if hardware.has_bf16() else []
         if self.spec.revision == DEFAULT_REVISION:
-            return ["int8-merged"] * hardware.is_x86() + floats
+            return ["int8-merged", *floats] if hardware.is_x86() else floats
         if hub.is_open_clip(self.folder):
             return floats
         try:
             config = json.loads((self.folder / "config.json").read_bytes())
-            if config["vision_config"].get("hidden_size", _LEAST_WIDTH) < _LEAST_WIDTH:
-                return []
+            width = config["vision_config"].get("hidden_size", _LEAST_WIDTH)
         except (ValueError, KeyError):  # loading the model will say what is wrong with it
             return []
-        return ["int8"] * (hardware.is_x86() and int8.suits(config, self.folder)) + floats
+        if width < _LEAST_WIDTH:
+            return []
+        if hardware.is_x86() and int8.suits(config, self.folder):
+            return ["int8", *floats]
+        return floats
 
     @property
     def _numeric(self) -> str:
@@ -242,7 +246,8 @@ class Encoder:
         if found is None:
             pixels = sample(self.preprocessing)
             log.info("Converting %s for this machine, once.", self.spec.name)
-            found = np.array(agreement(self._tower.vectors(pixels), self._calibration["vectors"]))
+            vectors = self._tower.vectors(pixels)
+            found = np.array(agreement(vectors, self._calibration["vectors"]))
             self._converted.put(["agreement"], [found])
         return bool(found >= _LEAST_AGREEMENT)
 
@@ -268,7 +273,8 @@ class Encoder:
 
     @cached_property
     def _tower(self) -> "ImageTower | int8.Int8Tower":
-        if (numeric := self._numeric) in int8.MERGES:
+        numeric = self._numeric
+        if numeric in int8.MERGES:
             return int8.Int8Tower(self.folder, numeric, self._converted, lambda: self._calibration)
         from unspur.encode.tower_formats import image_module
         from unspur.encode.towers import ImageTower
@@ -302,12 +308,15 @@ class Encoder:
 
     def _pixel_batches(self, pictures: Sequence[Image.Image]) -> Iterator[np.ndarray]:
         pixels = read_ahead(self.preprocessing.whole, pictures, batch_size(), processes=False)
-        return map(np.stack, batches(pixels, self._batch_size))
+        return (np.stack(batch) for batch in batches(pixels, self._batch_size))
 
     @property
     def _batch_size(self) -> int:
         # In 8 bits each core has a picture of its own, and idles at the end of every batch.
-        return batch_size() * (4 if self.spec.numeric in int8.MERGES else 1)
+        return 4 * batch_size() if self.spec.numeric in int8.MERGES else batch_size()
+
+    def _patches_in(self, found: Found) -> np.ndarray:
+        return found.array("patches", self._patch_shape, np.float16)
 
     def _patch_shape(self) -> tuple[int, ...]:
         return self.picture_patch_features([]).shape[1:]
@@ -339,11 +348,9 @@ class Encoder:
             work = self._on_ray(jobs, ray) if ray else run_files(jobs, self._stages())
             with closing(work):
                 for batch in work:
-                    whites |= {
-                        files[one.row]: float(white)
-                        for one in batch
-                        if (white := one.arrays.get("white"))
-                    }
+                    for one in batch:
+                        if one.arrays.get("white"):
+                            whites[files[one.row]] = float(one.arrays["white"])
                     yield batch
             warn_if_mixed(whites)
 
@@ -352,15 +359,14 @@ class Encoder:
         return compute_missing(namespaces, stored_as, encode, progress="Encoding images")
 
     def _stages(self) -> Stages:
-        return Stages(
-            partial(self.preprocessing.read_file, scale=self.scale), self._run, self._batch_size
-        )
+        read = partial(self.preprocessing.read_file, scale=self.scale)
+        return Stages(read, self._run, self._batch_size)
 
     def _run(
         self, inputs: list[dict[str, np.ndarray]], names: tuple[str, ...]
     ) -> dict[str, np.ndarray]:
         arrays = {name: np.stack([one[name] for one in inputs]) for name in inputs[0]}
-        pixels = arrays.pop("pixels", np.zeros(0))
+        pixels = arrays.pop("pixels")
         if "images" in names and "patches" in names:
             arrays["images"], arrays["patches"] = self._embed_with_middle(pixels)
         elif "images" in names:
@@ -368,7 +374,8 @@ class Encoder:
         elif "patches" in names:
             arrays["patches"] = self._image_tower.middle(pixels)
         if "tiles" in names:
-            arrays["tiles"] = np.stack([*map(self.embed_pixels, arrays["tiles"].swapaxes(0, 1))], 1)
+            by_tile = arrays["tiles"].swapaxes(0, 1)
+            arrays["tiles"] = np.stack([self.embed_pixels(tile) for tile in by_tile], axis=1)
         for name in {"images", "tiles"} & arrays.keys():
             arrays[name] = arrays[name].astype(np.float16)
         return arrays
@@ -376,11 +383,16 @@ class Encoder:
     def _on_ray(self, jobs: list[Job], address: str) -> Generator[list[Computed], None, None]:
         from unspur.encode.cluster import RemoteModel, run_on_ray
 
-        spec, scale, make = self.spec, self.scale, type(self)
-        files = hub.model_files(Path(spec.name)) if Path(spec.name).is_absolute() else []
+        # `stages` is sent to the workers, so it must not refer to self and its loaded towers.
+        spec = self.spec
+        scale = self.scale
+        encoder_type = type(self)
+        is_folder = Path(spec.name).is_absolute()
+        files = hub.model_files(Path(spec.name)) if is_folder else []
 
         def stages(folder: Path) -> Stages:
-            return make(replace(spec, name=str(folder)) if files else spec, scale)._stages()
+            spec_there = replace(spec, name=str(folder)) if is_folder else spec
+            return encoder_type(spec_there, scale)._stages()
 
         model = RemoteModel(spec.revision, files, stages, gpu=spec.numeric == "fp16")
         return run_on_ray(jobs, model, address)

@@ -33,12 +33,14 @@ def has_gpu() -> bool:
         return False
     try:  # a card that this build of torch has no kernels for is still "available"
         with warnings.catch_warnings(action="ignore"):
-            (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).sum().item()
+            ones = torch.ones(2, 2, device="cuda")
+            (ones @ ones).sum().item()
     except RuntimeError as error:
         log.warning(
             "Using the CPU, as torch %s cannot compute on this GPU (%s). Free the GPU's memory, or "
             "install a build of torch that supports the card.",
-            *(torch.__version__, str(error).strip().partition("\n")[0]),
+            torch.__version__,
+            str(error).strip().partition("\n")[0],
         )
         return False
     return True
@@ -49,7 +51,8 @@ def cpu_flags() -> frozenset[str]:
     """The x86 features that Linux lists; none elsewhere, which selects the portable paths."""
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
-    return frozenset(next((line for line in lines if line.startswith("flags")), "").split())
+    flags = next((line for line in lines if line.startswith("flags")), "")
+    return frozenset(flags.split())
 
 
 def is_x86() -> bool:
@@ -65,7 +68,8 @@ def has_bf16() -> bool:
 def fingerprint() -> list[str]:
     """What decides how this machine rounds: a check or a conversion holds for one such list."""
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "")
-    return [platform.machine(), *sorted(cpu_flags()), limit, *["cuda"] * has_gpu()]
+    cpu = [platform.machine(), *sorted(cpu_flags()), limit]
+    return [*cpu, "cuda"] if has_gpu() else cpu
 
 
 def threads() -> int:
@@ -73,7 +77,9 @@ def threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdigit() and int(asked):
         return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def device() -> "torch.device":
@@ -87,7 +93,9 @@ def fast_dtype() -> "torch.dtype":
     """The fastest floating-point type on :func:`device`."""
     import torch
 
-    return torch.float16 if has_gpu() else torch.bfloat16 if has_bf16() else torch.float32
+    if has_gpu():
+        return torch.float16
+    return torch.bfloat16 if has_bf16() else torch.float32
 
 
 @contextmanager
@@ -98,7 +106,8 @@ def full_precision() -> Iterator[None]:
         return
     import torch
 
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    cudnn = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
     with _PRECISION, ExitStack() as stack:
         if hasattr(cudnn, "conv"):  # from torch 2.9, which objects if both ways are mixed
             for backend in (cudnn.conv, matmul):
@@ -135,9 +144,10 @@ def gpu_memory(advice: str = "") -> Iterator[None]:
     except RuntimeError as error:
         if not _is_out_of_memory(error):
             raise
+        problem = f"The GPU ran out of memory. {advice}".strip()
         raise InputError(
-            f"The GPU ran out of memory. {advice}{' ' * bool(advice)}Stop other programs that use "
-            "it, or set CUDA_VISIBLE_DEVICES= to work on the CPU. Finished work is kept."
+            f"{problem} Stop other programs that use it, or set CUDA_VISIBLE_DEVICES= to work on "
+            "the CPU. Finished work is kept."
         ) from error
 
 

@@ -23,7 +23,8 @@ def recording(
 
     With ``stop``, the first call also ends the ``with`` block. Other threads are not affected.
     """
-    thread, seen = threading.get_ident(), []
+    thread = threading.get_ident()
+    seen: list[Tensor] = []
 
     def record(_: nn.Module, arguments: tuple[Any, ...], output: Any) -> None:
         if threading.get_ident() == thread:

@@ -17,11 +17,10 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # Settings, tokenizers and weights. Never code, and a pickle is read for its tensors alone.
 _SETTINGS = ["*.json", "*.model", "vocab.txt", "merges.txt"]
-_WEIGHTS = [
-    ["model*.safetensors"],
-    ["open_clip_model.safetensors"],
-    ["open_clip_pytorch_model.bin"],
-]
+_TRANSFORMERS_WEIGHTS = "model*.safetensors"
+_OPEN_CLIP_WEIGHTS = ["open_clip_model.safetensors", "open_clip_pytorch_model.bin"]
+_WEIGHTS = [_TRANSFORMERS_WEIGHTS, *_OPEN_CLIP_WEIGHTS]  # the first that a model has is used
+_TOKENIZERS = ["tokenizer.model", "tokenizer.json", "spiece.model", "vocab.json", "vocab.txt"]
 _PATIENCE_SECONDS = 10
 # The hash of a folder that holds a copy of the default encoder, as on a machine with no network.
 _DEFAULT_COPY = "c573669e375a4f163a3215b10266a30853d6cd3f"
@@ -52,14 +51,21 @@ def model_folder(name: str, revision: str) -> Path:
 
 def model_files(folder: Path) -> list[Path]:
     """The files that make up the encoder in ``folder``."""
-    weights = next((pattern for [pattern] in _WEIGHTS if any(folder.glob(pattern))), _WEIGHTS[0][0])
-    return sorted({file for pattern in [*_SETTINGS, weights] for file in folder.glob(pattern)})
+    formats = [pattern for pattern in _WEIGHTS if _has(folder, pattern)]
+    patterns = [*_SETTINGS, *formats[:1]]
+    return sorted({file for pattern in patterns for file in folder.glob(pattern)})
 
 
 def is_open_clip(folder: Path) -> bool:
     """Whether the encoder in ``folder`` is in open_clip's format, and not also in transformers'."""
-    own, *others = (any(folder.glob(pattern)) for [pattern] in _WEIGHTS)
-    return not own and any(others) and (folder / "open_clip_config.json").exists()
+    if _has(folder, _TRANSFORMERS_WEIGHTS):
+        return False
+    return _has(folder, *_OPEN_CLIP_WEIGHTS) and _has(folder, "open_clip_config.json")
+
+
+def _has(folder: Path, *patterns: str) -> bool:
+    """Whether ``folder`` holds a file that fits any of ``patterns``."""
+    return any(file.exists() for pattern in patterns for file in folder.glob(pattern))
 
 
 def _folder_revision(folder: Path) -> str:
@@ -73,7 +79,7 @@ def _folder_revision(folder: Path) -> str:
 def _has_weights(folder: Path) -> bool:
     if is_open_clip(folder):
         return True
-    shards = {file.name for file in folder.glob("model*.safetensors")}
+    shards = {file.name for file in folder.glob(_TRANSFORMERS_WEIGHTS)}
     with suppress(OSError, ValueError, KeyError):
         index = json.loads((folder / "model.safetensors.index.json").read_bytes())
         if "model.safetensors" not in shards and not shards >= set(index["weight_map"].values()):
@@ -92,23 +98,25 @@ def _require_weights(folder: Path, name: str) -> None:
 
 def _is_complete(folder: Path) -> bool:
     """Another program may have cached the weights alone, or the tokenizer in another form."""
-
-    def has(*names: str) -> bool:
-        return any((folder / name).exists() for name in names)
-
-    if not _has_weights(folder) or is_open_clip(folder):
-        return _has_weights(folder)
+    if is_open_clip(folder):
+        return True
+    if not _has_weights(folder):
+        return False
     config = (folder / "config.json").read_bytes()
-    tokenizers = ["tokenizer.json", "spiece.model", "vocab.json", "vocab.txt"]
-    tokenizers = ["tokenizer.model", *tokenizers * (folder.name != DEFAULT_REVISION)]
-    processors = has("preprocessor_config.json", "processor_config.json")
-    described = processors or b"pretrained_cfg" in config
-    return described and (has(*tokenizers) or b'"text_config' not in config)
+    has_processor = _has(folder, "preprocessor_config.json", "processor_config.json")
+    if not has_processor and b"pretrained_cfg" not in config:
+        return False
+    if b'"text_config' not in config:
+        return True
+    if folder.name == DEFAULT_REVISION:  # its text tower reads this form alone
+        return _has(folder, "tokenizer.model")
+    return _has(folder, *_TOKENIZERS)
 
 
 def _snapshot(name: str, revision: str | None) -> Path:
     try:
-        folder = fetch(name, revision, _SETTINGS, _WEIGHTS, _is_complete, newest=False)
+        formats = [[pattern] for pattern in _WEIGHTS]
+        folder = fetch(name, revision, _SETTINGS, formats, _is_complete, newest=False)
     except NotFetched as error:
         advice = error.advice or (
             "Check the name, the network and the disk, or copy the model here and pass its folder "
@@ -168,9 +176,9 @@ def fetch(
         if here is not None and here.name == about.sha and is_complete(here):
             return here
         listed = [file.rfilename for file in about.siblings or []]
-        formats = (p for p in weights if any(fnmatch(f, one) for f in listed for one in p))
+        offered = [patterns for patterns in weights if _any_fits(listed, patterns)]
         log.info("Downloading %s, once.", name)
-        wanted = [*settings, *next(formats, weights[0])]
+        wanted = [*settings, *(offered or weights)[0]]
         return Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
     except Exception as error:  # the hub's client raises many kinds, some from its HTTP library
         if here is None or not (is_complete(here) or _has_weights(here)):
@@ -178,9 +186,14 @@ def fetch(
         if newest:
             log.warning(
                 "The hub did not say which commit of %s is current, so this is the copy here, %s.",
-                *(name, here.name[:8]),
+                name,
+                here.name[:8],
             )
         return here
+
+
+def _any_fits(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    return any(fnmatch(name, pattern) for name in names for pattern in patterns)
 
 
 def _advice(error: Exception) -> str:

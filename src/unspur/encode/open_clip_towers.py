@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from unspur.encode import hardware
-from unspur.encode.hooks import as_grid, recording
+from unspur.encode.hooks import as_grid, first_tensor, recording
 from unspur.encode.quiet import quiet_transformers
 from unspur.encode.towers import ImageModule
 from unspur.errors import InputError
@@ -41,7 +41,7 @@ class OpenClipImageModule(ImageModule):
 
     def forward(self, pixels: Tensor) -> Tensor:
         vectors = self.model(pixels)
-        return normalize((vectors[0] if isinstance(vectors, tuple) else vectors).float(), dim=-1)
+        return normalize(first_tensor(vectors).float(), dim=-1)
 
     def patches(self, pixels: Tensor) -> Tensor:
         trunk: Any = getattr(self.model, "trunk", None)  # a timm model
@@ -50,9 +50,8 @@ class OpenClipImageModule(ImageModule):
             if getattr(trunk, "attn_pool", None) is not None:
                 tokens = as_grid(trunk.forward_features(pixels))
                 alone = trunk.forward_head(tokens.flatten(0, 2)[:, None])
-                return normalize(self.model.head(alone).float(), dim=-1).unflatten(
-                    0, tokens.shape[:3]
-                )
+                vectors = self.model.head(alone)
+                return normalize(vectors.float(), dim=-1).unflatten(0, tokens.shape[:3])
             with recording(last, inputs=True, stop=True) as seen:
                 self.model(pixels)
             tokens = as_grid(seen[0])
@@ -62,8 +61,9 @@ class OpenClipImageModule(ImageModule):
                 values = last.attention(last.ln_1(alone))
                 vectors = self.model.ln_post(values)[:, 0] @ self.model.proj
             else:
-                values = trunk.fc_norm(trunk.norm(last.attn(last.norm1(alone)))[:, 0])
-                vectors = self.model.head(trunk.head(values))
+                values = last.attn(last.norm1(alone))
+                pooled = trunk.fc_norm(trunk.norm(values)[:, 0])
+                vectors = self.model.head(trunk.head(pooled))
         except (AttributeError, TypeError, RuntimeError) as error:
             raise InputError(
                 "This encoder cannot say where in a picture a phrase is. "

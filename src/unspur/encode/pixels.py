@@ -19,6 +19,8 @@ _OPEN_CLIP_DEFAULTS = {
     "std": (0.26862954, 0.26130258, 0.27577711),
     "interpolation": "bicubic",
 }
+_BILINEAR = Image.Resampling.BILINEAR.value
+_BICUBIC = Image.Resampling.BICUBIC.value
 _TILE_SIDE = 0.4
 # (left, top, right, bottom) of each tile, as fractions of the picture, row by row.
 TILES = tuple(
@@ -40,23 +42,10 @@ class Preprocessing:
         """Read the settings that were saved with a model."""
         try:
             if is_open_clip(folder):
-                return cls._of_open_clip(
-                    json.loads((folder / "open_clip_config.json").read_bytes())
-                )
-            if (alone := folder / "preprocessor_config.json").exists():
-                saved = json.loads(alone.read_bytes())
-            else:
-                saved = json.loads((folder / "processor_config.json").read_bytes())
-                saved = saved["image_processor"]
-            if "max_num_patches" in saved:
-                side = int(saved["max_num_patches"] ** 0.5) * saved["patch_size"]
-            else:
-                side = saved["crop_size" if saved.get("do_center_crop") else "size"]
-                side = min(filter(None, side.values())) if isinstance(side, dict) else side
-            normalised = saved.get("do_normalize", True)
-            mean = saved["image_mean"] if normalised else [0.0] * 3
-            std = saved["image_std"] if normalised else [1.0] * 3
-            return cls(side, saved.get("resample", 3), tuple(mean), tuple(std))
+                return cls._of_open_clip(_json(folder / "open_clip_config.json"))
+            if (folder / "preprocessor_config.json").exists():
+                return cls._of_transformers(_json(folder / "preprocessor_config.json"))
+            return cls._of_transformers(_json(folder / "processor_config.json")["image_processor"])
         except (OSError, KeyError, ValueError) as error:
             raise InputError(
                 f"The encoder in {folder} has no usable image processor settings ({error!r}). "
@@ -64,10 +53,23 @@ class Preprocessing:
             ) from error
 
     @classmethod
+    def _of_transformers(cls, saved: dict[str, Any]) -> "Preprocessing":
+        if "max_num_patches" in saved:
+            side = int(saved["max_num_patches"] ** 0.5) * saved["patch_size"]
+        else:
+            side = saved["crop_size" if saved.get("do_center_crop") else "size"]
+        if isinstance(side, dict):
+            side = min(length for length in side.values() if length)
+        resample = saved.get("resample", _BICUBIC)
+        if not saved.get("do_normalize", True):
+            return cls(side, resample, mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0))
+        return cls(side, resample, tuple(saved["image_mean"]), tuple(saved["image_std"]))
+
+    @classmethod
     def _of_open_clip(cls, config: dict[str, Any]) -> "Preprocessing":
         saved = _OPEN_CLIP_DEFAULTS | config.get("preprocess_cfg", {})
         side = int(np.min(config["model_cfg"]["vision_cfg"].get("image_size", 224)))
-        resample = 2 if saved["interpolation"] == "bilinear" else 3
+        resample = _BILINEAR if saved["interpolation"] == "bilinear" else _BICUBIC
         return cls(side, resample, tuple(saved["mean"]), tuple(saved["std"]))
 
     def read_file(
@@ -87,7 +89,8 @@ class Preprocessing:
 
     def tiles(self, picture: Image.Image) -> np.ndarray:
         """``(len(TILES), side, side, 3)`` uint8."""
-        boxes = np.array(TILES) * (picture.size * 2)
+        width, height = picture.size
+        boxes = np.array(TILES) * (width, height, width, height)
         size = (self.side, self.side)
         parts = (picture.resize(size, self.resample, tuple(box)) for box in boxes)
         return np.stack([np.asarray(part) for part in parts])
@@ -108,3 +111,7 @@ def read_square(
 ) -> np.ndarray:
     """`square` of a file, which is decoded no larger than it must be."""
     return square(open_image(file, at_least=side, scale=scale), side)
+
+
+def _json(file: Path) -> Any:
+    return json.loads(file.read_bytes())

@@ -13,7 +13,8 @@ def quiet_transformers() -> Iterator[None]:
     from transformers import logging
 
     with _LOADING:
-        bars, level = logging.is_progress_bar_enabled(), logging.get_verbosity()
+        bars = logging.is_progress_bar_enabled()
+        level = logging.get_verbosity()
         logging.disable_progress_bar()
         logging.set_verbosity_error()
         try:

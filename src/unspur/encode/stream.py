@@ -1,5 +1,6 @@
 """The input pipeline of every network: decode ahead, in parallel, and store behind the model."""
 
+import multiprocessing
 import os
 import signal
 import threading
@@ -10,7 +11,7 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -66,7 +67,8 @@ class Stages:
 
 def pixel_keys(files: Sequence[str], keys: Sequence[str], scale: PixelScale | None) -> list[str]:
     """Cache keys for what is computed from pixels: content ``keys``, and how each file is read."""
-    return [key and key + reader_key(file, scale) for file, key in zip(files, keys, strict=True)]
+    pairs = zip(files, keys, strict=True)
+    return [key + reader_key(file, scale) if key else "" for file, key in pairs]
 
 
 def batch_size() -> int:
@@ -84,35 +86,40 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
 def run_files(jobs: Iterable[Job], stages: Stages) -> Generator[list[Computed], None, None]:
     """What `compute_missing` stores, a batch at a time."""
 
-    def run(batch: list[tuple[Job, Any]]) -> list[Computed]:
+    def run(names: tuple[str, ...], batch: list[tuple[Job, Any]]) -> list[Computed]:
         # Only a file whose size or times have changed, or are very recent, is hashed again.
         keys = content_keys([job.file for job, _ in batch])
-        done, ready = [], {}
+        failed = []
+        ready = {}
         for (job, read), key in zip(batch, keys, strict=True):
             if isinstance(read, UnreadableImage):
-                done.append(Computed(job.row, failure=read.reason))
+                failed.append(Computed(job.row, failure=read.reason))
             elif key != job.key:
                 failure = "it changed while it was being read; run again"
-                done.append(Computed(job.row, failure=failure))
+                failed.append(Computed(job.row, failure=failure))
             else:
                 ready[job.row] = read
-        arrays = stages.run(list(ready.values()), batch[0][0].names) if ready else {}
-        return done + Computed.each(ready, arrays)
+        arrays = stages.run(list(ready.values()), names) if ready else {}
+        return failed + Computed.each(ready, arrays)
 
     jobs = sorted(jobs, key=lambda job: job.names)
-    inputs = read_ahead(
-        partial(_read, stages.read), jobs, stages.batch_size, processes=stages.processes
-    )
+    read = partial(_read, stages.read)
+    inputs = read_ahead(read, jobs, stages.batch_size, processes=stages.processes)
+
+    def calls() -> Iterator[Callable[[], list[Computed]]]:
+        for names, alike in groupby(jobs, key=lambda job: job.names):
+            for batch in batches(alike, stages.batch_size):
+                yield partial(run, names, [(job, next(inputs)) for job in batch])
+
     with closing(inputs), ThreadPoolExecutor(1) as model:
-        alike = groupby(zip(jobs, inputs, strict=True), lambda pair: pair[0].names)
-        ready = chain.from_iterable(batches(pairs, stages.batch_size) for _, pairs in alike)
         if not stages.background:
-            yield from map(run, ready)
+            for call in calls():
+                yield call()
             return
         running: deque[Future[list[Computed]]] = deque()
         try:
-            for batch in ready:
-                running.append(model.submit(run, batch))
+            for call in calls():
+                running.append(model.submit(call))
                 if len(running) > 1:
                     yield running.popleft().result()
             while running:
@@ -132,7 +139,9 @@ def read_ahead(
     """
     workers = threads()
     ahead = max(window // _FILES_PER_TASK, 2 * workers)
-    may_move, waited, done = processes and workers > 1, 0.0, 0
+    may_move = processes and workers > 1 and not multiprocessing.current_process().daemon
+    waited = 0.0
+    done = 0
     tasks = batches(items, _FILES_PER_TASK)
     pending: deque[Future[list[U]]] = deque()
     with ExitStack() as stack:
@@ -142,14 +151,16 @@ def read_ahead(
             while True:
                 to_wait = waited * (len(items) - done) / max(done, 1)
                 if may_move and min(waited, to_wait / 10) >= SECONDS_BEFORE_PROCESSES:
-                    may_move, pool = False, _processes(workers, stack) or pool
+                    may_move = False
+                    pool = _processes(workers, stack)
                 for task in islice(tasks, ahead - len(pending)):
                     pending.append(pool.submit(_read_all, read, task))
                 if not pending:
                     return
                 start = time.monotonic()
                 results = pending.popleft().result()
-                waited, done = waited + time.monotonic() - start, done + len(results)
+                waited += time.monotonic() - start
+                done += len(results)
                 yield from results
         except BrokenExecutor as error:
             raise InputError(
@@ -158,20 +169,11 @@ def read_ahead(
             ) from error
 
 
-def _processes(workers: int, stack: ExitStack) -> Executor | None:
-    """Workers that end with ``stack``, or None where this process may have no children."""
-    import multiprocessing
-
+def _processes(workers: int, stack: ExitStack) -> Executor:
+    """Workers that end with ``stack``."""
     from joblib.externals.loky import ProcessPoolExecutor
 
-    if multiprocessing.current_process().daemon:
-        return None
-    try:
-        pool = ProcessPoolExecutor(
-            workers, initializer=_follow_parent, env={"OMP_NUM_THREADS": "1"}
-        )
-    except (OSError, NotImplementedError):  # no semaphores, as in some sandboxes
-        return None
+    pool = ProcessPoolExecutor(workers, initializer=_follow_parent, env={"OMP_NUM_THREADS": "1"})
     stack.callback(pool.shutdown, kill_workers=True)
     return pool
 

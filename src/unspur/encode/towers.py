@@ -38,9 +38,8 @@ def _load(folder: Path, *, without: str) -> Any:
         raise InputError(
             f"Cannot load the encoder in {folder}; delete it and fetch it again. {reason}"
         ) from error
-    if report["missing_keys"] or not (
-        hasattr(model, "get_image_features") and hasattr(model, "get_text_features")
-    ):
+    has_both_towers = hasattr(model, "get_image_features") and hasattr(model, "get_text_features")
+    if report["missing_keys"] or not has_both_towers:
         raise InputError(
             f"The model in {folder} is not a whole image-text encoder. Choose one like CLIP or "
             "SigLIP, with the weights of both towers."
@@ -104,11 +103,14 @@ class ImageModule(nn.Module):
         vision = self.model.vision_model
         if hasattr(vision, "head"):
             attention = vision.head.attention
-            weight, bias = attention.in_proj_weight.chunk(3)[2], attention.in_proj_bias.chunk(3)[2]
-            x = attention.out_proj(self._features(pixels).last_hidden_state @ weight.T + bias)
+            _, _, value_weight = attention.in_proj_weight.chunk(3)
+            _, _, value_bias = attention.in_proj_bias.chunk(3)
+            tokens = self._features(pixels).last_hidden_state
+            x = attention.out_proj(tokens @ value_weight.T + value_bias)
             x = x + vision.head.mlp(vision.head.layernorm(x))
         else:
-            x = self._features(pixels, output_hidden_states=True).hidden_states[-2][:, 1:]
+            states = self._features(pixels, output_hidden_states=True).hidden_states
+            x = states[-2][:, 1:]  # what enters the last layer, less the class token
             try:
                 last = vision.encoder.layers[-1]
                 x = last.self_attn.out_proj(last.self_attn.v_proj(last.layer_norm1(x)))
@@ -132,7 +134,8 @@ class ImageTower:
 
     def vectors(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, d)`` unit vectors."""
-        return self._run(lambda x: [self.module(x).cpu().numpy()], pixels)[0]
+        [vectors] = self._run(lambda x: [self.module(x).cpu().numpy()], pixels)
+        return vectors
 
     def middle(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, h, w, width)`` float16 tokens after the first half of the layers."""
@@ -142,7 +145,8 @@ class ImageTower:
                 self.module(x)
             return [as_float16(as_grid(seen[0]))]
 
-        return self._run(half, pixels)[0]
+        [tokens] = self._run(half, pixels)
+        return tokens
 
     def vectors_and_middle(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`vectors` and `middle`, from one pass."""
@@ -157,7 +161,8 @@ class ImageTower:
 
     def patches(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, h, w, d)`` unit vectors."""
-        return self._run(lambda x: [self.module.patches(x).cpu().numpy()], pixels)[0]
+        [vectors] = self._run(lambda x: [self.module.patches(x).cpu().numpy()], pixels)
+        return vectors
 
     def _middle_layer(self) -> nn.Module:
         layers = self.module.layers()
@@ -168,7 +173,8 @@ class ImageTower:
         self, model: Callable[[Tensor], list[np.ndarray]], pixels: np.ndarray
     ) -> list[np.ndarray]:
         def run(part: np.ndarray) -> list[np.ndarray]:
-            return model(self.module.normalise(torch.tensor(part, device=device())).to(self.dtype))
+            normalised = self.module.normalise(torch.tensor(part, device=device()))
+            return model(normalised.to(self.dtype))
 
         with full_precision():
             parts = within_memory(run, pixels)

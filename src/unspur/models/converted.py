@@ -47,28 +47,34 @@ class Converted:
 
     def outputs(self, inputs: Sequence[np.ndarray], *, maps: bool) -> dict[str, np.ndarray]:
         """As `Network.outputs`, for arrays from `Network.graph_input`."""
-        values, *rest = self._queue(inputs, outputs=1 + maps)
+        values, *grids = self._queue(inputs, outputs=2 if maps else 1)
         arrays = {"values": values.reshape(len(values), -1).astype(np.float32)}
-        return arrays | ({"maps": to_float16(rest[0])} if rest else {})
+        if grids:
+            arrays["maps"] = to_float16(grids[0])
+        return arrays
 
     def agrees(self, network: Network, examples: Sequence[Any], exact: np.ndarray) -> bool:
         """Whether what differs between ``examples`` is as in their ``exact`` values."""
-        fast = self.outputs([*map(network.graph_input, examples)], maps=False)["values"]
+        inputs = [network.graph_input(example) for example in examples]
+        fast = self.outputs(inputs, maps=False)["values"]
         with np.errstate(all="ignore"):  # examples that are all alike prove nothing
             if network.layer is not None:
                 if not agreement(fast, exact) >= _LEAST_FEATURE_AGREEMENT:
                     return False
-                fast, exact = network.layer(fast), network.layer(exact)
+                fast = network.layer(fast)
+                exact = network.layer(exact)
             if exact.shape[1] > 1:  # a number added to every logit changes nothing
-                fast, exact = (one - one.mean(1, keepdims=True) for one in (fast, exact))
+                fast = fast - fast.mean(1, keepdims=True)
+                exact = exact - exact.mean(1, keepdims=True)
             spread = np.linalg.norm(exact - exact.mean(0))
             return bool(np.linalg.norm(fast - exact) / spread <= _LARGEST_LOGIT_ERROR)
 
     @cached_property
     def _queue(self) -> Queue:
-        from unspur.encode.int8.graph import ov
+        from unspur.encode.int8.ops import ov
 
-        core, floats = ov.Core(), "bf16" if self.precision == "bf16" else "f32"
+        core = ov.Core()
+        floats = "bf16" if self.precision == "bf16" else "f32"
         graph = core.read_model(self.xml, self.weights)
         return Queue(core.compile_model(graph, "CPU", cpu_settings(floats)))
 
@@ -90,11 +96,12 @@ def pays_off(network: Network, images: int) -> bool:
 
 def stored(name: str) -> Converted | None:
     """The conversion that was last made on this machine for the model called ``name``."""
-    found = _cache(name).get(["precision", "xml", "weights"])
-    if len(found) < 3:
+    parts = ["precision", "xml", "weights"]
+    found = _cache(name).get(parts)
+    if len(found) < len(parts):
         return None
-    xml, weights = found["xml"].tobytes(), found["weights"].tobytes()
-    return Converted(_PRECISIONS[found["precision"]], xml, weights)
+    precision = _PRECISIONS[found["precision"]]
+    return Converted(precision, found["xml"].tobytes(), found["weights"].tobytes())
 
 
 def convert(
@@ -104,13 +111,14 @@ def convert(
 
     An ``earlier`` one is kept if it still agrees, as it may not on images of another kind.
     """
-    to_fit, to_check = examples[::2], examples[1::2]
+    to_fit = examples[::2]
+    to_check = examples[1::2]
     exact = network.outputs(to_check, fast=False)["values"]
     if earlier is not None and earlier.agrees(network, to_check, exact):
         return earlier
     log.info("Converting the model for this machine, once.")
     try:
-        candidates = _candidates(network, [*map(network.graph_input, to_fit)])
+        candidates = _candidates(network, [network.graph_input(example) for example in to_fit])
         made = next((one for one in candidates if one.agrees(network, to_check, exact)), None)
     except Exception as error:  # tracing runs the model's own code, which may raise anything
         log.info("It keeps its own runtime, as OpenVINO cannot run it (%s).", first_line(error))
@@ -132,7 +140,8 @@ def _candidates(network: Network, inputs: list[np.ndarray]) -> Iterator[Converte
 
     graph = network.openvino_graph(inputs[0])
     if quantise.suits(graph):
-        seen = quantise.ranges(graph, [*inputs, *map(_with_marks, inputs[:4])])
+        with_squares = [_with_squares(pixels) for pixels in inputs[:4]]
+        seen = quantise.ranges(graph, inputs + with_squares)
         for unrounded in (1, 4):  # the stem alone, then the first block too
             yield _saved("int8", quantise.quantised(graph, seen, unrounded=unrounded))
     if hardware.has_bf16():
@@ -140,19 +149,21 @@ def _candidates(network: Network, inputs: list[np.ndarray]) -> Iterator[Converte
     yield _saved("f32", graph)
 
 
-def _with_marks(pixels: np.ndarray) -> np.ndarray:
+def _with_squares(pixels: np.ndarray) -> np.ndarray:
     """With a bright square on a dark one: experiments paste sharper edges than many images have."""
-    marked, axes = pixels.copy(), np.argsort(pixels.shape)[-2:]
+    edited = pixels.copy()
+    height_and_width = np.argsort(pixels.shape)[-2:]  # wherever the channels are
     for margin, value in [(4, pixels.min()), (2.5, pixels.max())]:
         inner = [slice(None)] * pixels.ndim
-        for axis in axes:
-            inner[axis] = slice(edge := int(pixels.shape[axis] / margin), -edge)
-        marked[tuple(inner)] = value
-    return marked
+        for axis in height_and_width:
+            edge = int(pixels.shape[axis] / margin)
+            inner[axis] = slice(edge, -edge)
+        edited[tuple(inner)] = value
+    return edited
 
 
 def _saved(precision: str, graph: Any) -> Converted:
-    from unspur.encode.int8.graph import ov
+    from unspur.encode.int8.ops import ov
 
     with tempfile.TemporaryDirectory() as folder:
         xml = Path(folder, "graph.xml")

@@ -129,7 +129,7 @@ class ModuleNetwork:
         return np.asarray(as_array(prepared))[None]
 
     def openvino_graph(self, example: np.ndarray) -> Any:
-        from unspur.encode.int8.graph import ov
+        from unspur.encode.int8.ops import ov
 
         quiet = quiet_transformers if "transformers" in sys.modules else nullcontext
         with warnings.catch_warnings(action="ignore"), quiet():

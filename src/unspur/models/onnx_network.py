@@ -190,7 +190,7 @@ class OnnxNetwork:
         return self._laid_out(prepared)[None]
 
     def openvino_graph(self, example: np.ndarray) -> Any:
-        from unspur.encode.int8.graph import op, ov
+        from unspur.encode.int8.ops import op, ov
 
         tapped = onnx_graphs.with_outputs(self.model, self._taps(maps=True))
         graph = ov.convert_model(io.BytesIO(tapped.SerializeToString()), input=list(example.shape))

@@ -1,7 +1,7 @@
 """Running the user's network on files and pictures: the pipeline, the runtime and the cache."""
 
 import threading
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -36,7 +36,8 @@ from unspur.progress import bar, log
 _LOADED_AT_ONCE = 64
 _CPU_BATCH = 8  # larger batches leave the CPU's cache, and are slower
 # Mean grey levels by which Pillow alone may differ from the model's own preprocessing.
-_EXACT_LEVELS, _FAST_LEVELS = 1e-3, 1.0
+_EXACT_LEVELS = 1e-3
+_FAST_LEVELS = 1.0
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ class Runner:
         loader: Callable[[str], Any] | None,
         shipment: Shipment | None = None,
     ) -> None:
-        self.network, self.loader, self._shipment = network, loader, shipment
+        self.network = network
+        self.loader = loader
+        self._shipment = shipment
         self.scale: PixelScale | None = None
         self.example: Any = None  # a prepared image, once the network has been inspected
         self._preprocessing = ""
@@ -73,20 +76,20 @@ class Runner:
     def open(self, file: str, *, at_least: int | None = None) -> Any:
         """An image as the model's transform takes it, or None if it cannot be read."""
         try:
-            return (
-                self.loader(file)
-                if self.loader
-                else open_image(file, at_least=at_least, scale=self.scale)
-            )
+            if self.loader:
+                return self.loader(file)
+            return open_image(file, at_least=at_least, scale=self.scale)
         except (UnreadableImage, OSError):
             return None
 
     def inspect_with(self, files: Sequence[str]) -> None:
         """With a loader, find the network's layers on the first of ``files`` that can be read."""
-        for file in files if self.example is None else []:
-            if (image := self.open(file)) is not None:
-                return self._inspect(image)
-        return None
+        for file in files:
+            if self.example is not None:
+                return
+            image = self.open(file)
+            if image is not None:
+                self._inspect(image)
 
     def around(self, network: Network) -> "Runner":
         """A runner for the same model with other weights."""
@@ -99,7 +102,8 @@ class Runner:
 
     def prepare(self, *, fast: bool) -> Callable[[Any], Any]:
         """The quickest function from a picture to an input of the network."""
-        return (self.loader is None and self._resizing(fast=fast)) or self.network.prepare
+        resizing = None if self.loader else self._resizing(fast=fast)
+        return resizing or self.network.prepare
 
     def box(self, picture: Any) -> Box:
         """The part of a picture that the network sees."""
@@ -142,10 +146,11 @@ class Runner:
         conversion = self._conversion_for_pictures(pictures)
 
         def compute(rows: list[int]) -> np.ndarray:
-            return self._picture_outputs([pictures[i] for i in rows], True, conversion)["values"]
+            missing = [pictures[row] for row in rows]
+            return self._picture_outputs(missing, fast=True, conversion=conversion)["values"]
 
         keys = [digest(np.asarray(picture)) for picture in pictures]
-        namespace = self._namespace("values", True, conversion)
+        namespace = self._namespace("values", fast=True, conversion=conversion)
         return cached(namespace, keys, compute, batch_size=4 * batch_size())
 
     def _inspect(self, image: Any) -> None:
@@ -160,9 +165,8 @@ class Runner:
         resizing = self.network.resizing
         if resizing is None or not (fast or resizing.by_pillow):
             return None
-        return (
-            resizing if self._resizing_error <= (_FAST_LEVELS if fast else _EXACT_LEVELS) else None
-        )
+        tolerance = _FAST_LEVELS if fast else _EXACT_LEVELS
+        return resizing if self._resizing_error <= tolerance else None
 
     @cached_property
     def _resizing_error(self) -> float:
@@ -171,21 +175,25 @@ class Runner:
 
     def _namespace(self, name: str, fast: bool, conversion: Converted | None) -> str | None:
         network = conversion.name if conversion else self.network.namespace(fast=fast)
-        reading = (
-            f"{READER_VERSION} {self._preprocessing} {fast and bool(self._resizing(fast=True))}"
-        )
-        return network and f"model {name} {digest(network, reading)}"
+        if network is None:
+            return None
+        is_reduced = fast and self._resizing(fast=True) is not None
+        reading = f"{READER_VERSION} {self._preprocessing} {is_reduced}"
+        return f"model {name} {digest(network, reading)}"
 
     def _outputs(
         self, prepared: Sequence[Any], fast: bool, conversion: Converted | None, maps: bool
     ) -> dict[str, np.ndarray]:
         if conversion:
-            arrays = conversion.outputs([*map(self.network.graph_input, prepared)], maps=maps)
+            inputs = [self.network.graph_input(one) for one in prepared]
+            arrays = conversion.outputs(inputs, maps=maps)
         else:
             run = partial(self.network.outputs, fast=fast, maps=maps)
             size = batch_size() if self.network.on_gpu else max(_CPU_BATCH, hardware.threads())
-            parts = [hardware.within_memory(run, batch) for batch in batches(prepared, size)]
-            arrays = _joined([part for halves in parts for part in halves])
+            parts = []
+            for batch in batches(prepared, size):
+                parts += hardware.within_memory(run, batch)
+            arrays = _joined(parts)
         if np.isnan(arrays["values"]).any() or np.isposinf(arrays["values"]).any():
             raise InputError("The model's outputs hold NaN. Check its weights and preprocessing.")
         return arrays
@@ -195,7 +203,8 @@ class Runner:
     ) -> dict[str, np.ndarray]:
         size = 4 * batch_size()
         prepared = read_ahead(self.prepare(fast=fast), pictures, size, processes=False)
-        return _joined([self._outputs(b, fast, conversion, maps) for b in batches(prepared, size)])
+        parts = [self._outputs(batch, fast, conversion, maps) for batch in batches(prepared, size)]
+        return _joined(parts)
 
     def _stages(self, fast: bool, conversion: Converted | None) -> Stages:
         def run(inputs: list[tuple[Any, Box]], names: tuple[str, ...]) -> dict[str, np.ndarray]:
@@ -207,13 +216,14 @@ class Runner:
 
         def read(file: str, names: tuple[str, ...]) -> tuple[Any, Box]:
             picture = open_image(file, scale=self.scale)
-            return self.network.prepare(picture), self.box(picture) if "boxes" in names else WHOLE
+            box = self.box(picture) if "boxes" in names else WHOLE
+            return self.network.prepare(picture), box
 
         resizing = self._resizing(fast=fast)
         return Stages(
             partial(resizing.read_file, reduced=fast, scale=self.scale) if resizing else read,
             run,
-            batch_size() * (1 if self.network.on_gpu else 4),
+            batch_size() if self.network.on_gpu else 4 * batch_size(),
             processes=resizing is not None,
             background=self.network.format not in ("function", "module"),  # the user's own code
         )
@@ -236,30 +246,28 @@ class Runner:
             return runner._stages(fast, conversion)
 
         name = digest(*(file.name for file in shipment.files), *content_keys(shipment.files))
-        return run_on_ray(
-            jobs, RemoteModel(name, shipment.files, stages, self.network.on_gpu), address
-        )
+        model = RemoteModel(name, shipment.files, stages, self.network.on_gpu)
+        return run_on_ray(jobs, model, address)
 
     def _loaded(self, files: list[str], names: Sequence[str], fast: bool) -> Found:
         """A loader cannot be hashed, but what it loads can. So every file is loaded each time."""
         self.inspect_with(files)
         arrays: dict[str, np.ndarray] = {}
         ok = np.zeros(len(files), bool)
-        conversion = self._conversion if fast and self.example is not None else None
+        if self.example is None:  # not one file can be loaded
+            return Found(arrays, ok, _loader_failures(ok))
+        conversion = self._conversion if fast else None
         with bar("Running the model", len(files)) as advance:
-            for rows in batches(
-                range(len(files) if self.example is not None else 0), _LOADED_AT_ONCE
-            ):
-                found = self._of_images(
-                    [self.open(files[i]) for i in rows], names, fast, conversion
-                )
+            for rows in batches(range(len(files)), _LOADED_AT_ONCE):
+                images = [self.open(files[row]) for row in rows]
+                found = self._of_images(images, names, fast, conversion)
                 for name, part in found.arrays.items():
                     if name not in arrays:
                         arrays[name] = np.zeros((len(files), *part.shape[1:]), part.dtype)
                     arrays[name][rows] = part
                 ok[rows] = found.ok
                 advance(len(rows))
-        return Found(arrays, ok, dict.fromkeys(np.flatnonzero(~ok).tolist(), "the loader failed"))
+        return Found(arrays, ok, _loader_failures(ok))
 
     def _of_images(
         self, images: list[Any], names: Sequence[str], fast: bool, conversion: Converted | None
@@ -287,13 +295,16 @@ class Runner:
         return digest(self.network.namespace(fast=False) or "", self._preprocessing)
 
     def _conversion_for(self, files: list[str], keys: list[str], name: str) -> Converted | None:
-        if self._would_check(len(files)):
-            cache = ArrayCache(self._namespace(name, True, self._conversion) or "")
-            new = set(keys) - {"", *(key for key, _ in cache.items(keys))}
-            if self._would_check(len(new)) and 2 * len(new) >= len(keys):
-                by_key = dict(zip(keys, files, strict=True))
-                opened = (self.open(by_key[key]) for key in sorted(new)[: converted.EXAMPLES])
-                self._check([self.prepare(fast=True)(one) for one in opened if one is not None])
+        """Convert, or check again, if enough of ``files``, and half of them, are not cached."""
+        if not self._would_check(len(files)):
+            return self._conversion
+        namespace = self._namespace(name, fast=True, conversion=self._conversion)
+        known = {key for key, _ in ArrayCache(namespace or "").items(keys)}
+        new = set(keys) - known - {""}
+        if self._would_check(len(new)) and 2 * len(new) >= len(keys):
+            by_key = dict(zip(keys, files, strict=True))
+            opened = (self.open(by_key[key]) for key in sorted(new)[: converted.EXAMPLES])
+            self._check(picture for picture in opened if picture is not None)
         return self._conversion
 
     def _conversion_for_pictures(self, pictures: Sequence[Any]) -> Converted | None:
@@ -302,18 +313,26 @@ class Runner:
         self._fast_pictures += len(pictures)
         if self._conversion is None and self._would_check(self._fast_pictures):
             step = max(1, len(pictures) // converted.EXAMPLES)
-            self._check([*map(self.prepare(fast=True), pictures[::step][: converted.EXAMPLES])])
+            self._check(pictures[::step][: converted.EXAMPLES])
         return self._conversion
 
     def _would_check(self, images: int) -> bool:
         possible = not self._checked_conversion and converted.is_possible(self.network)
         return possible and converted.pays_off(self.network, images)
 
-    def _check(self, examples: list[Any]) -> None:
+    def _check(self, pictures: Iterable[Any]) -> None:
+        """Settle, once, on a conversion that agrees with the network on ``pictures``."""
+        prepare = self.prepare(fast=True)
+        examples = [prepare(picture) for picture in pictures]
         with self._converting:
             if len(examples) > converted.EXAMPLES // 2 and not self._checked_conversion:
-                made = converted.convert(self.network, self._name, examples, self._conversion)
-                self._conversion, self._checked_conversion = made, True
+                earlier = self._conversion
+                self._conversion = converted.convert(self.network, self._name, examples, earlier)
+                self._checked_conversion = True
+
+
+def _loader_failures(ok: np.ndarray) -> dict[int, str]:
+    return dict.fromkeys(np.flatnonzero(~ok).tolist(), "the loader failed")
 
 
 def _joined(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

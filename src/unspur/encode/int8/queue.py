@@ -24,16 +24,20 @@ class Queue:
     """A compiled graph for one picture, whose outputs have one row. Any thread may call it."""
 
     def __init__(self, compiled: Any) -> None:
-        from unspur.encode.int8.graph import ov
+        from unspur.encode.int8.ops import ov
 
-        self._queue, self._lock = ov.AsyncInferQueue(compiled), threading.Lock()
-        self._forms = [(list(o.shape)[1:], o.element_type.to_dtype()) for o in compiled.outputs]
+        self._queue = ov.AsyncInferQueue(compiled)
+        self._lock = threading.Lock()
+        self._outputs = compiled.outputs
 
     def __call__(
         self, pictures: Sequence[np.ndarray] | np.ndarray, *, outputs: int | None = 1
     ) -> list[np.ndarray]:
         """The graph's first few ``outputs``, or all, each with a row for every picture."""
-        arrays = [np.empty((len(pictures), *shape), kind) for shape, kind in self._forms[:outputs]]
+        arrays = []
+        for output in self._outputs[:outputs]:
+            _, *row_shape = output.shape
+            arrays.append(np.empty((len(pictures), *row_shape), output.element_type.to_dtype()))
 
         def keep(request: Any, row: int) -> None:
             for index, array in enumerate(arrays):

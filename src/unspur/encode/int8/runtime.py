@@ -15,10 +15,10 @@ from unspur.encode.int8.queue import Queue, cpu_settings
 from unspur.errors import InputError
 from unspur.files import atomic
 
-# A layer, and the tokens left after its attention, of 196. Measured for the default encoder alone:
+# By layer, the tokens left after its attention, of 196. Measured for the default encoder alone:
 # merging earlier loses fine detail, and merging again later loses much and saves little.
 # Runs and caches record these names, so different vectors need a new name.
-MERGES = {"int8": None, "int8-merged": (6, 112)}
+MERGES: dict[str, dict[int, int]] = {"int8": {}, "int8-merged": {6: 112}}
 
 
 def suits(config: dict[str, Any], folder: Path) -> bool:
@@ -44,17 +44,21 @@ class Int8Tower:
         cache: ArrayCache,
         statistics: Callable[[], dict[str, np.ndarray]],
     ) -> None:
-        self._folder, self._merge = folder, MERGES[numeric]
-        self._cache, self._statistics = cache, statistics
+        self._folder = folder
+        self._merges = MERGES[numeric]
+        self._cache = cache
+        self._statistics = statistics
         self._mapped: list[np.ndarray] = []  # OpenVINO reads weights from these in place
 
     def vectors(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, d)`` unit vectors."""
-        return _unit(self._vector(pixels)[0][:, 0])
+        [vectors] = self._vector(pixels)
+        return _unit(vectors[:, 0])
 
     def middle(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, h, w, width)`` float16 tokens after the first half of the layers."""
-        return _on_grid(self._middle(pixels)[0])
+        [tokens] = self._middle(pixels)
+        return _on_grid(tokens)
 
     def vectors_and_middle(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`vectors` and `middle`, from one pass."""
@@ -63,22 +67,25 @@ class Int8Tower:
 
     def patches(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, h, w, d)`` unit vectors. No tokens are merged."""
-        return _on_grid(_unit(self._patches(pixels)[0]))
+        [vectors] = self._patches(pixels)
+        return _on_grid(_unit(vectors))
 
     @cached_property
     def _vector(self) -> Queue:
-        return Queue(self._compile("vector", merge=self._merge))
+        return Queue(self._compile("vector", merges=self._merges))
 
     @cached_property
     def _middle(self) -> Queue:
-        return Queue(self._compile("middle"))
+        return Queue(self._compile("middle", merges={}))
 
     @cached_property
     def _patches(self) -> Queue:
-        return Queue(self._compile("patches"))
+        return Queue(self._compile("patches", merges={}))
 
-    def _compile(self, name: Any, **options: Any) -> Any:
-        from unspur.encode.int8.graph import ov, vision_graph
+    def _compile(self, name: Any, *, merges: dict[int, int]) -> Any:
+        """The graph called ``name``: from the cache if it is whole there, or else made anew."""
+        from unspur.encode.int8.graph import vision_graph
+        from unspur.encode.int8.ops import ov
 
         settings = cpu_settings()
         file = self._cache.file.with_suffix(f".{name}.blob")
@@ -89,7 +96,7 @@ class Int8Tower:
                 blob = ov.Tensor(saved, shared_memory=True)
                 return ov.Core().import_model(blob, "CPU", settings)
         try:
-            graph = vision_graph(self._folder, self._statistics(), name, **options)
+            graph = vision_graph(self._folder, self._statistics(), name, merges=merges)
         except SafetensorError as error:
             raise InputError(
                 f"Cannot load the encoder in {self._folder}; delete it and fetch it again. {error}"
