@@ -47,8 +47,8 @@ def read_data(
         embeddings: (n, d) vectors in the order of the rows, or an .npy or .npz file of them.
         reading: a run's remembered options, which ``options`` override.
         classes: a run's classes, whose spelling the labels take.
-        known_names: gives the model's class names. It is only called if two labels differ in
-            case alone or one looks like several, which the model may know to be classes.
+        known_names: gives the model's class names. It is only called for labels that may not
+            be classes: two that differ in case alone, one that looks like several, or "Unlabeled".
     """
     reading = (reading or Reading()).with_options(options)
     request = Request(split, labelled, reading, classes, known_names)

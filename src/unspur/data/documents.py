@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from unspur.data import label_studio
 from unspur.data.splits import split_of
 from unspur.errors import InputError, some
 
@@ -24,8 +25,9 @@ def read_json(file: Path) -> pd.DataFrame:
             precise_float=True,
             encoding="utf-8-sig",
         )
-        is_export = {"data", "annotations"} <= set(frame.columns)
-        return _label_studio_rows(frame) if is_export else frame.reset_index(drop=True)
+        if label_studio.is_full_export(frame):
+            return label_studio.rows_of_tasks(frame)
+        return frame.reset_index(drop=True)
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, TypeError, KeyError, AttributeError, OSError, EOFError) as error:
@@ -77,14 +79,3 @@ def _below_header(sheet: pd.DataFrame, wanted: set[str]) -> pd.DataFrame:
     rows = sheet.iloc[at + 1 :].set_axis([str(cell).strip() for cell in header], axis="columns")
     repeats_header = (rows.to_numpy() == header).all(axis=1)
     return rows[~repeats_header]
-
-
-def _label_studio_rows(tasks: pd.DataFrame) -> pd.DataFrame:
-    """A row for each annotation, so that two people who disagree are reported."""
-    rows = []
-    for data, annotations in zip(tasks["data"], tasks["annotations"], strict=True):
-        made = [one for one in annotations if not one.get("was_cancelled")]
-        for annotation in made or [{"result": []}]:
-            answers = [answer for answer in annotation["result"] if answer["type"] == "choices"]
-            rows.append(data | {one["from_name"]: one["value"]["choices"] for one in answers})
-    return pd.DataFrame(rows)

@@ -20,6 +20,7 @@ from unspur.data.locate import NoImages
 from unspur.data.names import PATH_COLUMNS
 from unspur.data.paths import resolve
 from unspur.data.reading import Reading
+from unspur.data.splits import pick_split, split_of
 from unspur.data.table_data import (
     NoLabels,
     from_table,
@@ -29,11 +30,13 @@ from unspur.data.table_data import (
     with_one_spelling,
 )
 from unspur.data.tables import Table, open_table
+from unspur.data.unlabelled import means_no_label, rows_to_keep
 from unspur.errors import InputError, some
 from unspur.progress import log
 
 # Tables that describe the folder that they are in: Hugging Face's and Roboflow's.
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "metadata.xlsx", "_classes.csv")
+_METADATA_DEPTH = 3  # as in data/subset/train
 _USUAL = (*PATH_COLUMNS, *LABEL_COLUMNS)
 _MOST_COLUMNS = 100  # a wider table holds outputs or features, and is slow to read as text
 _MOST_TABLES = 10  # beside class folders, that are compared with them
@@ -46,14 +49,24 @@ def from_folder(root: Path, request: Request) -> Data:
     given = request.reading.splits
     tops = folders.folders_of_split(root, split, given, labelled=request.labelled)
     paths = folders.list_images(root, tops)
+    files = _metadata_files(root, paths)
+    deeper_tops = [] if tops[0] else _described_folders_of_split(root, files, request)
+    if deeper_tops:
+        tops = deeper_tops
+        paths = folders.list_images(root, tops)
+        files = _metadata_files(root, paths)
     listed = from_files(root, paths, None, request)
-    tables = _metadata_tables(root, paths)
+    tables = [open_table(file, _USUAL) for file in files]
     if tables and request.labelled:
         described = _described(listed, tables, request, in_splits=bool(tops[0]))
         if described is not None:
             return described
     if request.labelled:
         paths, labels = folders.class_folders(root, tops, paths, split, given)
+        no_class = {name for name in set(labels) if means_no_label(name, request)}
+        rows = rows_to_keep([label in no_class for label in labels], str(root), request)
+        paths = [paths[row] for row in rows]
+        labels = [labels[row] for row in rows]
         if request.classes is None and request.reading.label_column != "folder":
             _check_class_folders(root, paths, labels, tables, request.reading.label_column)
         listed = from_files(root, paths, labels, request)
@@ -76,16 +89,34 @@ def from_files(folder: Path, paths: list[str], labels: list[str] | None, request
     return with_one_spelling(replace(data, labels=labels), request)
 
 
-def _metadata_tables(root: Path, paths: list[str]) -> list[Table]:
-    """The metadata table of ``root`` and of each folder that the images are in, two deep."""
+def _metadata_files(root: Path, paths: list[str]) -> list[Path]:
+    """The metadata table of ``root``, and of each folder near it that the images are in."""
     parents = {tuple(path.split("/")[:-1]) for path in paths}
-    above = {"/".join(parts[:depth]) for parts in parents for depth in range(3)}
+    above = {"/".join(parts[:depth]) for parts in parents for depth in range(_METADATA_DEPTH + 1)}
     found = []
     for folder in sorted(above):
         files = (root / folder / name for name in _METADATA)
         if file := next(filter(Path.is_file, files), None):
-            found.append(open_table(file, _USUAL))
+            found.append(file)
     return found
+
+
+def _described_folders_of_split(root: Path, metadata: list[Path], request: Request) -> list[str]:
+    """The folders of the wanted split, if the tables lie in folders of several splits."""
+    given = request.reading.splits
+    split_names = {}
+    for file in metadata:
+        parts = file.parent.relative_to(root).parts
+        depths = [depth for depth, part in enumerate(parts) if split_of(part, given)]
+        if depths:
+            split_names["/".join(parts[: depths[0] + 1])] = parts[depths[0]]
+    kinds = {split_of(name, given) for name in split_names.values()}
+    if request.split is None or len(kinds) < 2:
+        return []
+    if not request.labelled and request.split not in kinds:
+        return []
+    picked = pick_split(set(split_names.values()), request.split, str(root), given)
+    return [folder for folder, name in split_names.items() if name in picked]
 
 
 def _described(

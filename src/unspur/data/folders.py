@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 
 from unspur.data.names import fold_name
@@ -26,6 +27,7 @@ _UNSUPPORTED = (
     *(".mhd", ".mrxs", ".lif", ".raf", ".orf", ".rw2", ".tga", ".pcx", ".hdr"),
 )
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "DICOMDIR", "lost+found"}
+_MOST_WRAPPERS = 3  # folders above the splits
 _NUMBERED_SPLIT = re.compile(r"(?:fold|split|set|subset|partition)[ _-]?(?:\d+|[a-z])", re.I)
 
 
@@ -64,11 +66,34 @@ def is_image(file: str) -> bool:
 def folders_of_split(
     root: Path, split: Split | None, given: Mapping[str, str] | None, *, labelled: bool
 ) -> list[str]:
-    """The folders that hold ``split``, relative to ``root``; ``[""]`` if it has no splits."""
-    tops = _split_folders(root, given, ask=labelled and split is not None)
-    if tops and split and (labelled or any(split_of(top, given) == split for top in tops)):
-        return pick_split(tops, split, str(root), given)
-    return tops if tops and labelled else [""]
+    """The folders that hold ``split``, relative to ``root``; ``[""]`` if it has no splits.
+
+    The splits may lie inside a folder that holds all the images, as in ``data/train``.
+    """
+    ask = labelled and split is not None
+    folder = root
+    names = _split_folders(folder, given, ask=ask)
+    for _ in range(_MOST_WRAPPERS):
+        inner = None if names else _wrapper(folder)
+        if inner is None:
+            break
+        folder = inner
+        names = _split_folders(folder, given, ask=ask)
+    is_lone_class = folder != root and not (tables_in(root) or _may_be_labelled(folder, names))
+    if not names or (labelled and is_lone_class):
+        return [""]
+    if split and (labelled or any(split_of(name, given) == split for name in names)):
+        names = pick_split(names, split, str(folder), given)
+    elif not labelled:
+        return [""]
+    return [(folder / name).relative_to(root).as_posix() for name in names]
+
+
+def _wrapper(folder: Path) -> Path | None:
+    """The one subfolder that has images, if there is only one."""
+    with_images = (name for name in _subfolders(folder) if any(_images(folder / name, "")))
+    found = list(islice(with_images, 2))
+    return folder / found[0] if len(found) == 1 else None
 
 
 def list_images(root: Path, tops: list[str]) -> list[str]:
@@ -100,10 +125,11 @@ def class_folders(
     given: Mapping[str, str] | None,
 ) -> tuple[list[str], list[str]]:
     """Those of ``paths`` that are in a class folder, and the class of each."""
-    depth = 1 if tops[0] else 0
+    top = Path(tops[0])
+    depth = len(top.parts)
     parts = [path.split("/") for path in paths]
     outer = parts[0][depth]
-    is_wrapper = outer in (tops[0] or root.resolve().name, "images")
+    is_wrapper = outer in (top.name or root.resolve().name, "images")
     if is_wrapper and all(len(part) > depth + 2 and part[depth] == outer for part in parts):
         depth += 1  # an archive was unpacked into a folder of its own name
     loose = [path for path in paths if path.count("/") == depth]

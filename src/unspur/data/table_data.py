@@ -13,21 +13,25 @@ from typing import Any
 
 import numpy as np
 
+from unspur.data import label_studio
 from unspur.data.arrays import read_embeddings
 from unspur.data.labels import (
     Labels,
     as_known,
     check_single,
+    label_column,
     no_label_column,
     one_spelling,
     read_labels,
 )
 from unspur.data.loaded import MAX_CLASSES, Data, Request
 from unspur.data.locate import NoImages
+from unspur.data.names import flag_of
 from unspur.data.paths import why_missing
 from unspur.data.splits import rows_of_split
 from unspur.data.stored import identities
 from unspur.data.tables import Table
+from unspur.data.unlabelled import means_no_label, rows_to_keep
 from unspur.errors import InputError, some
 
 
@@ -72,6 +76,9 @@ def from_table(
     if rows is not None:
         data = data.take(rows)
         places = places[rows]
+    if not reading.label_column:
+        data = replace(data, columns=label_studio.without_drafts(data.columns, table.title))
+    data, places = _without_unlabelled(data, places, table, request)
     labels = read_labels(data.columns, table.title, reading, table.class_names)
     if labels is None:
         error = no_label_column(data.columns, table.title, reading, some(table.names, 20))
@@ -84,6 +91,20 @@ def from_table(
     _check_labels(spelled, table, places)
     spelled = replace(spelled, order=spelled.order or table.categories.get(labels.columns[0]))
     return spelled if merge_spellings else data
+
+
+def _without_unlabelled(
+    data: Data, places: np.ndarray, table: Table, request: Request
+) -> tuple[Data, np.ndarray]:
+    """Where each label has a column, the one for no label is dropped, with the rows that it has."""
+    if label_column(data.columns, request.reading, table.class_names):
+        return data, places
+    name = next((name for name in data.columns if means_no_label(name, request)), None)
+    if name is None:
+        return data, places
+    rows = rows_to_keep([flag_of(cell) == 1 for cell in data.columns[name]], table.title, request)
+    data = replace(data, columns=data.columns.drop(columns=name))
+    return data.take(rows), places[rows]
 
 
 def _one_row_per_image(data: Data, places: np.ndarray) -> tuple[Data, np.ndarray]:
