@@ -60,9 +60,12 @@ def test_a_look_up_table_applies(tmp_path):
     assert shown(file).tolist() == [0, 51, 255]
 
 
-def test_colour_and_several_frames(tmp_path, picture):
+def test_a_film_gives_its_first_frame_and_a_volume_is_refused(tmp_path, picture):
     frames = np.stack([np.asarray(picture), np.asarray(picture.rotate(180))])
-    assert np.array_equal(open_image(write(tmp_path / "a.dcm", frames, "RGB", 8)), frames[0])
+    film = write(tmp_path / "a.dcm", frames, "RGB", 8, FrameTime=40)
+    assert np.array_equal(open_image(film), frames[0])
+    with pytest.raises(UnreadableImage, match="stack of 2 pictures"):
+        open_image(write(tmp_path / "b.dcm", frames, "RGB", 8))
 
 
 def test_a_cut_or_enormous_scan_is_refused(tmp_path):
@@ -181,10 +184,18 @@ def test_radiographs_of_different_depths_look_alike(tmp_path):
     assert together(*files) == [[0, 51]] * 4
 
 
+# The next test's samples, as CharLS encodes them.
+SAMPLES_AS_JPEG_LS = bytes.fromhex(
+    "ffd8fff7000b0c0008000801011100ffda0008010100000000800000194000001940b420084cacca2684081040"
+    "8208408210821088208884222084442224212444908491124212444900ffd9"
+)
+
+
 def test_jpeg_ls_and_jpeg_lossless(tmp_path):
     samples = np.tile(np.uint16([0, 819, 1638, 4095]), (8, 2))
     scan = pydicom.dcmread(write(tmp_path / "a.dcm", samples))
-    scan.compress(pydicom.uid.JPEGLSLossless)
+    scan.file_meta.TransferSyntaxUID = pydicom.uid.JPEGLSLossless
+    scan.PixelData = pydicom.encaps.encapsulate([SAMPLES_AS_JPEG_LS])
     scan.save_as(tmp_path / "ls.dcm")
     scan.file_meta.TransferSyntaxUID = pydicom.uid.JPEGLosslessSV1
     scan.PixelData = pydicom.encaps.encapsulate([lossless_jpeg(samples)])

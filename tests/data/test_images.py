@@ -176,7 +176,7 @@ def test_the_content_decides_the_format(tmp_path, picture, name, kind):
     assert difference(decoded.image, picture) < 6
 
 
-@pytest.mark.parametrize(("name", "kind"), [("a.jpg", "MPO"), ("a.gif", "GIF"), ("a.tif", "TIFF")])
+@pytest.mark.parametrize(("name", "kind"), [("a.jpg", "MPO"), ("a.gif", "GIF")])
 def test_several_frames_give_the_first(tmp_path, picture, name, kind):
     picture.save(tmp_path / name, kind, save_all=True, append_images=[picture.rotate(180)])
     assert difference(open_image(tmp_path / name), picture) < 6

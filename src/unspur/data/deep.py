@@ -21,9 +21,12 @@ class Samples:
     """``values`` is (height, width) or (height, width, 3), with NaN where there is no data."""
 
     values: np.ndarray
-    kind: Kind
+    kind: Kind | None
+    """None for 8-bit values, which need no range."""
     alpha: Image.Image | None = None
     white_is_zero: bool = False
+    orientation: int = 1
+    """The EXIF orientation that is still to be applied."""
 
 
 def is_deep(opened: ImageFile.ImageFile) -> bool:
@@ -48,16 +51,24 @@ def read_samples(opened: ImageFile.ImageFile, stream: BinaryIO) -> Samples:
     return tagged_samples(values, tags)
 
 
-def tagged_samples(values: np.ndarray, tags: Mapping[int, Any]) -> Samples:
+def tagged_samples(
+    values: np.ndarray,
+    tags: Mapping[int, Any],
+    *,
+    alpha: Image.Image | None = None,
+    orientation: int = 1,
+) -> Samples:
     """``values`` as a TIFF's ``tags`` describe them."""
+    white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
+    if values.dtype == np.uint8:
+        return Samples(values, None, alpha, white_is_zero, orientation)
     kind: Kind = "float" if values.dtype.kind == "f" else "integer"
     if kind == "float":
         values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
         values = np.where(np.abs(values) < 1e38, values, np.nan)  # the usual marks for no data
     with suppress(KeyError, ValueError):
         values = np.where(values == float(tags[_GDAL_NODATA]), np.nan, values)
-    white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
-    return Samples(values, kind, white_is_zero=white_is_zero)
+    return Samples(values, kind, alpha, white_is_zero, orientation)
 
 
 def to_eight_bits(
@@ -75,12 +86,14 @@ def to_eight_bits(
 
 def shown(samples: Samples, scale: PixelScale | None) -> tuple[Image.Image, float]:
     """`to_eight_bits`, for values that have been read."""
-    window = scale.windows.get(samples.kind) if scale else None
     guess = 0.0
-    if window is None:
+    if samples.kind is None:
+        levels = samples.values
+    elif scale and samples.kind in scale.windows:
+        levels = scale.windows[samples.kind].apply(samples.values)
+    else:
         guess = guess_white(samples.values)
-        window = Window(0, guess)
-    levels = window.apply(samples.values)
+        levels = Window(0, guess).apply(samples.values)
     image = Image.fromarray(255 - levels if samples.white_is_zero else levels)
     if samples.alpha:
         image.putalpha(samples.alpha)

@@ -28,6 +28,8 @@ SizeCheck = Callable[[int, int], None]
 _PROJECTIONS = ("CR", "DX", "MG", "XA", "RF", "PX", "IO", "RG", "US")
 # Their values fill little of the range that the file states.
 _QUANTITATIVE = ("MR", "PT", "NM")
+# A film is shown by its first frame. No one slice stands for a volume.
+_TIMING_TAGS = ("FrameTime", "FrameTimeVector", "CineRate")
 
 
 def read_dicom(
@@ -76,6 +78,13 @@ def _header(stream: BinaryIO, check_size: SizeCheck) -> pydicom.Dataset:
     header = pydicom.dcmread(stream, stop_before_pixels=True, force=True)
     if "Rows" not in header:
         raise ValueError("this DICOM file holds no picture")
+    frames = int(_number(header, "NumberOfFrames") or 1)
+    is_film = any(tag in header for tag in _TIMING_TAGS)
+    if frames > 1 and not is_film:
+        raise ValueError(
+            f"it is a stack of {frames} pictures; save the one to use, or a projection, as its "
+            "own file"
+        )
     check_size(header.Columns, header.Rows)
     return header
 

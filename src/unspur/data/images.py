@@ -31,6 +31,7 @@ _HEAD_BYTES = 132
 _PNG_BIT_DEPTH_AT = 24
 _FILES_LOOKED_AT = 5_000  # for whether they are deep
 _FILES_MEASURED = 200
+_DEEP_READER_VERSION = 2  # part of the cache keys of deep files, DICOM and scientific TIFFs
 _DEEP_SIGNATURES = (b"II", b"MM", b"P2", b"P5", b"Pf", b"\xff\x4f", b"\0\0\0\x0cjP")
 # By EXIF orientation. ImageOps.exif_transpose also rewrites the other tags, and fails on bad ones.
 _TURNS = {
@@ -126,7 +127,7 @@ def choose_scale(files: Sequence[str], pixel_range: Any = None) -> PixelScale:
     extents = []
     with bar("Measuring the range of the pixels", len(deep)) as advance:
         for file in deep:
-            extents.append(_extent(file))
+            extents.append(file_extent(file))
             advance(1)
     scale = PixelScale.fit(filter(None, extents))
     for kind, window in scale.windows.items():
@@ -140,12 +141,12 @@ def choose_scale(files: Sequence[str], pixel_range: Any = None) -> PixelScale:
 
 
 def reader_key(file: StrPath, scale: PixelScale | None) -> str:
-    """What decides a file's pixels besides its bytes, for cache keys; "" for an 8-bit picture."""
+    """What decides a file's pixels besides its bytes, for cache keys; "" for an ordinary one."""
     if scale is None:
         return ""
     if not scale.windows and os.fspath(file).lower().endswith((".jpg", ".jpeg", ".png", ".webp")):
         return ""  # spares a look into each file of an ordinary data set
-    return f"@{scale.digest}" if _needs_scale(file) else ""
+    return f"@{scale.digest} {_DEEP_READER_VERSION}" if _needs_scale(file) else ""
 
 
 def is_dicom(head: bytes) -> bool:
@@ -156,7 +157,7 @@ def is_dicom(head: bytes) -> bool:
 
 
 def _needs_scale(file: StrPath) -> bool:
-    """Whether the file is DICOM or deeper than 8 bits, judged by its header."""
+    """Whether the file is DICOM, a scientific TIFF or deeper than 8 bits, judged by its header."""
     if not os.path.isfile(file):  # noqa: PTH113 (Path raises on a long name)
         return False
     with suppress(Exception), Path(file).open("rb") as stream:  # `decode` reports a bad file
@@ -170,7 +171,10 @@ def _needs_scale(file: StrPath) -> bool:
     return False
 
 
-def _extent(file: str) -> Extent | None:
+def file_extent(file: str) -> Extent | None:
+    """The range of a deep file's values; None for one that needs no range, or is unreadable."""
+    if not _needs_scale(file):
+        return None
     with suppress(Exception), Path(file).open("rb") as stream:  # `decode` reports a bad file
         head = stream.read(_HEAD_BYTES)
         stream.seek(0)
@@ -186,7 +190,8 @@ def _extent(file: str) -> Extent | None:
             opened = Image.open(stream, formats=_PILLOW_FORMATS)
             _check_size(*opened.size)
             samples = read_samples(opened, stream)
-        return measure_extent(samples.kind, samples.values)
+        if samples.kind:
+            return measure_extent(samples.kind, samples.values)
     return None
 
 
@@ -205,8 +210,10 @@ def _decode(stream: BinaryIO, at_least: int | None, scale: PixelScale | None) ->
     if _is_unusual_tiff(head, stream):
         from unspur.data.tiff import read_tiff
 
-        picture, white = shown(read_tiff(stream, _check_size), scale)
-        return Decoded(picture.convert("RGB"), picture.size, "TIFF", white)
+        samples = read_tiff(stream, _check_size)
+        picture, white = shown(samples, scale)
+        picture = _upright(_as_rgb(picture), samples.orientation)
+        return Decoded(picture, picture.size, "TIFF", white)
 
     formats = _PILLOW_FORMATS
     if head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS and b"avif" not in head[:40]:
@@ -226,9 +233,7 @@ def _decode(stream: BinaryIO, at_least: int | None, scale: PixelScale | None) ->
     orientation = _orientation(opened)
     if orientation in _SIDEWAYS:
         width, height = height, width
-    image = _as_rgb(image)
-    if orientation in _TURNS:
-        image = image.transpose(_TURNS[orientation])
+    image = _upright(_as_rgb(image), orientation)
     image.info = {}
     kind = "JPEG" if opened.format == "MPO" else str(opened.format)
     return Decoded(image, (width, height), kind, white)
@@ -265,6 +270,10 @@ def _orientation(opened: Image.Image) -> Any:
         return opened.getexif().get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, OSError):
         return 1
+
+
+def _upright(image: Image.Image, orientation: Any) -> Image.Image:
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

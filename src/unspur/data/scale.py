@@ -69,6 +69,11 @@ class PixelScale:
     def __hash__(self) -> int:
         return hash(self.digest)
 
+    @property
+    def is_given(self) -> bool:
+        """Whether it is the user's own range, which alone serves every kind of value."""
+        return len(self.windows) == len(KINDS) and len(set(self.windows.values())) == 1
+
     @cached_property
     def digest(self) -> str:
         """Equal for equal scales, in any process."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +13,8 @@ from PIL import Image
 
 from unspur.cache import content_keys
 from unspur.data.images import UnreadableImage, reader_key
+from unspur.data.measure import MEASUREMENTS
+from unspur.data.range_check import check_range
 from unspur.errors import InputError, some
 from unspur.run.context import Context
 from unspur.run.records import StoredRows
@@ -53,7 +55,10 @@ class Rows:
         """Read other data (by default its test split) as the training data was read."""
         if predictions is not None and not context.has_table:
             raise InputError("This run was not made with --predictions. Leave it out here too.")
-        return cls(context, _read_alike(context, data, reading), predictions=predictions)
+        read = _read_alike(context, data, reading)
+        if context.scale is not None and read.embeddings is None:
+            check_range(read.files, context.scale, cache(partial(_darkest, context)))
+        return cls(context, read, predictions=predictions)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -239,6 +244,14 @@ class Rows:
     @cached_property
     def _encoded(self) -> Encoded:
         return self.context.encoder.images(self.files, ray=self.context.ray)
+
+
+def _darkest(context: Context) -> float:
+    """The mean brightness of the darkest training image; 0 if none was measured."""
+    measurements = context.store.read(StoredRows).measurements
+    if measurements is None:
+        return 0.0
+    return float(measurements[:, MEASUREMENTS.index("brightness")].min())
 
 
 def _read_alike(context: Context, source: Any, options: dict[str, Any]) -> Data:
