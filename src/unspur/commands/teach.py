@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,13 @@ from unspur.concepts.presence_estimate import answered, learn
 from unspur.concepts.taught import Taught
 from unspur.data.answers import read_answers
 from unspur.errors import InputError
+from unspur.progress import log
 from unspur.run.answers_file import Answers
+from unspur.run.records import Findings
 from unspur.run.training_data import TrainingData
 
 _FIRST_ANSWERS = 10
+_SIMILAR_SPELLING = 0.75  # difflib's ratio: one wrong letter in four
 _NEGLIGIBLE = 0.1  # the number of images that are expected to be misjudged, in all
 
 
@@ -26,9 +30,11 @@ def teach_concept(
     training: TrainingData, catalog: Catalog, name: str, answers: Any, *, count: int, new: bool
 ) -> list[str]:
     """See `Run.teach`."""
+    concept = teachable(catalog, name, new=new)
+    if not new:
+        _check_spelling(concept)
     shows: dict[str, bool | None] = {}
     if answers is not None:
-        teachable(catalog, name, new=new)
         rows = training.listed_rows()
         given = read_answers(answers, rows.data.paths, rows.files, rows.data.root)
         shows = {rows.keys[row].decode(): said for row, said in given.items() if rows.keys[row]}
@@ -47,11 +53,41 @@ def teachable(catalog: Catalog, name: str, *, new: bool = False) -> Concept:
         )
     is_marked = any(map(concept.is_covered_by, catalog.sources.context.store.marks()))
     # A word of the vocabulary is taken too: this `find` or the next may list it, as a phrase.
-    words = catalog.sources.context.settings.vocabulary or vocabulary.phrases()
-    is_word = new and concept.name.casefold() in map(str.casefold, words)
-    if new and (is_marked or is_word or not isinstance(concept, Phrase)):
+    if new and (is_marked or _is_in_vocabulary(concept) or not isinstance(concept, Phrase)):
         raise InputError(f"There is already a concept {concept.name!r}. Choose another name.")
     return concept.expand()[0]
+
+
+def _check_spelling(concept: Concept) -> None:
+    """Any text is a phrase, so a slip of the hand would teach a concept that nothing uses."""
+    if not isinstance(concept, Phrase):
+        return
+    store = concept.sources.context.store
+    findings = store.read(Findings).table
+    names = [mark.concept for mark in store.marks()]
+    names += [answers.concept for answers in store.answers().values()]
+    names += findings.concept.tolist()
+    names += [member for also in findings.also for member in also.split("; ")]
+    known = {name.casefold(): name for name in names}
+    typed = concept.name.casefold()
+    if typed in known:
+        return
+    similar = get_close_matches(typed, list(known), n=1, cutoff=_SIMILAR_SPELLING)
+    if similar and not _is_in_vocabulary(concept):
+        raise InputError(
+            f"This run has no concept {concept.name!r}. Did you mean {known[similar[0]]!r}? To "
+            "teach it as a new phrase, mark it first."
+        )
+    log.warning(
+        "%r is not listed or marked, so it is read as a new phrase. Its answers change no repair "
+        "until you mark it.",
+        concept.name,
+    )
+
+
+def _is_in_vocabulary(concept: Concept) -> bool:
+    words = concept.sources.context.settings.vocabulary or vocabulary.phrases()
+    return concept.name.casefold() in map(str.casefold, words)
 
 
 def record_answers(

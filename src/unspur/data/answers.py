@@ -36,11 +36,10 @@ def read_answers(
         table = open_table(source, ("path", "shows"))
         title = table.title
         folder = table.folder
-        cells = [
-            (path, said)
-            for path, said in table.pairs("path", "shows")
-            if not is_blank(said) and _word(said) not in _NO_ANSWER
-        ]
+        filled = [(path, said) for path, said in table.pairs("path", "shows") if not is_blank(said)]
+        if not filled:
+            raise InputError(f"{title} has no answers. Write yes or no in the column 'shows'.")
+        cells = [(path, said) for path, said in filled if _word(said) not in _NO_ANSWER]
     if odd := [said for _, said in cells if said is not None and _word(said) not in _WORDS]:
         raise InputError(
             f"{title} has the answer {some(odd, 3)}. Write yes or no, or leave it blank."
