@@ -19,7 +19,7 @@ from unspur.concepts import scope
 from unspur.concepts.concept import Concept
 from unspur.data.reading import ReadingOptions
 from unspur.encode.spec import DEFAULT_ENCODER
-from unspur.errors import InputError
+from unspur.errors import InputError, some
 from unspur.files import StrPath
 from unspur.kinds import concept_catalog, original_classifier
 from unspur.progress import log
@@ -90,6 +90,7 @@ def find(
 
     del options["embed_images"]
     run = Run(find_shortcuts(**options))
+    _warn_of_evaluations_to_repeat(run.store)
     run.report(embed_images=embed_images)
     return run
 
@@ -124,6 +125,7 @@ def train(
     del given["embed_images"]
     del given["options"]
     run = Run(train_bottleneck(**given, **options))
+    _warn_of_evaluations_to_repeat(run.store)
     run.report(embed_images=embed_images)
     return run
 
@@ -152,6 +154,15 @@ def embed(
     encoded = chosen.images(read.files, tiles=tiles, ray=ray)
     problems = [encoded.failures.get(file, "") for file in read.files]
     return pd.DataFrame({"path": read.paths, "problem": problems})
+
+
+def _warn_of_evaluations_to_repeat(store: RunStore) -> None:
+    if names := store.evaluations_to_repeat():
+        log.warning(
+            "These evaluations were of another model or repair, so the record leaves them out: "
+            "%s. Their figures stay in evaluation.json. Run `unspur evaluate` again after `fix`.",
+            some(names),
+        )
 
 
 class Run:

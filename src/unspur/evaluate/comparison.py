@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -101,16 +102,29 @@ def compare(
 
 
 def named(result: Evaluation, rows: Rows, name: str | None) -> Evaluation:
-    """By default after its table or folder. Other data of that name keeps its own evaluation."""
+    """With ``name``, by default that of its table or folder.
+
+    Other data that has the name keeps its evaluation, and this one gets a longer name. Data is the
+    same if it is in the same place or, where it has no place or is given a name, has the same rows.
+    """
     source = rows.data.source
-    origin = digest(str(source) if source else np.sort(rows.keys).tobytes())
-    taken = {one["name"] for one in rows.context.store.evaluations() if one.get("origin") != origin}
-    base = source.name if source else f"{len(rows):,} images"
-    choices = [base]
+    origins = []
     if source:
+        origins.append(digest(str(source)))
+    if name or not source:
+        origins.append(digest(np.sort(rows.keys).tobytes()))
+
+    def is_of_other_data(figures: dict[str, Any]) -> bool:
+        return set(origins).isdisjoint(figures.get("origin", "").split())
+
+    taken = {one["name"] for one in rows.context.store.evaluations() if is_of_other_data(one)}
+    base = name or (source.name if source else f"{len(rows):,} images")
+    choices = [base]
+    if source and not name:
         choices.append(Path(*source.parts[-2:]).as_posix())
     choices += [f"{base} ({number})" for number in range(2, len(taken) + 3)]
-    return replace(result, name=name or next(c for c in choices if c not in taken), origin=origin)
+    free = next(choice for choice in choices if choice not in taken)
+    return replace(result, name=free, origin=" ".join(origins))
 
 
 def _marks_helped(effect: Difference, groups: Groups, y: np.ndarray, unseen: np.ndarray) -> str:

@@ -50,7 +50,7 @@ class Evaluation:
     """For two classes: each stage's sensitivity at the specificity of ``before``."""
     name: str = ""
     origin: str = ""
-    """A hash of where the data came from."""
+    """Hashes by which the data is known again, separated by spaces."""
 
     @property
     def stages(self) -> dict[str, Scores]:

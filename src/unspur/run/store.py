@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock
-
 from unspur.errors import InputError
 from unspur.files import StrPath
-from unspur.run import answers_file, marks_file
+from unspur.run import answers_file, evaluations_file, marks_file
 from unspur.run.answers_file import Answers
-from unspur.run.folder import Folder, write_json
+from unspur.run.folder import Folder
 from unspur.run.marks_file import Mark
 from unspur.run.records import Fix, Record, Settings, Summary
 from unspur.run.relocation import follow_moved_files
@@ -21,8 +18,6 @@ from unspur.run.relocation import follow_moved_files
 R = TypeVar("R", bound=Record)
 
 _EARLIER_FIX = "earlier fix"
-_EVALUATION = "evaluation.json"
-_EVALUATION_LOCK = ".evaluation.lock"
 
 
 class RunStore:
@@ -120,27 +115,25 @@ class RunStore:
         return marks_file.lock(self.path)
 
     def record_evaluation(self, figures: dict[str, Any], fix_version: str | None) -> None:
-        """Keep an evaluation of that fix, in place of any of the same ``name``."""
-        with FileLock(self.path / _EVALUATION_LOCK):
-            if fix_version == self.version(Fix):
-                earlier = [one for one in self.evaluations() if one["name"] != figures["name"]]
-                about = {"fix": fix_version, "rows": self.read(Summary).stamp, "earlier": earlier}
-                write_json(self.path / _EVALUATION, figures | about)
+        """Keep an evaluation of that fix, in place of any that it has of the same ``name``."""
+        if fix_version == self.version(Fix):
+            entry = evaluations_file.Entry(fix_version, self.read(Summary).stamp, figures)
+            restorable = [fix_version, self._folder.version(_EARLIER_FIX)]
+            evaluations_file.add(self.path, entry, restorable)
 
     def evaluations(self) -> list[dict[str, Any]]:
         """Those of the current fix, oldest first, as `Evaluation.to_dict` gave them."""
-        try:
-            last = json.loads((self.path / _EVALUATION).read_bytes())
-        except FileNotFoundError:
-            return []
-        except ValueError as error:
-            raise InputError(f"{self.path / _EVALUATION} is damaged. Delete it.") from error
-        stamp = self.read(Summary).stamp
-        if (last.pop("fix"), last.pop("rows", stamp)) != (self.version(Fix), stamp):
-            return []
-        return [*last.pop("earlier", []), {"name": "unnamed data"} | last]
+        fix = self.version(Fix)
+        rows = self.read(Summary).stamp
+        entries = evaluations_file.read(self.path)
+        return [entry.figures for entry in entries if entry.is_for(fix, rows)]
+
+    def evaluations_to_repeat(self) -> list[str]:
+        """The names of those that only another fix, or another model, has had."""
+        current = {figures["name"] for figures in self.evaluations()}
+        names = dict.fromkeys(entry.name for entry in evaluations_file.read(self.path))
+        return [name for name in names if name not in current]
 
     def evaluations_version(self) -> int | None:
         """Changes whenever an evaluation is recorded."""
-        file = self.path / _EVALUATION
-        return file.stat().st_mtime_ns if file.exists() else None
+        return evaluations_file.version(self.path)

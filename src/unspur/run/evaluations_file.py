@@ -1,0 +1,70 @@
+"""The evaluations of a run's fixes, each as `Evaluation.to_dict` gave it.
+
+The file holds the last one, with the ``fix`` and the training ``rows`` that it was made for. Others
+of that fix are under ``earlier``, and those of other fixes under ``other_fixes``.
+"""
+
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock
+
+from unspur.errors import InputError
+from unspur.run.folder import write_json
+
+_FILE = "evaluation.json"
+_LOCK = ".evaluation.lock"
+
+
+class Entry(NamedTuple):
+    fix: str | None
+    """The version of the fix."""
+    rows: str | None
+    """`Summary.stamp`; None if it was not recorded."""
+    figures: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.figures["name"]
+
+    def is_for(self, fix: str | None, rows: str | None) -> bool:
+        return self.fix == fix and self.rows in (rows, None)
+
+
+def read(run: Path) -> list[Entry]:
+    """Oldest first, within each fix."""
+    file = run / _FILE
+    if not file.exists():
+        return []
+    try:
+        last = json.loads(file.read_bytes())
+        fix = last.pop("fix")
+        rows = last.pop("rows", None)
+        others = [Entry(**entry) for entry in last.pop("other_fixes", [])]
+        of_this_fix = [*last.pop("earlier", []), {"name": "unnamed data"} | last]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{file} is damaged. Delete it.") from error
+    return others + [Entry(fix, rows, figures) for figures in of_this_fix]
+
+
+def add(run: Path, new: Entry, restorable_fixes: Collection[str | None]) -> None:
+    """Keep ``new`` in place of any of its name, but for those of another fix that may come back."""
+    with FileLock(run / _LOCK):
+        earlier = []
+        others = []
+        for entry in read(run):
+            if entry.is_for(new.fix, new.rows):
+                if entry.name != new.name:
+                    earlier.append(entry.figures)
+            elif entry.name != new.name or entry.fix in restorable_fixes:
+                others.append(entry._asdict())
+        about = {"fix": new.fix, "rows": new.rows, "earlier": earlier, "other_fixes": others}
+        write_json(run / _FILE, new.figures | about)
+
+
+def version(run: Path) -> int | None:
+    """Changes whenever an evaluation is added."""
+    file = run / _FILE
+    return file.stat().st_mtime_ns if file.exists() else None
