@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
+from safetensors import SafetensorError
 
 StrPath = str | os.PathLike[str]
 
@@ -33,6 +34,8 @@ def atomic(target: Path) -> Iterator[Path]:
         elif target.is_dir():
             target.rmdir()  # refuses one that holds files
         draft.replace(target)
+    except SafetensorError as error:  # its name for a full disk
+        raise OSError(f"Cannot write {target}: {error}") from error
     finally:
         if draft.is_dir():
             shutil.rmtree(draft)

@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -90,6 +91,16 @@ def test_the_whole_model_as_a_module_agrees(run, table):
     assert (
         np.abs(module(pixels).softmax(1).detach().numpy() - chances(run, table)[:8]).mean() < 0.02
     )
+
+
+@both
+def test_the_export_is_compared_with_predict(run, tmp_path):
+    run.mark(run.findings.concept[0])
+    run.fix("remove")
+    run.export(tmp_path / "model.onnx")
+    card = (tmp_path / "model.card.md").read_text()
+    [gap] = re.findall(r"were within (\S+) of", card)
+    assert float(gap) < 0.1
 
 
 def test_the_backbone_can_be_trained_and_retrained(train, backbones, table, tmp_path):

@@ -17,9 +17,13 @@ from tiny import tiny_encoder
 from torch import nn
 
 import unspur
+from unspur.encode.encoder import Encoder
 from unspur.errors import InputError
+from unspur.models.loading import model_labels
 from unspur.models.onnx_network import open_session
 from unspur.models.preprocessing import from_settings
+from unspur.models.user_model import Model
+from unspur.page.downloads import Downloads
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 CLASSES, OUTPUTS = ["ant", "bee"], ["bee", "ant"]
@@ -366,3 +370,189 @@ def test_two_formats_of_one_name_each_get_a_card(world, tmp_path):
         run.export(tmp_path / name)
     assert "load_model" in (tmp_path / "mod.card.md").read_text()
     assert "ONNX Runtime" in (tmp_path / "mod.onnx.card.md").read_text()
+
+
+def repaired_run(world, tmp_path, **options):
+    run = start(world, tmp_path, **options)
+    run.fix("last-layer")
+    return run
+
+
+def assert_library_agrees(kind, run, out, world, atol=1e-4):
+    table, files = held_out(world)
+    exported = softmax(tiny.native_logits(kind, out, files), 1)
+    np.testing.assert_allclose(exported, run.predict(table)[OUTPUTS], atol=atol)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_weights_stored_in_half_precision_come_back_in_single(world, tmp_path, dtype):
+    from transformers import ViTForImageClassification
+
+    folder = tiny.save("transformers", tmp_path, OUTPUTS)
+    ViTForImageClassification.from_pretrained(folder).to(dtype).save_pretrained(folder)
+    run = repaired_run(world, tmp_path, model=folder)
+    assert_library_agrees("transformers", run, run.export(tmp_path / "repaired"), world)
+
+
+@pytest.mark.parametrize("kind", ["transformers", "timm"])
+def test_a_folder_carries_the_preprocessing_and_names_that_were_given(world, tmp_path, kind):
+    folder = tiny.save(kind, tmp_path, ["LABEL_0", "LABEL_1"])
+    given = tiny.PLAIN | {"resize": 40}
+    run = repaired_run(world, tmp_path, model=folder, transform=given, model_classes=OUTPUTS)
+    out = run.export(tmp_path / "repaired")
+    assert_library_agrees(kind, run, out, world)
+    assert model_labels(out) == OUTPUTS
+    assert "resize its short side to 40" in (out / "README.md").read_text()
+
+
+def test_an_older_timm_folder_comes_back_with_its_pool(world, tmp_path):
+    folder = tiny.save("timm", tmp_path, OUTPUTS)
+    config = json.loads((folder / "config.json").read_text())
+    config.pop("model_args", None)
+    (folder / "config.json").write_text(json.dumps(config | {"global_pool": "max"}))
+    run = repaired_run(world, tmp_path, model=folder)
+    assert_library_agrees("timm", run, run.export(tmp_path / "repaired"), world)
+
+
+def test_a_timm_model_that_transformers_saved_comes_back_for_transformers(world, tmp_path):
+    from transformers import TimmWrapperForImageClassification
+
+    folder = tiny.save("timm", tmp_path, OUTPUTS)
+    config = json.loads((folder / "config.json").read_text())
+    config.pop("model_args", None)  # as on the hub
+    (folder / "config.json").write_text(json.dumps(config))
+    wrapped = TimmWrapperForImageClassification.from_pretrained(folder)
+    wrapped.save_pretrained(tmp_path / "wrapped")
+    run = repaired_run(world, tmp_path, model=tmp_path / "wrapped")
+    assert_library_agrees("transformers", run, run.export(tmp_path / "repaired"), world)
+
+
+def test_the_card_of_a_one_channel_folder_says_to_make_pictures_grey(world, tmp_path):
+    import timm
+
+    module = timm.create_model("test_resnet", num_classes=2, in_chans=1)
+    module.pretrained_cfg |= {"input_size": (1, 32, 32), "mean": [0.5], "std": [0.5]}
+    timm.models.save_for_hf(module, tmp_path / "grey", {"label_names": OUTPUTS})
+    out = repaired_run(world, tmp_path, model=tmp_path / "grey").export(tmp_path / "repaired")
+    assert "picture, in mode L," in (out / "README.md").read_text()
+
+
+@pytest.mark.parametrize("kind", ["timm", "onnx", "module"])
+def test_an_export_that_is_not_the_repair_is_refused(world, tmp_path, monkeypatch, kind):
+    options = python_model() if kind == "module" else {"model": tiny.save(kind, tmp_path, OUTPUTS)}
+    run = repaired_run(world, tmp_path, **options)
+    monkeypatch.setattr(Model, "save", lambda self, layer, out: self.network.save(None, out))
+    with pytest.raises(InputError, match="not written, since its probabilities differ"):
+        run.export(tmp_path / "exports" / "repaired")
+    assert not list((tmp_path / "exports").iterdir())
+
+
+def test_a_module_that_safetensors_cannot_fill_is_refused_and_comes_back_as_pt(world, tmp_path):
+    from torchvision.models import mnasnet0_5
+
+    module = mnasnet0_5(num_classes=2)
+    run = start(world, tmp_path, marks=(), **python_model(module))
+    run.fix("none")
+    with pytest.raises(InputError, match=r"does not load and run.*\.pt"):
+        run.export(tmp_path / "repaired.safetensors")
+    module.load_state_dict(torch.load(run.export(tmp_path / "repaired.pt")))
+    assert "torch.load(FILE)" in (tmp_path / "repaired.card.md").read_text()
+
+
+def test_a_half_precision_graph_with_a_fixed_batch_is_joined_to_the_encoder(world, tmp_path):
+    own = tmp_path / "own.onnx"
+    pixels = torch.zeros(3, 3, 32, 32, dtype=torch.float16)
+    torch.onnx.export(tiny.module(2).half(), (pixels,), own, dynamo=False)
+    how = {"model": own, "transform": tiny.PLAIN, "model_classes": OUTPUTS}
+    run = start(world, tmp_path, marks=["lake"], **how)
+    run.fix("transfer-ensemble")
+    table, files = held_out(world)
+    model_pixels = batch(files[:3]).half().numpy()
+    found = run_graph(run.export(tmp_path / "repaired.onnx"), files[:3], model_pixels=model_pixels)
+    np.testing.assert_allclose(found, run.predict(table)[CLASSES][:3], atol=3e-3)
+    assert "takes float16 of shape (3, 3, 32, 32)" in (tmp_path / "repaired.card.md").read_text()
+
+
+def test_the_card_alone_reproduces_predict_on_deep_images_with_one_output(world, tmp_path):
+    import timm
+
+    rng = np.random.default_rng(0)
+    for i in range(40):
+        values = rng.normal(900 + 700 * (i % 2) + 20 * i, 150, (40, 48)).astype(np.uint16)
+        Image.fromarray(values).save(tmp_path / f"{i}.png")
+    rows = pd.DataFrame({"path": [f"{i}.png" for i in range(40)], "label": CLASSES * 20})
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    torch.save(timm.create_model("test_resnet", num_classes=1).state_dict(), tmp_path / "in.pth")
+    how = {"architecture": "test_resnet.r160_in1k", "model_classes": OUTPUTS}
+    run = repaired_run(world, tmp_path, data=tmp_path, marks=(), model=tmp_path / "in.pth", **how)
+    out = run.export(tmp_path / "repaired.pth")
+
+    card = (tmp_path / "repaired.card.md").read_text()
+    names = {"timm": timm, "round": np.rint, "clip": np.clip}
+    [to_grey] = re.findall(r"`(round\(.*?)`", card)
+    module, prepare = (eval(call, names) for call in re.findall(r"`(timm\..*?)`", card))
+    module.load_state_dict(torch.load(out))
+    inputs = []
+    for path in rows.path:
+        value = np.asarray(Image.open(tmp_path / path), float)
+        grey = eval(to_grey, names | {"value": value}).astype(np.uint8)
+        inputs.append(prepare(Image.fromarray(grey).convert("RGB")))
+    assert "The one output is the logit of ant, against bee." in card
+    found = module.eval()(torch.stack(inputs)).sigmoid().detach()[:, 0]
+    np.testing.assert_allclose(found, run.predict(tmp_path / "rows.csv")["ant"], atol=1e-3)
+    assert np.ptp(found.numpy()) > 0.3
+    assert "on 8 training images its probabilities were within" in card
+
+
+def test_a_run_with_a_rounding_encoder_is_checked_at_full_precision(world, tmp_path, monkeypatch):
+    run = start(world, tmp_path, marks=["lake"])
+    run.fix("blend")
+    encoder = run.context.encoder
+    encoder.spec = replace(encoder.spec, numeric="int8")
+    monkeypatch.setattr(encoder, "_namespace", lambda kind: f"rounded {kind}")
+    exact = Encoder(replace(encoder.spec, numeric="fp32"))
+    monkeypatch.setattr(encoder, "embed_pixels", lambda x: exact.embed_pixels(x).round(1))
+    run.export(tmp_path / "repaired.onnx")
+    card = (tmp_path / "repaired.card.md").read_text()
+    [gap] = re.findall(r"were within (\S+) of", card)
+    assert float(gap) > 0.02 and "as int8 in the run" in card
+
+
+def test_a_reopened_run_with_a_loader_is_checked_through_it(world, tmp_path):
+    def loader(file):
+        return 1 - tiny.pixels(Image.open(file)).numpy()
+
+    objects = {"model": tiny.module(2), "transform": torch.from_numpy, "loader": loader}
+    repaired_run(world, tmp_path, model_classes=OUTPUTS, **objects)
+    run = unspur.Run(tmp_path / "run", **objects)
+    loaded = tiny.module(2)
+    load_model(loaded, run.export(tmp_path / "repaired.safetensors"))
+    table, files = held_out(world)
+    found = loaded(1 - batch(files)).softmax(1).detach()
+    np.testing.assert_allclose(found, run.predict(table)[OUTPUTS], atol=1e-4)
+    assert "with the `loader` that you gave" in (tmp_path / "repaired.card.md").read_text()
+
+
+def test_the_page_offers_a_repaired_state_dict(world, tmp_path):
+    import timm
+
+    torch.save(timm.create_model("test_resnet", num_classes=2).state_dict(), tmp_path / "in.pth")
+    how = {"architecture": "test_resnet", "transform": tiny.PLAIN, "model_classes": OUTPUTS}
+    downloads = Downloads(repaired_run(world, tmp_path, model=tmp_path / "in.pth", **how))
+    assert "fc.weight" in torch.load(downloads.file("model", 1, None))
+    downloads.close()
+
+
+@pytest.mark.parametrize("name", ["repaired.safetensors", "repaired.pt"])
+def test_a_full_disk_is_an_os_error_and_leaves_nothing(world, tmp_path, name):
+    resource = pytest.importorskip("resource")
+    run = repaired_run(world, tmp_path, **python_model())
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    _, hard_limit = limits
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, hard_limit))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            run.export(tmp_path / "exports" / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list((tmp_path / "exports").iterdir())

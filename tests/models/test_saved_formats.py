@@ -1,15 +1,12 @@
 """Models as their libraries really write them give those libraries' own logits."""
 
-import argparse
 import json
 
-import numpy as np
 import onnx
 import pytest
 import timm
 import tiny_models as tiny
 import torch
-import torchvision
 import transformers
 from numpy.testing import assert_allclose
 from PIL import Image
@@ -18,7 +15,7 @@ from torch import nn
 from torchvision import transforms
 
 from unspur import InputError
-from unspur.models.loading import load_model, reopen_model
+from unspur.models.loading import load_model
 from unspur.models.network import Layer
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -135,55 +132,3 @@ def test_what_save_for_hf_writes_by_default_is_read_and_written_back(tmp_path, f
     }
     theirs = tiny.native_logits("timm", tmp_path / "out", files)[:, IN_DATA_ORDER]
     assert_allclose(2 * model.logits(files), theirs, atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    "wrap",
-    [
-        lambda weights: weights,
-        lambda weights: {f"module.{key}": value for key, value in weights.items()},
-        lambda weights: {"state_dict": weights, "epoch": 3, "args": argparse.Namespace(lr=0.1)},
-    ],
-    ids=["plain", "from DataParallel", "a checkpoint"],
-)
-def test_a_state_dict_runs_as_its_architecture_and_keeps_its_form(tmp_path, files, wrap):
-    module, file = timm.create_model("test_resnet", num_classes=3), tmp_path / "weights.pth"
-    torch.save(wrap(module.state_dict()), file)
-    options = {
-        "classes": CLASSES,
-        "model_classes": OUTPUTS,
-        "architecture": "test_resnet.r160_in1k",
-    }
-    model = load_model(file, **options)
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
-    assert_allclose(model.logits(files), expected(module, transform, files), atol=1e-5)
-    assert_allclose(
-        reopen_model(json.loads(json.dumps(model.record))).logits(files), model.logits(files)
-    )
-    model.save(Layer(-model.layer.weight, -model.layer.bias), tmp_path / "out.pth")
-    assert (
-        torch.load(tmp_path / "out.pth", weights_only=False).keys()
-        == wrap(module.state_dict()).keys()
-    )
-    assert_allclose(
-        load_model(tmp_path / "out.pth", **options).logits(files), -model.logits(files), atol=1e-5
-    )
-
-
-def test_a_torchvision_state_dict_with_a_replaced_head_and_what_it_must_be_told(tmp_path, files):
-    module, file = torchvision.models.shufflenet_v2_x0_5(), tmp_path / "weights.pt"
-    module.fc = nn.Sequential(nn.Dropout(), nn.Linear(1024, 3))
-    torch.save(module.state_dict(), file)
-    options = {"classes": CLASSES, "model_classes": OUTPUTS}
-    for architecture, message in [
-        (None, "--architecture"),
-        ("no_such_net", "Neither timm nor torchvision"),
-        ("timm:test_resnet", "not those of timm:test_resnet: they lack"),
-        ("shufflenet_v2_x0_5", """--preprocess '{"size": 224, "resize": 256"""),
-    ]:
-        with pytest.raises(InputError, match=message):
-            load_model(file, architecture=architecture, **options)
-    model = load_model(file, architecture="torchvision:shufflenet_v2_x0_5.DEFAULT", **options)
-    preset = torchvision.models.ShuffleNet_V2_X0_5_Weights.DEFAULT.transforms()
-    assert_allclose(model.logits(files[:2]), expected(module, preset, files[:2]), atol=1e-5)
-    assert np.ptp(model.logits(files[:2])) > 1e-3

@@ -160,6 +160,7 @@ class PrototypeBottleneck(BottleneckClassifier):
         from unspur.models.standalone import WithHead
 
         network: Any = self.network().cpu()
+        is_frozen = network.backbone is None  # then it predicts from features in half precision
         network.backbone = network.backbone or pretrained(_backbone(self.training))
         side = network.backbone.side
         portable = taking_pixels(
@@ -168,6 +169,7 @@ class PrototypeBottleneck(BottleneckClassifier):
             {"size": side, "interpolation": "bicubic", "scale": 1, "mean": 0, "std": 1},
             self.context.classes,
         )
+        portable.may_differ = is_frozen
         portable.notes.append("A row of NaN in the output is an abstention.")
         return portable
 

@@ -20,27 +20,32 @@ def checkpoint_file(name: str) -> Path:
 def save_checkpoint(file: Path, module: nn.Module, optimiser: Optimizer, done: int) -> None:
     """``done`` counts steps or epochs, as the caller does."""
     import torch
-    from safetensors.torch import save_file
+
+    from unspur.models.weight_files import write_safetensors
 
     tensors = {f"model/{name}": value for name, value in module.state_dict().items()}
     for number, moments in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser/{number}/{name}": value for name, value in moments.items()}
     tensors["done"] = torch.tensor(done)
-    # Copies, since safetensors refuses tensors that share memory.
-    copies = {name: value.cpu().contiguous().clone() for name, value in tensors.items()}
     with atomic(file) as draft:
-        save_file(copies, draft)
+        write_safetensors(tensors, draft)
 
 
 def resume(file: Path | None, module: nn.Module, optimiser: Optimizer) -> int:
-    """Load a checkpoint, if there is one, and return how much was ``done``."""
+    """Load a checkpoint, if there is a whole one, and return how much was ``done``."""
     import torch
+    from safetensors import SafetensorError
     from safetensors.torch import load_file
+
+    from unspur.models.torch_modules import load_tensors
 
     if file is None or not file.exists():
         return 0
-    tensors = load_file(file)
-    module.load_state_dict({name: tensors[f"model/{name}"] for name in module.state_dict()})
+    try:
+        tensors = load_file(file)
+    except SafetensorError:  # cut short, as by a copy of the cache or a power cut
+        return 0
+    load_tensors(module, {name: tensors[f"model/{name}"] for name in module.state_dict()})
     parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
     state: dict[int, dict[str, torch.Tensor]] = {}
     for key, value in tensors.items():

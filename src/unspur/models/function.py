@@ -59,3 +59,9 @@ class FunctionNetwork:
 
     def save(self, layer: Layer | None, out: Path) -> None:
         raise InputError("A Python function cannot be written to a file. Pass an nn.Module.")
+
+    def saved_scores(self, path: Path, images: Sequence[Any]) -> np.ndarray:
+        raise NotImplementedError("A function is never saved.")
+
+    def usage(self, path: Path) -> list[str]:
+        raise NotImplementedError("A function is never saved.")

@@ -12,6 +12,10 @@ from torch import Tensor, nn
 
 from unspur.encode.hooks import as_grid, first_tensor
 from unspur.models.network import MAP_CELLS
+from unspur.models.torch_modules import is_compiled
+
+WATCHED_PICTURES = 2
+"""In the batch for `find_layers`. With one, a table of positions would look like a feature map."""
 
 _SALIENCY_CELLS = 3
 _EXTRA_TOKENS = 16  # class, distillation and register tokens
@@ -75,7 +79,7 @@ def _is_linear(part: nn.Module) -> bool:
 
 
 def find_layers(module: nn.Module, forward: Callable[[], Any], aspect: float) -> Anatomy:
-    """Watch ``forward`` run ``module`` on one picture, whose width over height is ``aspect``."""
+    """Watch ``forward`` run ``module`` on pictures whose width over height is ``aspect``."""
     grids, operations = _watch(module, forward, aspect)
     if not grids:
         return Anatomy(operations=operations)
@@ -96,31 +100,52 @@ def _watch(
     """The grids of the layers that run once, in the order that they end, and the operations."""
     calls: Counter[str] = Counter()
     grids: dict[str, _Grid] = {}
+    kept_sides: dict[str, int] = {}  # of the layers that give a grid of the size that they take
     operations = 0.0
 
-    def note(name: str, part: nn.Module, _inputs: Any, output: Any) -> None:
+    def note(name: str, part: nn.Module, inputs: Any, output: Any) -> None:
         nonlocal operations
         calls[name] += 1
         output = first_tensor(output)
         if not isinstance(output, Tensor):
             return
         if isinstance(part, nn.Conv2d | nn.Linear) and isinstance(part.weight, Tensor):
-            operations += 2 * output.numel() * part.weight[0].numel()
+            operations += 2 * output.numel() * part.weight[0].numel() / WATCHED_PICTURES
         grid = _grid_of(output, aspect)
-        if grid is not None:
-            grids[name] = grid
+        if grid is None:
+            return
+        grids[name] = grid
+        taken = _grid_of(first_tensor(inputs), aspect)
+        if taken is not None and taken.side == grid.side:
+            kept_sides[name] = grid.side
 
     with ExitStack() as hooks:
         for name, part in module.named_modules():
-            if name:
+            if name and not is_compiled(part):
                 hooks.enter_context(part.register_forward_hook(partial(note, name)))
         forward()
-    once = {name: grid for name, grid in grids.items() if calls[name] == 1}
-    return once, operations
+    stages = {
+        name: grid
+        for name, grid in grids.items()
+        if calls[name] == 1 and not _is_side_step(name, grid, kept_sides)
+    }
+    return stages, operations
 
 
-def _grid_of(output: Tensor, aspect: float) -> _Grid | None:
-    if output.ndim not in (3, 4) or len(output) != 1 or not output.is_floating_point():
+def _is_side_step(name: str, grid: _Grid, kept_sides: dict[str, int]) -> bool:
+    """Whether the grid is made inside a block that takes and gives grids of another size.
+
+    Such a square is an attention matrix or a pooled copy, and not a stage of the network.
+    """
+    return any(
+        name.startswith(f"{block}.") and side != grid.side for block, side in kept_sides.items()
+    )
+
+
+def _grid_of(output: Any, aspect: float) -> _Grid | None:
+    if not isinstance(output, Tensor) or not output.is_floating_point():
+        return None
+    if output.ndim not in (3, 4) or len(output) != WATCHED_PICTURES:
         return None
     _, height, width, channels = as_grid(output).shape
     is_tokens = output.ndim == 3

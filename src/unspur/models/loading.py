@@ -1,6 +1,5 @@
 """Open the user's model in any form. No code in a file is run."""
 
-import copy
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -14,7 +13,7 @@ from unspur.data.class_names import read_class_order
 from unspur.data.outputs import OutputLayout
 from unspur.errors import InputError
 from unspur.models.function import FunctionNetwork
-from unspur.models.network import Network
+from unspur.models.network import PASS_THE_MODULE, Network
 from unspur.models.one_label import OneLabel
 from unspur.models.output_classes import output_classes
 from unspur.models.output_scale import OutputScale
@@ -27,6 +26,7 @@ from unspur.models.preprocessing import (
 )
 from unspur.models.runner import Runner, Shipment
 from unspur.models.user_model import Model
+from unspur.progress import log
 
 _WEIGHT_FILES = {".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".tar"}
 _FOLDER_FILES = ("config.json", "model.safetensors", "pytorch_model.bin")  # stand for their folder
@@ -42,6 +42,7 @@ def load_model(
     revision: str | None = None,
     architecture: str | None = None,
     layout: OutputLayout | None = None,
+    exact: bool = True,
 ) -> Model:
     """Open a classifier for data with ``classes``.
 
@@ -55,6 +56,8 @@ def load_model(
         loader: opens a file for ``transform``, in place of unspur's own image reader.
         architecture: timm's or torchvision's name for the model whose weights ``source`` holds.
         layout: with its ``target``, ``classes`` are that output and the rest.
+        exact: refuse files that do not say exactly what the network is. A stored run opens as it
+            was made, which may have been without this.
     """
     settings = None
     if transform is not None and not callable(transform):
@@ -76,12 +79,14 @@ def load_model(
         origin["revision"] = location.revision
         if architecture:
             origin["architecture"] = architecture
-        network, files = _from_path(location.path, transform, settings, architecture)
+            origin["exact"] = exact
+        network, files = _from_path(location.path, transform, settings, architecture, exact)
         if transform is None and loader is None:
             weights = files[-1]
-            shipment = Shipment(files, partial(_open_copy, weights.name, settings, architecture))
+            open_copy = partial(_open_copy, weights.name, settings, architecture, exact)
+            shipment = Shipment(files, open_copy)
     else:
-        network = _from_object(source, transform if settings is None else from_settings(settings))
+        network = _from_object(source, transform, settings)
     runner = Runner(network, loader, shipment)
 
     names = model_classes or network.labels
@@ -147,6 +152,7 @@ def reopen_model(
             revision=record.get("revision"),
             architecture=record.get("architecture"),
             layout=OutputLayout(**record.get("layout", {})),
+            exact=record.get("exact", False),
         )
     if not model.matches(record):
         raise InputError(
@@ -227,6 +233,7 @@ def _from_path(
     transform: Transform | None,
     settings: dict[str, Any] | None,
     architecture: str | None,
+    exact: bool,
 ) -> tuple[Network, list[Path]]:
     """The network, and the files that it was read from. The last of them holds weights."""
     path = _single_graph(path)
@@ -243,13 +250,13 @@ def _from_path(
     if path.is_dir():
         from unspur.models.pretrained import FolderNetwork
 
-        network = FolderNetwork(path, transform, settings)
+        network = FolderNetwork(path, transform, settings, exact=exact)
         return network, network.files
     from unspur.models.state_dict import StateDictNetwork
     from unspur.models.weight_files import read_weights
 
     if architecture:
-        return StateDictNetwork(path, architecture, transform, settings), [path]
+        return StateDictNetwork(path, architecture, transform, settings, exact=exact), [path]
     if path.suffix.lower() in _WEIGHT_FILES:
         read_weights(path)  # says so if it is a pickle of more than weights
         raise InputError(
@@ -258,7 +265,7 @@ def _from_path(
         )
     raise InputError(
         f"{path.name} is not a model that unspur reads. Give a transformers or timm folder, an "
-        ".onnx file or PyTorch weights, or load it yourself and pass the nn.Module in Python."
+        f".onnx file or PyTorch weights, or {PASS_THE_MODULE}"
     )
 
 
@@ -269,15 +276,23 @@ def _single_graph(path: Path) -> Path:
 
 
 def _open_copy(
-    weights: str, settings: dict[str, Any] | None, architecture: str | None, folder: Path
+    weights: str,
+    settings: dict[str, Any] | None,
+    architecture: str | None,
+    exact: bool,
+    folder: Path,
 ) -> Runner:
     """A saved model whose files were copied to ``folder`` on another machine."""
     path = folder / weights if architecture or weights.lower().endswith(".onnx") else folder
-    network, _ = _from_path(path, None, settings, architecture)
+    network, _ = _from_path(path, None, settings, architecture, exact)
     return Runner(network, None)
 
 
-def _from_object(source: Any, transform: Transform | None) -> Network:
+def _from_object(
+    source: Any, transform: Transform | None, settings: dict[str, Any] | None
+) -> Network:
+    if settings is not None:
+        transform = from_settings(settings)
     if not callable(source):
         raise InputError(
             f"A {type(source).__name__} is not a model. Give a path, a hub id, an nn.Module or "
@@ -286,13 +301,22 @@ def _from_object(source: Any, transform: Transform | None) -> Network:
     is_module = any(cls.__module__.startswith("torch.nn") for cls in type(source).__mro__)
     if not is_module:  # told without importing torch, which a function may not need
         return FunctionNetwork(source, transform)
-    from unspur.models.module import ModuleNetwork
+    from unspur.models.module import ModuleNetwork, as_function
+    from unspur.models.torch_modules import fresh_copy, is_compiled
 
     if transform is None:
         raise InputError("An nn.Module needs transform=, the preprocessing that you evaluate with.")
     if hasattr(transform, "image_mean") and hasattr(transform, "to_dict"):
         transform = from_processor(transform.to_dict())
-    return ModuleNetwork(copy.deepcopy(source), transform, labels=_object_labels(source))
+    if is_compiled(source):
+        log.info(
+            "A compiled module is run as a black box. To have its own weights repaired, pass the "
+            "nn.Module that it was made from."
+        )
+        return FunctionNetwork(as_function(source), transform)
+    network = ModuleNetwork(fresh_copy(source), transform, labels=_object_labels(source))
+    network.settings = settings
+    return network
 
 
 def _object_labels(source: Any) -> list[str] | None:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from safetensors.torch import save_model
+from safetensors.torch import load_model, save_model
 from torch import nn
 
 from unspur.cache import digest
@@ -19,12 +19,15 @@ from unspur.encode import hardware
 from unspur.encode.hooks import as_float16, as_grid, recording
 from unspur.encode.quiet import quiet_transformers
 from unspur.errors import InputError
-from unspur.models.layers import Anatomy, find_final_layer, find_layers
+from unspur.models.layers import WATCHED_PICTURES, Anatomy, find_final_layer, find_layers
 from unspur.models.network import Arrays, Layer, first_line
-from unspur.models.preprocessing import resizing_of
+from unspur.models.preprocessing import in_words, resizing_of
 from unspur.models.resizing import Pixels, as_array
+from unspur.models.torch_modules import fresh_copy, load_tensors
+from unspur.models.weight_files import write_torch
 
 _FAST_TOLERANCE = 0.05  # relative error beyond which a model is not run at half precision
+_TORCH_SUFFIXES = (".pt", ".pth")
 
 
 class ModuleNetwork:
@@ -42,7 +45,8 @@ class ModuleNetwork:
         preprocessing: str = "",
     ):
         with hardware.gpu_memory():
-            self.module = module.float().eval().requires_grad_(False).to(hardware.device())
+            self.module = module.float().requires_grad_(False).to(hardware.device())
+        self.module.eval()  # not in the chain above, as a module's own `train` may return None
         self.transform = transform
         self.resizing = resizing_of(transform)
         self.labels = labels
@@ -69,7 +73,7 @@ class ModuleNetwork:
             return
         _, height, width = pixels.shape
         aspect = width / height
-        run = partial(self._forward, [prepared], torch.float32)
+        run = partial(self._forward, [prepared] * WATCHED_PICTURES, torch.float32)
         try:  # channels last is faster, but a hand-written forward may `view` what it is given
             self._channels_last = True
             self.anatomy = find_layers(self.module, run, aspect)
@@ -139,15 +143,14 @@ class ModuleNetwork:
     def copy(self) -> Self:
         """The same network around a copy of the module."""
         twin = copy.copy(self)
-        twin.module = copy.deepcopy(self.module)
+        twin.module = fresh_copy(self.module)
         return twin
 
     def with_weights(self, weights: Mapping[str, Any]) -> Self:
         """A copy in which ``weights`` replace some or all entries of the module's state dict."""
         twin = self.copy()
-        tensors = {name: torch.as_tensor(value) for name, value in weights.items()}
         try:
-            twin.module.load_state_dict(self.module.state_dict() | tensors)
+            load_tensors(twin.module, weights)
         except RuntimeError as error:
             reason = " ".join(str(error).split())[:200]
             raise InputError(f"These weights are not for this model. {reason}") from error
@@ -166,14 +169,14 @@ class ModuleNetwork:
     def namespace(self, *, fast: bool) -> str | None:
         """Leaves the final layer out, so models that differ only there share their features.
 
-        For a module from Python, one example's features stand in for its forward pass.
+        Unless it is as read from a file, one example's features stand in for its forward pass.
         """
         dtype = self._fast_dtype if fast else torch.float32
         return digest(self._preprocessing, self._body, str(dtype))
 
     def with_layer(self, layer: Layer | None) -> nn.Module:
         """A copy of the module, on the CPU, with another final layer if given."""
-        module = copy.deepcopy(self.module).cpu()
+        module = fresh_copy(self.module).cpu()
         for name, tensor in self.layer_tensors(layer).items():
             module.get_parameter(name).copy_(tensor)
         return module.requires_grad_(True)
@@ -197,11 +200,42 @@ class ModuleNetwork:
         return retrained | self.layer_tensors(layer)
 
     def save(self, layer: Layer | None, out: Path) -> None:
-        save_model(self.with_layer(layer), str(out))
+        module = self.with_layer(layer)
+        if out.suffix in _TORCH_SUFFIXES:
+            write_torch(module.state_dict(), out)
+        else:
+            save_model(module, str(out))
+
+    def saved_scores(self, path: Path, images: Sequence[Any]) -> np.ndarray:
+        module = fresh_copy(self.module)
+        if path.suffix in _TORCH_SUFFIXES:
+            module.load_state_dict(torch.load(path, weights_only=True))
+        else:
+            load_model(module, path)
+        return self._scores_with(module, [*map(self.prepare, images)])
+
+    def usage(self, path: Path) -> list[str]:
+        if path.suffix in _TORCH_SUFFIXES:
+            call = "module.load_state_dict(torch.load(FILE))"
+        else:
+            call = "safetensors.torch.load_model(module, FILE)"
+        return [
+            f"Build your module anew, in single precision, load this with `{call}`, and call "
+            "`eval()`.",
+            in_words(self.settings),
+        ]
+
+    def _scores_with(self, module: nn.Module, batch: Sequence[Any]) -> np.ndarray:
+        """`scores` of another module that takes the same inputs."""
+        twin = copy.copy(self)
+        twin.module = module.to(hardware.device())
+        twin.module.eval()
+        return twin.scores(batch)
 
     @cached_property
     def _body(self) -> str:
-        behaviour = self._example_values(torch.float32) if self.format == "module" else ""
+        is_from_a_file = self.format != "module" and not self.retrained
+        behaviour = "" if is_from_a_file else self._example_values(torch.float32)
         return digest(self._hash(without=self.layer_name), behaviour)
 
     @cached_property
@@ -241,7 +275,7 @@ class ModuleNetwork:
                 inner = self.module.get_submodule(self.anatomy.feature_map)
                 grids = stack.enter_context(recording(inner))
             scores = forward()
-        values = features[0].flatten(1) if features else scores
+        values = features[0].reshape(scores.shape[0], -1) if features else scores
         return [values, *map(as_grid, grids)]
 
     @torch.no_grad()
@@ -284,6 +318,26 @@ def scores_of(output: Any) -> torch.Tensor:
     if not isinstance(output, torch.Tensor):
         raise InputError("The model must return a tensor of scores, or `logits` by name.")
     return output
+
+
+def as_function(compiled: nn.Module) -> Callable[[Sequence[Any]], torch.Tensor]:
+    """A compiled module as a black box, from prepared images to scores."""
+    module = copy.deepcopy(compiled)
+    if isinstance(module, torch.jit.ScriptModule):  # an exported program has its mode built in
+        module.eval()
+    device = next(module.parameters(), torch.empty(0)).device
+
+    @torch.no_grad()
+    def scores(batch: Sequence[Any]) -> torch.Tensor:
+        try:
+            return scores_of(module(_stacked(batch).to(device))).float()
+        except (AssertionError, RuntimeError, torch.jit.Error) as error:
+            raise InputError(
+                f"The compiled model does not run on a batch of {len(batch)} preprocessed images "
+                f"({first_line(error)}). Pass the nn.Module that it was made from."
+            ) from error
+
+    return scores
 
 
 def _normalised(batch: Sequence[Pixels]) -> torch.Tensor:

@@ -15,6 +15,12 @@ Arrays = dict[str, np.ndarray]
 MAP_CELLS = 9
 """A feature map is the last one with at least so many cells a side."""
 
+PASS_THE_MODULE = (
+    "build and load the model in Python, and pass it: "
+    "unspur.find(DATA, OUT, model=module, transform=transform, model_classes=[...])."
+)
+"""The end of a message about a file that unspur cannot build a model from."""
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -67,6 +73,12 @@ class Network(Protocol):
 
     def save(self, layer: Layer | None, out: Path) -> None:
         """Write the model, with another final layer if given, in the format that it came in."""
+
+    def saved_scores(self, path: Path, images: Sequence[Any]) -> np.ndarray:
+        """(n, k) outputs of what `save` wrote, loaded and fed as `usage` says."""
+
+    def usage(self, path: Path) -> list[str]:
+        """How to load and feed what `save` wrote, as sentences of Markdown."""
 
 
 def sample_pictures() -> list[Image.Image]:

@@ -20,6 +20,7 @@ from unspur.models.onnx_network import open_session
 from unspur.models.portable import Portable
 
 _OPSET = 18
+_FLOAT = onnx.TensorProto.FLOAT
 
 
 def as_graph(portable: Portable) -> onnx.ModelProto:
@@ -42,7 +43,11 @@ def _from_module(module: nn.Module, examples: dict[str, Tensor]) -> onnx.ModelPr
     level = chatter.level
     chatter.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            contextlib.redirect_stdout(io.StringIO()),
+            torch.no_grad(),  # attention with a learned bias cannot be exported with gradients
+        ):
             program = torch.onnx.export(
                 module.eval(),
                 inputs,
@@ -54,8 +59,9 @@ def _from_module(module: nn.Module, examples: dict[str, Tensor]) -> onnx.ModelPr
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
+        cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
         raise InputError(
-            f"PyTorch cannot write this model as ONNX ({first_line(error)}). In Python, "
+            f"PyTorch cannot write this model as ONNX ({first_line(cause)}). In Python, "
             "run.module() gives it as an nn.Module."
         ) from error
     finally:
@@ -81,12 +87,7 @@ def _from_module(module: nn.Module, examples: dict[str, Tensor]) -> onnx.ModelPr
 
 def _fed_by(graph: onnx.ModelProto, name: str, own: onnx.ModelProto) -> onnx.ModelProto:
     """``graph``, with its input ``name`` computed by ``own`` from an input ``model_pixels``."""
-    scores = score_tensor(own.graph)
-    own = with_outputs(own, [scores])
-    if not own.graph.output[0].HasField("type"):
-        own.graph.output[0].CopyFrom(
-            onnx.helper.make_tensor_value_info(scores, onnx.TensorProto.FLOAT, [None, None])
-        )
+    own = _giving_scores(own)
     newest = max(_opset(graph), _opset(own))
     try:
         graph = _in_opset(graph, newest)
@@ -109,6 +110,16 @@ def _fed_by(graph: onnx.ModelProto, name: str, own: onnx.ModelProto) -> onnx.Mod
     del merged.graph.input[:]
     merged.graph.input.extend([inputs["pixels"], inputs[image]])
     return merged
+
+
+def _giving_scores(own: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy whose one output is its scores, as float32."""
+    scores = score_tensor(own.graph)
+    output = f"{scores} as float32"
+    own = with_outputs(own, [])
+    own.graph.node.append(onnx.helper.make_node("Cast", [scores], [output], to=_FLOAT))
+    own.graph.output.append(onnx.helper.make_tensor_value_info(output, _FLOAT, [None, None]))
+    return own
 
 
 def _opset(model: onnx.ModelProto) -> int:

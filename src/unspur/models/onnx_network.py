@@ -27,6 +27,7 @@ from unspur.models.preprocessing import (
     Transform,
     carried_labels,
     from_settings,
+    in_words,
     processor_settings,
     read_json,
     resizing_of,
@@ -52,6 +53,26 @@ def open_session(model: onnx.ModelProto, *, gpu: bool = False) -> Any:
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
 
 
+def run_in_batches(session: Any, outputs: list[str], inputs: Arrays) -> list[np.ndarray]:
+    """The named outputs. A graph with a fixed batch size gets its inputs in padded parts."""
+    count = len(next(iter(inputs.values())))
+    batch_sizes = [value.shape[0] for value in session.get_inputs()]
+    step = next((size for size in batch_sizes if isinstance(size, int) and size > 0), count)
+    padding = [0] * (-count % step)
+    rows = np.array([*range(count), *padding])
+    parts = [
+        session.run(outputs, {name: array[part] for name, array in inputs.items()})
+        for part in rows.reshape(-1, step)
+    ]
+    tensors = []
+    for pieces in zip(*parts, strict=True):
+        tensor = np.concatenate(pieces)
+        if len(tensor) != len(rows):  # the graph dropped the axis of a batch of one
+            tensor = tensor.reshape(len(rows), -1)
+        tensors.append(tensor[:count])
+    return tensors
+
+
 class OnnxNetwork:
     """A graph with one image input, channels first or last, and scores among its outputs."""
 
@@ -59,7 +80,7 @@ class OnnxNetwork:
 
     def __init__(self, file: Path, transform: Transform | None, settings: dict[str, Any] | None):
         try:
-            self.model = onnx.load(file)
+            self.model = onnx.load(file, format="protobuf")
             self._scores = onnx_graphs.score_tensor(self.model.graph)
             self._head = onnx_graphs.find_head(self.model.graph, self._scores)
             self._map, self.operations = onnx_graphs.find_map(self.model)
@@ -203,22 +224,8 @@ class OnnxNetwork:
         return [values, self._map] if maps and self._map else [values]
 
     def _fetch(self, outputs: list[str], batch: Sequence[Any]) -> list[np.ndarray]:
-        """The named tensors. A graph with a fixed batch size gets the batch in padded parts."""
-        fixed = self._input.shape[0]
-        step = fixed if isinstance(fixed, int) and fixed > 0 else len(batch)
-        padding = [batch[0]] * (-len(batch) % step)
-        padded = np.stack([self._laid_out(one) for one in [*batch, *padding]])
-        parts = [
-            self._session.run(outputs, {self._input.name: padded[start : start + step]})
-            for start in range(0, len(padded), step)
-        ]
-        tensors = []
-        for pieces in zip(*parts, strict=True):
-            tensor = np.concatenate(pieces)
-            if len(tensor) != len(padded):  # the graph dropped the axis of a batch of one
-                tensor = tensor.reshape(len(padded), -1)
-            tensors.append(tensor[: len(batch)])
-        return tensors
+        pixels = np.stack([self._laid_out(one) for one in batch])
+        return run_in_batches(self._session, outputs, {self._input.name: pixels})
 
     def identity(self) -> str:
         return digest(self.model.SerializeToString(), json.dumps(self.settings, sort_keys=True))
@@ -246,6 +253,27 @@ class OnnxNetwork:
                 metadata[key] = json.dumps(value)
         helper.set_model_props(model, metadata)
         onnx.save(model, out, format="protobuf")
+
+    def saved_scores(self, path: Path, images: Sequence[Any]) -> np.ndarray:
+        saved = OnnxNetwork(path, None if self.settings else self.transform, None)
+        return saved.scores([*map(saved.prepare, images)])
+
+    def usage(self, path: Path) -> list[str]:
+        return [
+            "Run it with ONNX Runtime, exactly as the original.",
+            in_words(self.settings),
+            self.input_in_words,
+        ]
+
+    @property
+    def input_in_words(self) -> str:
+        shape = ", ".join(
+            str(size) if isinstance(size, int) else "any" for size in self._input.shape
+        )
+        words = f"Your graph takes {self._dtype} of shape ({shape})."
+        if self._takes_integers:
+            words += " It normalises pixels itself, so give it their values from 0 to 255."
+        return words
 
     def _read_layer(self) -> Layer | None:
         if self._head is None:

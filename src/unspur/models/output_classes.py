@@ -28,6 +28,11 @@ def output_classes(
     return names
 
 
+def are_same_names(these: Sequence[str], those: Sequence[str]) -> bool:
+    """Whether two lists name the same classes in the same order, however they are spelled."""
+    return [*map(_fold, these)] == [*map(_fold, those)]
+
+
 def _difference(names: list[str], classes: list[str]) -> str:
     extra = [name for name in names if name not in classes]
     lacking = [name for name in classes if name not in names]

@@ -38,6 +38,10 @@ class Portable:
     """The user's ONNX model, where it computes the input ``model_scores``."""
     user_scores: UserScores | None = None
     """The user's model, where it is part of the module or of ``user_graph``."""
+    as_logits: AsLogits | None = None
+    """From the outputs to logits in the data's order, where they are in the user's model's form."""
+    may_differ: bool = False
+    """Whether `predict` rounds where the module does not, in more than the encoder."""
 
 
 def taking_pixels(
@@ -48,12 +52,15 @@ def taking_pixels(
 
     pixels = torch.stack([preprocess(picture) for picture in sample_pictures()])
     shape = ", ".join(map(str, pixels.shape[1:]))
+    side = settings["size"]
     scaling = "from 0 to 255"
     if settings.get("scale") != 1:
         scaling = f"as `(value / 255 - mean) / std`, mean {settings['mean']}, std {settings['std']}"
     note = (
         f"Input `pixels`, float32 (n, {shape}): the whole RGB image, resized with "
-        f"Pillow's {settings['interpolation']} filter and no crop, {scaling}."
+        f"Pillow's {settings['interpolation']} filter and no crop, {scaling}. Call "
+        f"`image.draft(None, ({side}, {side}))` on a JPEG first: `unspur predict` decodes a large "
+        "one at a fraction of its size."
     )
     metadata = {"classes": classes, "preprocessing": settings}
     return Portable(module, {"pixels": pixels}, metadata, [note], preprocess)

@@ -103,12 +103,62 @@ def carried_labels(config: dict[str, Any]) -> list[str] | None:
 
 def from_settings(settings: dict[str, Any]) -> Transform:
     """Whichever of the three kinds of settings this is: transformers', timm's or plain."""
-    if "image_mean" in settings or _processor_name(settings):
+    if _is_processor(settings):
         return from_processor(settings)
-    timm_settings = settings.get("pretrained_cfg", settings)
-    if "input_size" in timm_settings:
-        return from_timm(timm_settings)
-    return from_plain(settings)
+    timm_settings = _timm_settings(settings)
+    return from_timm(timm_settings) if timm_settings else from_plain(settings)
+
+
+def in_words(settings: dict[str, Any] | None) -> str:
+    """`from_settings` as a recipe that needs no unspur, in Markdown. None is a Python transform."""
+    if settings is None:
+        return "Prepare each picture with the `transform` that you gave."
+    if _is_processor(settings):
+        name = _processor_name(settings) or _PLAIN_PROCESSOR
+        return f"Prepare each picture with `transformers.{name}.from_dict({settings!r})`."
+    timm_settings = _timm_settings(settings)
+    if timm_settings:
+        from timm.data import resolve_data_config
+
+        config = resolve_data_config(pretrained_cfg=timm_settings)
+        channels, _, _ = config["input_size"]
+        picture = "picture, in mode L," if channels == 1 else "picture"
+        return f"Prepare each {picture} with `timm.data.create_transform(**{config!r})`."
+    return _plain_in_words(settings)
+
+
+def _plain_in_words(settings: dict[str, Any]) -> str:
+    height, width = np.broadcast_to(settings["size"], 2).tolist()
+    filter_name = settings.get("interpolation", "bilinear")
+    steps = []
+    if settings.get("channels") == "L":
+        steps.append("convert it to mode L")
+    if settings.get("resize"):
+        steps += [
+            f"resize its short side to {settings['resize']} with Pillow's {filter_name} filter, "
+            "rounding the long side down",
+            f"crop the centre to {width} wide and {height} high, as torchvision's CenterCrop does",
+        ]
+    else:
+        steps.append(
+            f"resize all of it to {width} wide and {height} high with Pillow's {filter_name} filter"
+        )
+    if settings.get("channels") == "BGR":
+        steps.append("put the channels in the order blue, green, red")
+    scaled = f"value * {settings['scale']}" if "scale" in settings else "value / 255"
+    steps.append(
+        f"give `({scaled} - mean) / std`, with mean {settings['mean']} and std {settings['std']}"
+    )
+    return f"Prepare each picture so: {'; '.join(steps)}."
+
+
+def _is_processor(settings: dict[str, Any]) -> bool:
+    return "image_mean" in settings or bool(_processor_name(settings))
+
+
+def _timm_settings(settings: dict[str, Any]) -> dict[str, Any] | None:
+    inner = settings.get("pretrained_cfg", settings)
+    return inner if "input_size" in inner else None
 
 
 def from_plain(settings: dict[str, Any]) -> Transform:
@@ -162,15 +212,21 @@ def from_processor(settings: dict[str, Any], *, grey: bool = False) -> Transform
             "model's folder. Describe the preprocessing with --preprocess."
         )
     processor = getattr(transformers, name).from_dict(dict(settings))
+    transform = as_transform(processor, grey=grey)
+    try:
+        return _Described(transform, _processor_resizing(processor, grey))
+    except (AttributeError, KeyError, TypeError, ValueError):  # settings of another kind
+        return transform
+
+
+def as_transform(processor: Any, *, grey: bool) -> Transform:
+    """A transformers image processor as a function of one picture."""
 
     def transform(image: Image.Image) -> dict[str, Any]:
         inputs = processor(image.convert("L") if grey else image, return_tensors="pt")
         return {key: value[0] for key, value in inputs.items()}
 
-    try:
-        return _Described(transform, _processor_resizing(processor, grey))
-    except (AttributeError, KeyError, TypeError, ValueError):  # settings of another kind
-        return transform
+    return transform
 
 
 def processor_settings(folder: Path, config: dict[str, Any]) -> dict[str, Any] | None:

@@ -5,22 +5,28 @@ Only settings and weights are read, and architectures come from the installed li
 
 import json
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
 from unspur.encode import hub
 from unspur.encode.quiet import quiet_transformers
 from unspur.errors import InputError, some
+from unspur.models import folder_export
+from unspur.models.architectures import timm_options
 from unspur.models.module import ModuleNetwork
-from unspur.models.network import Layer, first_line
+from unspur.models.network import PASS_THE_MODULE, Layer, first_line
 from unspur.models.preprocessing import (
     Transform,
+    as_transform,
     carried_labels,
     from_processor,
     from_timm,
+    in_words,
     processor_settings,
     read_json,
 )
@@ -29,14 +35,38 @@ from unspur.models.weight_files import read_weights, rewrite_weights
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # each alone, or as shards with an index
 _SETTINGS = ("config.json", *_PROCESSORS, *(f"{name}.index.json" for name in _WEIGHTS))
+_TIMM_TOP_LEVEL = ("architecture", "num_features", "labels", "global_pool")
+_ADAPTER = "adapter_config.json"
 _HEAD_SETTINGS = ("id2label", "label2id", "label_names", "label_descriptions", "_name_or_path")
 _WRAPPED = "timm_model."  # the prefix of a timm model that transformers trained
 
 
-class FolderNetwork(ModuleNetwork):
-    """A saved model, which is written back with every other tensor and setting untouched."""
+class _Built(NamedTuple):
+    module: nn.Module
+    missing: list[str]  # the module's tensors that the files lack
+    unused: list[str]  # the files' tensors that the module lacks, where its library minds
+    timm_options: dict[str, Any]  # the arguments of timm.create_model
 
-    def __init__(self, folder: Path, transform: Transform | None, given: dict[str, Any] | None):
+
+class FolderNetwork(ModuleNetwork):
+    """A saved model, which is written back in the same files.
+
+    Without ``exact``, as for a run that is stored already, parts that are not loaded are let pass.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        transform: Transform | None,
+        given: dict[str, Any] | None,
+        *,
+        exact: bool = True,
+    ):
+        if exact and (folder / _ADAPTER).is_file():
+            raise InputError(
+                f"{folder} holds a PEFT adapter, such as LoRA. Merge it into its base model with "
+                "model.merge_and_unload().save_pretrained(NEW_FOLDER), and give that folder."
+            )
         if not (folder / "config.json").is_file():
             raise InputError(
                 f"{folder} has no config.json. Give a folder written by save_pretrained or by "
@@ -47,19 +77,27 @@ class FolderNetwork(ModuleNetwork):
         self.format = "timm" if "architecture" in config else "transformers"
         try:
             build = _timm if self.format == "timm" else _transformers
-            module, missing = build(config, _stored_weights(folder))
+            built = build(config, _stored_weights(folder))
         except InputError:
             raise
         except (OSError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(
                 f"Cannot load the model in {folder} ({first_line(error)}). Save it again, or "
-                "load it yourself and pass the nn.Module in Python."
+                f"{PASS_THE_MODULE}"
             ) from error
-        if missing:
+        if built.missing:
             raise InputError(
-                f"The model in {folder} has no weights for {some(sorted(missing), 3)}. "
+                f"The model in {folder} has no weights for {some(sorted(built.missing), 3)}. "
                 "Give a trained image classifier, not a backbone."
             )
+        if exact and built.unused:
+            raise InputError(
+                f"The model in {folder} has weights for {some(sorted(built.unused), 3)}, which its "
+                f"config.json does not build. To use them, {PASS_THE_MODULE}"
+            )
+        self._timm_options = built.timm_options
+        self._has_own_preprocessing = transform is None
+        self._is_grey = config.get("num_channels") == 1
         # What the run knows the model by, with its weights. A new last layer changes none of it.
         described = {key: value for key, value in config.items() if key not in _HEAD_SETTINGS}
         if given:
@@ -76,9 +114,9 @@ class FolderNetwork(ModuleNetwork):
                     "with save_pretrained, or give --preprocess."
                 )
             described["processor"] = self.settings
-            transform = from_processor(self.settings, grey=config.get("num_channels") == 1)
+            transform = from_processor(self.settings, grey=self._is_grey)
         super().__init__(
-            module,
+            built.module,
             transform,
             labels=carried_labels(config),
             preprocessing=json.dumps(described, sort_keys=True),
@@ -91,7 +129,67 @@ class FolderNetwork(ModuleNetwork):
         return [*filter(Path.is_file, settings), *_shards(self.folder)]
 
     def save(self, layer: Layer | None, out: Path) -> None:
+        """The settings change only so far that the library's defaults give what `predict` gives."""
         out.mkdir()
+        self._save_weights(layer, out)
+        config = folder_export.in_single_precision(_without_code(read_json(out / "config.json")))
+        if self.labels and len(self.labels) == self.scores([self._example]).shape[1]:
+            config |= folder_export.label_settings(config, self.labels)
+        if self.format == "timm":
+            config |= self._timm_settings(config)
+        elif not self._has_own_preprocessing:
+            self._replace_processor(out)
+        folder_export.write_settings(out / "config.json", config)
+
+    def saved_scores(self, path: Path, images: Sequence[Any]) -> np.ndarray:
+        module = _load_as_users_do(path)
+        prepare: Transform = self.transform
+        if self._has_own_preprocessing and self.format == "timm":
+            is_wrapped = hasattr(module, "timm_model")  # by transformers
+            prepare = from_timm((module.config if is_wrapped else module).pretrained_cfg)
+        elif self._has_own_preprocessing:
+            from transformers import AutoImageProcessor
+
+            processor = AutoImageProcessor.from_pretrained(path, trust_remote_code=False)
+            prepare = as_transform(processor, grey=self._is_grey)
+        return self._scores_with(module, [*map(prepare, images)])
+
+    def usage(self, path: Path) -> list[str]:
+        if "model_type" in read_json(path / "config.json"):
+            load = "`AutoModelForImageClassification.from_pretrained(FOLDER)`"
+            prepare = "`AutoImageProcessor.from_pretrained(FOLDER)`"
+        else:
+            load = '`timm.create_model("local-dir:FOLDER", pretrained=True).eval()`'
+            prepare = "`timm.data.create_transform(**timm.data.resolve_model_data_config(model))`"
+        notes = [f"Load this folder with {load}. The weights are in single precision."]
+        if self._has_own_preprocessing:
+            is_grey = self._is_grey or (self.resizing is not None and self.resizing.channels == "L")
+            picture = "picture, in mode L," if is_grey else "picture"
+            return [*notes, f"Prepare each {picture} with {prepare}."]
+        notes.append(in_words(self.settings))
+        if self.resizing is not None and self.resizing.channels != "BGR":
+            return [*notes, f"The folder's own {prepare} is the same, but for rounding."]
+        return [*notes, "The folder's settings cannot express that, so do not rely on them."]
+
+    def _timm_settings(self, config: dict[str, Any]) -> dict[str, Any]:
+        """timm builds from ``model_args`` alone. Older folders keep some of them elsewhere."""
+        stored = config.get("pretrained_cfg", config)
+        settings = {key: value for key, value in stored.items() if key not in _TIMM_TOP_LEVEL}
+        if not self._has_own_preprocessing and self.resizing is not None:
+            settings |= folder_export.as_timm_settings(self.resizing) or {}
+        options = dict(self._timm_options)
+        outputs = options.pop("num_classes")  # timm reads this from the top level
+        return {"num_classes": outputs, "model_args": options, "pretrained_cfg": settings}
+
+    def _replace_processor(self, out: Path) -> None:
+        """The folder's own is not the preprocessing that the run was given."""
+        for name in _PROCESSORS:
+            (out / name).unlink(missing_ok=True)
+        settings = None if self.resizing is None else folder_export.as_processor(self.resizing)
+        if settings is not None:
+            folder_export.write_settings(out / "preprocessor_config.json", settings)
+
+    def _save_weights(self, layer: Layer | None, out: Path) -> None:
         by_library = self.retrained and self.format == "transformers"
         for name in _PROCESSORS if by_library else _SETTINGS:
             if (self.folder / name).is_file():
@@ -136,14 +234,27 @@ def download(name: str, revision: str | None) -> Path:
             return False
         return has_weights and (is_timm or any((folder / one).is_file() for one in _PROCESSORS))
 
+    settings = (*_SETTINGS, _ADAPTER)
     weights = [["model.safetensors", "model-*.safetensors"], ["pytorch_model*.bin"]]
     try:
-        return hub.fetch(name, revision, _SETTINGS, weights, is_complete, newest=revision is None)
+        return hub.fetch(name, revision, settings, weights, is_complete, newest=revision is None)
     except hub.NotFetched as error:
         raise InputError(
             f"{name!r} is not a file or folder here, and the hub did not supply it. "
             f"{error.advice or 'Check the path or the id, and the network.'}"
         ) from error
+
+
+def _load_as_users_do(folder: Path) -> Any:
+    """With the library's default arguments. The folder is one that `FolderNetwork.save` wrote."""
+    if "model_type" not in read_json(folder / "config.json"):
+        import timm
+
+        return timm.create_model(f"local-dir:{folder}", pretrained=True)
+    from transformers import AutoModelForImageClassification
+
+    with quiet_transformers():
+        return AutoModelForImageClassification.from_pretrained(folder, trust_remote_code=False)
 
 
 def _stored_weights(folder: Path) -> dict[str, torch.Tensor]:
@@ -167,18 +278,14 @@ def _shards(folder: Path) -> list[Path]:
     )
 
 
-def _timm(config: dict[str, Any], weights: dict[str, Any]) -> tuple[nn.Module, list[str]]:
+def _timm(config: dict[str, Any], weights: dict[str, Any]) -> _Built:
     import timm
 
     architecture = config["architecture"]
     if not timm.is_model(architecture) or ":" in architecture:
         raise InputError(f"timm {timm.__version__} has no model {architecture!r}. Upgrade timm.")
     settings = config.get("pretrained_cfg", config)
-    options = {
-        key: value
-        for key, value in (config.get("model_args") or {}).items()
-        if "pretrained" not in key and "checkpoint" not in key
-    }
+    options = timm_options(config.get("model_args"))
     labels = carried_labels(config)
     outputs = config.get("num_classes", len(labels) if labels else settings.get("num_classes"))
     options.setdefault("num_classes", outputs)
@@ -186,12 +293,14 @@ def _timm(config: dict[str, Any], weights: dict[str, Any]) -> tuple[nn.Module, l
     options.setdefault("in_chans", channels)
     module = timm.create_model(architecture, pretrained=False, **options)
     if "global_pool" not in options and config.get("global_pool") not in (None, _pool(module)):
-        module = timm.create_model(architecture, global_pool=config["global_pool"], **options)
+        options["global_pool"] = config["global_pool"]
+        module = timm.create_model(architecture, pretrained=False, **options)
     if not {"input_size", "mean", "std"} <= settings.keys():
         raise InputError("The model's config.json has no pretrained_cfg. Save it with save_for_hf.")
     module.pretrained_cfg = settings
     weights = {key.removeprefix(_WRAPPED): value for key, value in weights.items()}
-    return module, module.load_state_dict(weights, strict=False).missing_keys
+    report = module.load_state_dict(weights, strict=False)
+    return _Built(module, report.missing_keys, report.unexpected_keys, options)
 
 
 def _pool(module: nn.Module) -> Any:
@@ -199,7 +308,7 @@ def _pool(module: nn.Module) -> Any:
     return getattr(pool, "pool_type", pool)
 
 
-def _transformers(config: dict[str, Any], weights: dict[str, Any]) -> tuple[nn.Module, list[str]]:
+def _transformers(config: dict[str, Any], weights: dict[str, Any]) -> _Built:
     import transformers
 
     kind = config.get("model_type")
@@ -210,7 +319,7 @@ def _transformers(config: dict[str, Any], weights: dict[str, Any]) -> tuple[nn.M
     ):
         raise InputError(
             f"transformers has no image classifier of type {kind!r}, and unspur runs no code "
-            "from a model's folder. Load it yourself and pass the nn.Module in Python."
+            f"from a model's folder. Instead, {PASS_THE_MODULE}"
         )
     config_class = transformers.CONFIG_MAPPING[kind]
     candidates = classifiers[config_class]
@@ -226,7 +335,8 @@ def _transformers(config: dict[str, Any], weights: dict[str, Any]) -> tuple[nn.M
             dtype=torch.float32,
             output_loading_info=True,
         )
-    return module, [key for key in report["missing_keys"] if "num_batches_tracked" not in key]
+    missing = [key for key in report["missing_keys"] if "num_batches_tracked" not in key]
+    return _Built(module, missing, [], {})
 
 
 def _without_code(config: dict[str, Any]) -> dict[str, Any]:

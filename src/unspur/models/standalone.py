@@ -1,6 +1,5 @@
 """The parts of repairs as PyTorch modules, which run without unspur."""
 
-import copy
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from unspur.models.module import scores_of
 from unspur.models.one_label import OneLabel
 from unspur.models.output_scale import OutputScale
+from unspur.models.torch_modules import fresh_copy
 
 
 class WithEncoder(nn.Module):
@@ -78,6 +78,9 @@ class AsLogits(nn.Module):
             own = scores[:, self.label.index : self.label.index + 1]
             scores = own - _rivals(scores, self.label, self.scale)
         return self._logits(scores)[:, self.columns]
+
+    def of_array(self, scores: np.ndarray) -> np.ndarray:
+        return self(torch.tensor(scores, dtype=torch.float64)).numpy()
 
     def _logits(self, scores: Tensor) -> Tensor:
         scale = self.scale
@@ -159,7 +162,7 @@ def with_inputs(
         (keyword,) = prepared[0]
         prepared = [one[keyword] for one in prepared]
     batch = torch.stack([torch.as_tensor(one) for one in prepared])
-    return WithInputs(Scores(copy.deepcopy(module).cpu(), keyword), batch)
+    return WithInputs(Scores(fresh_copy(module).cpu(), keyword), batch)
 
 
 def _parameter(array: np.ndarray) -> nn.Parameter:

@@ -20,6 +20,7 @@ from unspur.models.runner import Runner
 
 if TYPE_CHECKING:
     from unspur.models.module import ModuleNetwork
+    from unspur.models.standalone import AsLogits
     from unspur.models.trainable import Trainable
 
 _SAMPLE_SCORES = "probe"  # the key under which runs store a model's scores on the sample pictures
@@ -273,12 +274,21 @@ class Model:
         return model
 
     @property
+    def has_one_output(self) -> bool:
+        """Whether one output stands for two classes."""
+        if self.label is not None:
+            return False
+        if self.network.layer is not None:
+            return len(self.network.layer.weight) == 1
+        return self._values([self._runner.example]).shape[1] == 1
+
+    @property
     def is_trainable(self) -> bool:
         """Whether this is a torch model, and not a graph or a function."""
         return self.format not in ("onnx", "function")
 
-    def scale_of(self, outputs: np.ndarray, prepared: Sequence[Any]) -> OutputScale:
-        """What the network's own ``outputs`` for some ``prepared`` images are, for an export."""
+    def _scale_of(self, outputs: np.ndarray, prepared: Sequence[Any]) -> OutputScale:
+        """What the network's own ``outputs`` for some ``prepared`` images are."""
         if self.network.layer is None:
             return self.output_scale or OutputScale.judge(outputs)
         logits = self.network.layer(self._values(prepared))
@@ -294,6 +304,16 @@ class Model:
     def save(self, layer: Layer | None, out: Path) -> None:
         """Write the model in the format that it came in, with ``layer`` as its last if given."""
         self.network.save(None if layer is None else self.native(layer), out)
+
+    def as_logits(self, images: Sequence[Any]) -> "AsLogits":
+        """From the outputs of the network, or of a repair of it, to logits in the data's order."""
+        from unspur.models.standalone import AsLogits
+
+        prepared = [*map(self.network.prepare, images)]
+        network: Any = self.network
+        return AsLogits(
+            self._scale_of(network.scores(prepared), prepared), self.columns, self.label
+        )
 
     def _torch_network(self) -> "ModuleNetwork":
         if not self.is_trainable:
@@ -311,7 +331,7 @@ class Model:
         scale = OutputScale("logits")
         if network.layer is None:
             batch = [self._runner.example]
-            scale = self.scale_of(network.scores(batch), batch)
+            scale = self._scale_of(network.scores(batch), batch)
         to_logits = AsLogits(scale, self.columns, self.label)
         return Trainable(network, self._runner.prepare(fast=True), to_logits)
 

@@ -18,6 +18,7 @@ _FORMATS = {
     "transformers": "A transformers folder, as your model was, in a zip file.",
     "timm": "A timm folder, as your model was, in a zip file.",
     "module": "Weights for your own module, as safetensors.",
+    "state dict": "Weights for your architecture, in the form of your own file.",
     "onnx": "ONNX, with the same inputs and outputs as your model.",
     None: "ONNX. Its model card says what it takes.",
 }

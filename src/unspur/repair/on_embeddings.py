@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from unspur.models.portable import Portable, UserScores, on_encoder
+from unspur.models.preprocessing import in_words
 from unspur.repair.blend import fit_stand_in
 from unspur.repair.linear import LinearRepair
 from unspur.run.black_box import UserModel
@@ -59,6 +60,7 @@ class EncoderClassifier(Classifier):
         inner.own = as_logits if self.keeps_original else None
         assert model.label is not None
         portable.module = AmongOutputs(portable.module, scores, model.label, as_logits.scale)
+        portable.as_logits = as_logits
         portable.metadata["classes"] = model.outputs
         _, target = model.classes
         portable.notes.append(f"The outputs are your model's own, and only `{target}` differs.")
@@ -100,7 +102,7 @@ class EncoderClassifier(Classifier):
 
         from unspur.models.module import ModuleNetwork
         from unspur.models.onnx_network import OnnxNetwork
-        from unspur.models.standalone import AsLogits, with_inputs
+        from unspur.models.standalone import with_inputs
 
         if not isinstance(self.original, UserModel):
             return False
@@ -109,16 +111,17 @@ class EncoderClassifier(Classifier):
         network = model.network
         if not isinstance(network, ModuleNetwork | OnnxNetwork):
             return False
-        prepared = [network.prepare(image) for image in images]
-        scores = network.scores(prepared)
-        as_logits = AsLogits(model.scale_of(scores, prepared), model.columns, model.label)
+        as_logits = model.as_logits(images)
+        recipe = in_words(network.settings)
         if isinstance(network, OnnxNetwork):
             if not for_onnx:
                 return False
             portable.module.own = as_logits
             portable.user_graph = network.model
             portable.user_scores = UserScores(torch.nn.Identity(), as_logits)
+            scores = network.scores([*map(network.prepare, images)])
             portable.examples["model_scores"] = torch.tensor(scores)
+            recipe += f" {network.input_in_words}"
         else:
             plain = with_inputs(network.module, network.prepare, images)
             if plain is None:
@@ -128,7 +131,7 @@ class EncoderClassifier(Classifier):
             portable.examples["model_pixels"] = plain.inputs
         portable.metadata["model_preprocessing"] = network.settings
         portable.notes.append(
-            "Input `model_pixels`: the same images, preprocessed as for your model."
+            f"Input `model_pixels`: the same images, decoded in full, for your model. {recipe}"
         )
         return True
 

@@ -14,6 +14,7 @@ from PIL import Image
 from unspur.errors import InputError
 from unspur.models.network import Layer
 from unspur.models.portable import Portable
+from unspur.models.preprocessing import in_words
 from unspur.run.black_box import UserModel
 from unspur.run.rows import Rows
 from unspur.run.training_data import TrainingData
@@ -42,16 +43,18 @@ class RepairedModel(UserModel):
 
         model = self.context.model
         network: Any = model.network
-        plain = with_inputs(self.module(), network.prepare, self.sample_images())
+        images = self.sample_images()
+        plain = with_inputs(self.module(), network.prepare, images)
         if plain is None:
             raise InputError("This model has several inputs. Export it to a folder, not as ONNX.")
         metadata = {"classes": model.outputs, "preprocessing": network.settings}
-        notes = ["Input `pixels`: images, preprocessed as for the original model."]
-        return Portable(plain.module, {"pixels": plain.inputs}, metadata, notes)
+        notes = [f"Input `pixels`, float32 with channels first. {in_words(network.settings)}"]
+        examples = {"pixels": plain.inputs}
+        return Portable(plain.module, examples, metadata, notes, as_logits=model.as_logits(images))
 
     def _with_threshold(self, layer: Layer | None) -> Layer | None:
         """The last ``layer`` with the threshold in its bias; None if there is no threshold."""
-        shift = self._threshold_shift
+        shift = self.threshold_shift
         if shift is None:
             return None
         if layer is None or layer.bias is None:

@@ -105,7 +105,7 @@ class Classifier(ABC):
         from unspur.models.standalone import Decided
 
         portable = self._portable(for_onnx=for_onnx)
-        shift = self._threshold_shift
+        shift = self.threshold_shift
         if shift is not None:
             portable.module = Decided(portable.module, shift)
         return portable
@@ -123,7 +123,7 @@ class Classifier(ABC):
         raise InputError("There is no repair to export yet. Run `unspur fix` first.")
 
     @property
-    def _threshold_shift(self) -> np.ndarray | None:
+    def threshold_shift(self) -> np.ndarray | None:
         """(2,) to add to the logits, so that the larger is the prediction at the threshold."""
         if self.threshold is None:
             return None

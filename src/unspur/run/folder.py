@@ -207,10 +207,7 @@ class Folder:
             else:
                 plain[name] = value
         with atomic(folder / "arrays.safetensors") as draft:
-            try:
-                save_file(arrays, draft)
-            except SafetensorError as error:
-                raise OSError(str(error)) from error
+            save_file(arrays, draft)
         for name, table in tables.items():
             with atomic(folder / f"{name}.parquet") as draft:
                 table.to_parquet(draft)
