@@ -1,5 +1,6 @@
 """The default encoder as its runtimes run it out of the box, and a clock for whole commands."""
 
+import json
 import os
 import subprocess
 import sys
@@ -46,6 +47,18 @@ def load(path: str) -> Callable[[Sequence[str]], np.ndarray]:
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
     return encode
+
+
+def random_encoder(folder: Path) -> Path:
+    """Save a network of the default encoder's shape, with random weights and no tokenizer."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    transformers.SiglipModel(transformers.SiglipConfig()).save_pretrained(folder)
+    processor = {"size": 224, "resample": 2, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+    return folder
 
 
 def usable() -> list[str]:
