@@ -40,8 +40,7 @@ def with_room_for(module, pictures):
 
 
 def uses_tf32():
-    cudnn = torch.backends.cudnn
-    return cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+    return torch.backends.cudnn.conv.fp32_precision == "tf32"
 
 
 def test_a_card_that_torch_has_no_kernels_for_leaves_the_work_to_the_cpu(monkeypatch, caplog):

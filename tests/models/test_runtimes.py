@@ -28,6 +28,7 @@ OPTIONS = {
 def pays_off_from_40_images(monkeypatch):
     monkeypatch.setattr(hardware, "has_gpu", lambda: False)
     monkeypatch.setattr(converted, "LEAST_IMAGES", 40)
+    monkeypatch.delattr(torch.jit, "trace", raising=False)  # as in torch 2.16
     monkeypatch.setattr(converted, "LEAST_OPERATIONS_A_CORE", 0)
 
 
@@ -60,7 +61,9 @@ def error(fast, exact):
 def test_a_large_job_converts_once_and_a_small_one_does_not(tmp_path, files, monkeypatch, as_onnx):
     source = resnet()
     if as_onnx:
-        torch.onnx.export(source, (torch.zeros(1, 3, 48, 48),), tmp_path / "m.onnx", dynamo=False)
+        torch.onnx.export(
+            source, (torch.zeros(1, 3, 48, 48),), tmp_path / "m.onnx", external_data=False
+        )
         source = tmp_path / "m.onnx"
     model = load_model(source, **OPTIONS)
     few = model.feature_maps(files[:8]).maps
@@ -114,7 +117,7 @@ def test_a_conversion_is_checked_again_on_images_of_another_kind(files):
     assert error(model.logits(files, fast=True), model.logits(files)) < 0.2
 
 
-def test_a_model_that_tracing_gets_wrong_keeps_its_own_runtime(files):
+def test_a_model_that_cannot_be_exported_keeps_its_own_runtime_quietly(files, capfd):
     class Branching(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -126,6 +129,7 @@ def test_a_model_that_tracing_gets_wrong_keeps_its_own_runtime(files):
     model = load_model(Branching(), **OPTIONS)
     assert error(model.logits(files, fast=True), model.logits(files)) < 0.15
     assert precision(model) is None
+    assert capfd.readouterr().err == ""
 
 
 def test_many_edited_pictures_convert_too(files):

@@ -106,15 +106,11 @@ def full_precision() -> Iterator[None]:
         return
     import torch
 
-    cudnn = torch.backends.cudnn
-    matmul = torch.backends.cuda.matmul
-    with _PRECISION, ExitStack() as stack:
-        if hasattr(cudnn, "conv"):  # from torch 2.9, which objects if both ways are mixed
-            for backend in (cudnn.conv, matmul):
-                stack.enter_context(_setting(backend, "fp32_precision", "ieee"))
-        else:
-            for backend in (cudnn, matmul):
-                stack.enter_context(_setting(backend, "allow_tf32", False))
+    with (
+        _PRECISION,
+        _setting(torch.backends.cudnn.conv, "fp32_precision", "ieee"),
+        _setting(torch.backends.cuda.matmul, "fp32_precision", "ieee"),
+    ):
         yield
 
 

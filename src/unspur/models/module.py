@@ -2,7 +2,6 @@
 
 import copy
 import sys
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from functools import cached_property, partial
@@ -17,7 +16,7 @@ from torch import nn
 from unspur.cache import digest
 from unspur.encode import hardware
 from unspur.encode.hooks import as_float16, as_grid, recording
-from unspur.encode.quiet import quiet_transformers
+from unspur.encode.quiet import quiet_export, quiet_transformers
 from unspur.errors import InputError
 from unspur.models.layers import WATCHED_PICTURES, Anatomy, find_final_layer, find_layers
 from unspur.models.network import Arrays, Layer, first_line
@@ -136,9 +135,9 @@ class ModuleNetwork:
         from unspur.encode.int8.ops import ov
 
         quiet = quiet_transformers if "transformers" in sys.modules else nullcontext
-        with warnings.catch_warnings(action="ignore"), quiet():
-            traced, pixels = _Tapped(self).eval(), torch.from_numpy(example)
-            return ov.convert_model(traced, example_input=pixels, input=list(example.shape))
+        with quiet_export(), quiet():
+            program = torch.export.export(_Tapped(self).eval(), (torch.from_numpy(example),))
+            return ov.convert_model(program, input=list(example.shape))
 
     def copy(self) -> Self:
         """The same network around a copy of the module."""
