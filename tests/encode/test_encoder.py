@@ -143,7 +143,7 @@ def test_a_conversion_that_strays_is_not_chosen_and_stops_a_moved_run(
 )
 def test_the_hardware_decides_the_path(tiny, as_if_wide, monkeypatch, gpu, intel, bf16, expected):
     """The GPU is only claimed: its half-precision arithmetic runs on the CPU."""
-    monkeypatch.setattr("unspur.encode.towers.device", lambda: torch.device("cpu"))
+    monkeypatch.setattr("unspur.encode.hardware.device", lambda: torch.device("cpu"))
     for name, answer in {"has_gpu": gpu, "is_x86": intel, "has_bf16": bf16}.items():
         monkeypatch.setattr(hardware, name, lambda answer=answer: answer)
     assert Encoder.choose(tiny["clip"]).spec.numeric == expected

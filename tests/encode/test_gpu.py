@@ -21,8 +21,7 @@ from unspur.models.loading import load_model
 def claimed_gpu(monkeypatch):
     """Settings are made as for a GPU, and the arithmetic runs on the CPU."""
     monkeypatch.setattr(hardware, "has_gpu", lambda: True)
-    for name in ("unspur.encode.hardware.device", "unspur.encode.towers.device"):
-        monkeypatch.setattr(name, lambda: torch.device("cpu"))
+    monkeypatch.setattr(hardware, "device", lambda: torch.device("cpu"))
 
 
 def tiny_model():

@@ -210,7 +210,7 @@ class Encoder:
         """The paths that would beat full precision on this machine, the fastest first."""
         if hardware.has_gpu():
             return ["fp16"]
-        floats = ["bf16"] if hardware.has_bf16() else []
+        floats = [half for half in ("fp16", "bf16") if hardware.computes_in(half)]
         if self.spec.revision == DEFAULT_REVISION:
             return ["int8-merged", *floats] if hardware.is_x86() else floats
         if hub.is_open_clip(self.folder):
@@ -234,8 +234,8 @@ class Encoder:
         in for, so a run from another machine gets the latter.
         """
         numeric = self.spec.numeric
-        emulated = numeric == "fp16" or (numeric == "bf16" and not hardware.has_bf16())
-        return "fp32" if emulated and not hardware.has_gpu() else numeric
+        is_emulated = numeric in ("fp16", "bf16") and not hardware.computes_in(numeric)
+        return "fp32" if is_emulated else numeric
 
     @cached_property
     def _agrees(self) -> bool:
@@ -246,7 +246,10 @@ class Encoder:
         if found is None:
             pixels = sample(self.preprocessing)
             log.info("Converting %s for this machine, once.", self.spec.name)
-            vectors = self._tower.vectors(pixels)
+            try:
+                vectors = self._tower.vectors(pixels)
+            except NotImplementedError:  # an operation that the device lacks, as Apple's GPU may
+                return False
             found = np.array(agreement(vectors, self._calibration["vectors"]))
             self._converted.put(["agreement"], [found])
         return bool(found >= _LEAST_AGREEMENT)

@@ -6,7 +6,7 @@ import shutil
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _PRECISION = threading.RLock()  # torch keeps its settings for the whole process
+_APPLE_GPU = threading.RLock()
 
 
 @cache
@@ -29,11 +30,30 @@ def has_gpu() -> bool:
         return False
     import torch
 
-    if not torch.cuda.is_available():
+    return torch.cuda.is_available() and _computes_on("cuda")
+
+
+@cache
+def has_apple_gpu() -> bool:
+    """Whether torch can use a Mac's GPU, which only the encoder's images go to.
+
+    torch aborts there if two threads use it at once, or on the gradients of channels-last pooling.
+    So training, and the user's own code, stay on the CPU.
+    """
+    if platform.system() != "Darwin":
         return False
-    try:  # a card that this build of torch has no kernels for is still "available"
+    import torch
+
+    return torch.backends.mps.is_available() and _computes_on("mps")
+
+
+def _computes_on(device: str) -> bool:
+    """A card that this build of torch has no kernels for is still "available"."""
+    import torch
+
+    try:
         with warnings.catch_warnings(action="ignore"):
-            ones = torch.ones(2, 2, device="cuda")
+            ones = torch.ones(2, 2, device=device)
             (ones @ ones).sum().item()
     except RuntimeError as error:
         log.warning(
@@ -65,11 +85,20 @@ def has_bf16() -> bool:
     return "avx512_bf16" in cpu_flags()
 
 
+def computes_in(half: str) -> bool:
+    """Whether the encoder runs natively as ``fp16`` or ``bf16``, on a GPU or on the CPU."""
+    if has_gpu():
+        return True
+    return has_apple_gpu() if half == "fp16" else has_bf16()
+
+
 def fingerprint() -> list[str]:
     """What decides how this machine rounds: a check or a conversion holds for one such list."""
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "")
     cpu = [platform.machine(), *sorted(cpu_flags()), limit]
-    return [*cpu, "cuda"] if has_gpu() else cpu
+    if has_gpu():
+        return [*cpu, "cuda"]
+    return [*cpu, "mps"] if has_apple_gpu() else cpu
 
 
 def threads() -> int:
@@ -87,6 +116,18 @@ def device() -> "torch.device":
     import torch
 
     return torch.device("cuda" if has_gpu() else "cpu")
+
+
+def encoder_device(numeric: str) -> "torch.device":
+    """Where the encoder's image tower runs. On a Mac, full precision stays on the CPU."""
+    import torch
+
+    return torch.device("mps") if numeric == "fp16" and has_apple_gpu() else device()
+
+
+def exclusive(device: "torch.device") -> AbstractContextManager[object]:
+    """Keep other threads off ``device``, if it cannot be shared."""
+    return _APPLE_GPU if device.type == "mps" else nullcontext()
 
 
 def fast_dtype() -> "torch.dtype":
@@ -141,9 +182,10 @@ def gpu_memory(advice: str = "") -> Iterator[None]:
         if not _is_out_of_memory(error):
             raise
         problem = f"The GPU ran out of memory. {advice}".strip()
+        way_out = "start a new run with --exact" if has_apple_gpu() else "set CUDA_VISIBLE_DEVICES="
         raise InputError(
-            f"{problem} Stop other programs that use it, or set CUDA_VISIBLE_DEVICES= to work on "
-            "the CPU. Finished work is kept."
+            f"{problem} Stop other programs that use it, or {way_out} to work on the CPU. "
+            "Finished work is kept."
         ) from error
 
 

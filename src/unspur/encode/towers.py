@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from unspur.encode.hardware import device, full_precision, gpu_memory, within_memory
+from unspur.encode import hardware
 from unspur.encode.hooks import as_float16, as_grid, recording
 from unspur.encode.pixels import Preprocessing
 from unspur.encode.quiet import quiet_transformers
@@ -129,8 +129,9 @@ class ImageTower:
 
     def __init__(self, module: ImageModule, numeric: str) -> None:
         self.dtype = DTYPES[numeric]
-        with gpu_memory():
-            self.module = module.to(device(), self.dtype)
+        self.device = hardware.encoder_device(numeric)
+        with hardware.exclusive(self.device), hardware.gpu_memory():
+            self.module = module.to(self.device, self.dtype)
 
     def vectors(self, pixels: np.ndarray) -> np.ndarray:
         """``(n, d)`` unit vectors."""
@@ -173,11 +174,11 @@ class ImageTower:
         self, model: Callable[[Tensor], list[np.ndarray]], pixels: np.ndarray
     ) -> list[np.ndarray]:
         def run(part: np.ndarray) -> list[np.ndarray]:
-            normalised = self.module.normalise(torch.tensor(part, device=device()))
+            normalised = self.module.normalise(torch.tensor(part, device=self.device))
             return model(normalised.to(self.dtype))
 
-        with full_precision():
-            parts = within_memory(run, pixels)
+        with hardware.exclusive(self.device), hardware.full_precision():
+            parts = hardware.within_memory(run, pixels)
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
@@ -185,7 +186,7 @@ class TextTower:
     """Phrases to unit vectors, always at full precision."""
 
     def __init__(self, folder: Path) -> None:
-        self.model = _load(folder, without="vision_model").to(device(), torch.float32)
+        self.model = _load(folder, without="vision_model").to(hardware.device(), torch.float32)
         self._lock = threading.Lock()  # a tokenizer keeps its padding settings in itself
         try:
             with quiet_transformers():
@@ -215,6 +216,6 @@ class TextTower:
                 return_attention_mask=not siglip,
                 return_tensors="pt",
             )
-        with full_precision(), gpu_memory():
-            features = self.model.get_text_features(**tokens.to(device())).pooler_output
+        with hardware.full_precision(), hardware.gpu_memory():
+            features = self.model.get_text_features(**tokens.to(hardware.device())).pooler_output
         return normalize(features, dim=-1).cpu().numpy()
