@@ -2,12 +2,17 @@
 
 import hashlib
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import open_clip
 import pytest
 import tiny_models
+import transformers
 from huggingface_hub import constants, hf_hub_download
+from numpy.testing import assert_allclose
+from safetensors.torch import save_file
 
 from unspur import InputError
 from unspur.encode import hub
@@ -15,6 +20,7 @@ from unspur.encode.encoder import Encoder
 from unspur.models.loading import load_model, reopen_model
 
 COMMIT = "a" * 40
+PHRASES = ["a ruler", "sky"]
 FILES = {
     "config.json": b'{"text_config": {}}',
     "model.safetensors": b"weights",
@@ -98,6 +104,52 @@ def test_what_another_program_cached_in_part_is_finished(server):
     for name in ("config.json", "model.safetensors"):
         hf_hub_download("us/model", name)
     assert (Encoder.choose("us/model").folder / "tokenizer.json").exists()
+
+
+@pytest.fixture
+def on_bert(server, tmp_path):
+    """An open_clip encoder whose text model's settings and tokenizer are on the hub as us/bert.
+
+    Returns its folder, and its vectors for `PHRASES` from open_clip itself.
+    """
+    bert = tmp_path / "bert"
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    transformers.BertConfig(vocab_size=8, num_hidden_layers=1, **sizes).save_pretrained(bert)
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "ruler", "sky"]
+    (bert / "vocab.txt").write_text("\n".join(words))
+    server.files = {file.name: file.read_bytes() for file in bert.iterdir()}
+    server.files["model.safetensors"] = b"weights that the encoder has already"
+
+    text = {"hf_model_name": str(bert), "hf_model_pretrained": False, "context_length": 8}
+    vision = {"layers": 1, "width": 64, "patch_size": 16, "image_size": 32}
+    model = open_clip.CustomTextCLIP(24, vision, text).eval().requires_grad_(False)
+    tokens = open_clip.tokenizer.HFTokenizer(str(bert), context_length=8)(PHRASES)
+    folder = tmp_path / "encoder"
+    folder.mkdir()
+    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
+    text = {"hf_model_name": "us/bert", "hf_tokenizer_name": "us/bert", "context_length": 8}
+    config = {"model_cfg": {"embed_dim": 24, "vision_cfg": vision, "text_cfg": text}}
+    (folder / "open_clip_config.json").write_text(json.dumps(config))
+    return folder, model.encode_text(tokens, normalize=True)
+
+
+def test_a_text_model_in_a_second_repository_is_fetched_once_without_weights(server, on_bert):
+    folder, expected = on_bert
+    assert_allclose(Encoder.choose(folder, exact=True).texts(PHRASES), expected, atol=1e-5)
+    assert not any("safetensors" in path for path in server.asked)
+    server.asked.clear()
+    Encoder.choose(folder, exact=True).texts(["a sky"])
+    assert server.asked == []
+
+
+def test_offline_a_second_repository_is_named_and_a_copy_of_it_serves(on_bert, monkeypatch):
+    folder, expected = on_bert
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    encoder = Encoder.choose(folder, exact=True)
+    with pytest.raises(InputError, match=r"hf download us/bert .* --local-dir text_model"):
+        encoder.pictures([])
+    shutil.copytree(folder.parent / "bert", folder / "text_model")
+    assert_allclose(Encoder(encoder.spec).texts(PHRASES), expected, atol=1e-5)
 
 
 def test_a_gated_model_says_to_log_in(server):

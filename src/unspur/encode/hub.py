@@ -52,8 +52,48 @@ def model_folder(name: str, revision: str) -> Path:
 def model_files(folder: Path) -> list[Path]:
     """The files that make up the encoder in ``folder``."""
     formats = [pattern for pattern in _WEIGHTS if _has(folder, pattern)]
-    patterns = [*_SETTINGS, *formats[:1]]
-    return sorted({file for pattern in patterns for file in folder.glob(pattern)})
+    return _files(folder, [*_SETTINGS, *formats[:1]])
+
+
+def settings_files(folder: Path) -> list[Path]:
+    """A model's settings and tokenizer."""
+    return _files(folder, _SETTINGS)
+
+
+def text_model_config(folder: Path, repository: str) -> Path:
+    """The folder with the config.json of the text model that an open_clip encoder is built on."""
+    return _borrowed(folder, repository, ["config.json"], ["config.json"])
+
+
+def tokenizer_folder(folder: Path, repository: str) -> Path:
+    """The folder with an open_clip encoder's tokenizer, which ``repository`` also has."""
+    if _has(folder, *_TOKENIZERS):
+        return folder
+    return _borrowed(folder, repository, _SETTINGS, _TOKENIZERS)
+
+
+def _borrowed(folder: Path, repository: str, patterns: list[str], any_of: list[str]) -> Path:
+    """Files that the encoder in ``folder`` takes from a second repository. Never its weights."""
+
+    def is_complete(copy: Path) -> bool:
+        return _has(copy, *any_of)
+
+    beside = folder / "text_model"
+    for copy in (beside, Path(repository)):
+        if is_complete(copy):
+            return copy
+    try:
+        return fetch(repository, None, patterns, [[]], is_complete, newest=False)
+    except NotFetched as error:
+        included = " ".join(f"--include '{pattern}'" for pattern in _SETTINGS)
+        advice = error.advice or (
+            f"On a machine with a network, run `hf download {repository} {included} --local-dir "
+            f"text_model`, and put that folder in {folder}."
+        )
+        raise InputError(
+            f"The encoder also needs the settings of its text model, {repository}, which are not "
+            f"on this machine and could not be downloaded. {advice}"
+        ) from error
 
 
 def is_open_clip(folder: Path) -> bool:
@@ -65,7 +105,11 @@ def is_open_clip(folder: Path) -> bool:
 
 def _has(folder: Path, *patterns: str) -> bool:
     """Whether ``folder`` holds a file that fits any of ``patterns``."""
-    return any(file.exists() for pattern in patterns for file in folder.glob(pattern))
+    return any(file.exists() for file in _files(folder, patterns))
+
+
+def _files(folder: Path, patterns: Sequence[str]) -> list[Path]:
+    return sorted({file for pattern in patterns for file in folder.glob(pattern)})
 
 
 def _folder_revision(folder: Path) -> str:
