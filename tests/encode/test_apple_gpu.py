@@ -3,6 +3,7 @@
 import platform
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from tiny import tiny_encoder
 
 from unspur import InputError
 from unspur.encode import encoder as choosing
-from unspur.encode import hardware
+from unspur.encode import hardware, towers
 from unspur.encode.calibration import agreement, sample
 from unspur.encode.encoder import Encoder
 from unspur.encode.towers import ImageModule
@@ -24,7 +25,6 @@ def sent(monkeypatch):
     """A Mac. Returns the types of the modules and tensors that were sent to its GPU."""
     sent = []
     move = torch.nn.Module.to
-    make = torch.tensor
 
     def to(module, device, *more):
         if device == MPS:
@@ -34,10 +34,10 @@ def sent(monkeypatch):
     def tensor(values, device=None, **options):
         if device == MPS:
             sent.append(values.dtype)
-        return make(values, **options)
+        return torch.tensor(values, **options)
 
     monkeypatch.setattr(torch.nn.Module, "to", to)
-    monkeypatch.setattr(torch, "tensor", tensor)
+    monkeypatch.setattr(towers, "torch", SimpleNamespace(**vars(torch) | {"tensor": tensor}))
     monkeypatch.setattr(hardware, "has_apple_gpu", lambda: True)
     for name in ("has_gpu", "is_x86", "has_bf16"):
         monkeypatch.setattr(hardware, name, lambda: False)

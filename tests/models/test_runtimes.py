@@ -61,10 +61,8 @@ def error(fast, exact):
 def test_a_large_job_converts_once_and_a_small_one_does_not(tmp_path, files, monkeypatch, as_onnx):
     source = resnet()
     if as_onnx:
-        torch.onnx.export(
-            source, (torch.zeros(1, 3, 48, 48),), tmp_path / "m.onnx", external_data=False
-        )
         source = tmp_path / "m.onnx"
+        torch.onnx.export(resnet(), (torch.zeros(1, 3, 48, 48),), source, external_data=False)
     model = load_model(source, **OPTIONS)
     few = model.feature_maps(files[:8]).maps
     assert precision(model) is None

@@ -118,8 +118,9 @@ def convert(
         return earlier
     log.info("Converting the model for this machine, once.")
     try:
-        candidates = _candidates(network, [network.graph_input(example) for example in to_fit])
-        made = next((one for one in candidates if one.agrees(network, to_check, exact)), None)
+        inputs = [network.graph_input(example) for example in to_fit]
+        fastest_first = candidates(network, inputs)
+        made = next((one for one in fastest_first if one.agrees(network, to_check, exact)), None)
     except Exception as error:  # tracing runs the model's own code, which may raise anything
         log.info("It keeps its own runtime, as OpenVINO cannot run it (%s).", first_line(error))
         return None
@@ -134,7 +135,7 @@ def convert(
     return made
 
 
-def _candidates(network: Network, inputs: list[np.ndarray]) -> Iterator[Converted]:
+def candidates(network: Network, inputs: list[np.ndarray]) -> Iterator[Converted]:
     """From the fastest to the most exact."""
     from unspur.models import quantise
 
