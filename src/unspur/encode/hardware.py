@@ -147,9 +147,10 @@ def full_precision() -> Iterator[None]:
         return
     import torch
 
+    cudnn: Any = torch.backends.cudnn  # whose annotations leave out `conv`
     with (
         _PRECISION,
-        _setting(torch.backends.cudnn.conv, "fp32_precision", "ieee"),
+        _setting(cudnn.conv, "fp32_precision", "ieee"),
         _setting(torch.backends.cuda.matmul, "fp32_precision", "ieee"),
     ):
         yield
