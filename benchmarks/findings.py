@@ -1,14 +1,19 @@
 """Does ``find`` flag the planted shortcut, count it truly, and stay quiet on chance?
 
 python -m benchmarks.findings FOLDER [--tasks NAME...] [--shuffles N] [--shipped] [--tenth]
+python -m benchmarks.findings ORDINARY --work DIR [--plant [ARTEFACT...]] [--against SOURCE]
 
 A card *names* the shortcut if its leading phrase is one of the task's words for it. It *shows* the
 shortcut if its scores tell the true groups apart inside the classes, with an AUC of at least 0.8 on
 the test rows. ``--tenth`` adds a test that hides a shortcut in a tenth of one class.
+
+On ordinary tasks it gives the artefact's priority and the number of flags, or with ``--plant`` the
+same for drawn artefacts. ``--against`` times ``find`` beside the ``src`` of another version.
 """
 
 import argparse
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +21,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import unspur
+from benchmarks import ordinary, planting
 from benchmarks.tasks import Task, load_tasks, markdown
 
 SHOWS = 0.8
@@ -154,6 +160,16 @@ def _is_even(rows: pd.DataFrame) -> bool:
     return bool((shares.max() - shares.min()).max() < 0.05)
 
 
+def _on_ordinary(task: Task, options: argparse.Namespace) -> Iterable[dict[str, object]]:
+    work = options.work.resolve()
+    if options.against:
+        return [ordinary.timed(task, work, options.against)]
+    if options.plant is not None:
+        artefacts = options.plant or list(planting.ARTEFACTS)
+        return ordinary.planted(task, work, artefacts, options.shares)
+    return ordinary.audited(task, work)
+
+
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("folder")
@@ -161,8 +177,19 @@ def main() -> None:
     arguments.add_argument("--shuffles", type=int, default=20)
     arguments.add_argument("--shipped", action="store_true", help="use stored embeddings")
     arguments.add_argument("--tenth", action="store_true")
+    arguments.add_argument("--work", type=Path, help="ordinary tasks: where models are kept")
+    arguments.add_argument("--plant", nargs="*", choices=planting.ARTEFACTS)
+    arguments.add_argument("--shares", nargs="+", type=float, default=ordinary.SHARES)
+    arguments.add_argument("--against", type=Path)
     options = arguments.parse_args()
-    tasks, rows, rare = load_tasks(options.folder, options.tasks), [], []
+    tasks = load_tasks(options.folder, options.tasks)
+    if all(task.artefact_class for task in tasks):
+        if options.work is None:
+            arguments.error("ordinary tasks need --work")
+        print(markdown([row for task in tasks for row in _on_ordinary(task, options)]))
+        return
+    rows = []
+    rare = []
     for task in tasks:
         with tempfile.TemporaryDirectory() as folder:
             rows.append(

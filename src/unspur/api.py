@@ -53,6 +53,7 @@ def find(
     transform: Any = None,
     loader: Any = None,
     trust_outputs: bool = False,
+    val: Any = None,
     columns: Sequence[str] | None = None,
     unit: str | None = None,
     phrases: Sequence[str] | None = None,
@@ -76,6 +77,8 @@ def find(
         predictions: a table of your model's outputs. Or give the ``model`` itself, or neither.
         architecture: timm's or torchvision's name for a ``model`` that is a file of weights.
         trust_outputs: go on even if they are no better than chance on ``data``.
+        val: labelled images that the model was not trained on, for each finding's ``cost``. By
+            default the ``val`` split beside ``data``; ``"none"`` for no such images.
         columns: metadata columns to audit, such as a site.
         unit: a column whose rows belong together, such as a patient's.
         phrases: added to the ``vocabulary``, which is a list or a file of phrases.
@@ -208,7 +211,7 @@ class Run:
 
     @property
     def findings(self) -> pd.DataFrame:
-        """For each class, its concepts in the order of review. ``findings.csv`` holds the same."""
+        """What goes with each class, in the order of review. ``findings.csv`` holds the same."""
         return self.store.read(Findings).table.copy()
 
     @property

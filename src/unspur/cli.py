@@ -23,6 +23,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_FLAGGED_SHOWN = 8
+_UNFLAGGED_SHOWN = 3
+
 
 class _ShortcutFoundError(Exception):
     """The only cause of exit status 1."""
@@ -142,6 +145,14 @@ def find(
     trust_outputs: Annotated[
         bool, _option("Go on even if the model is no better than chance.", "--trust-outputs")
     ] = False,
+    val: Annotated[
+        str | None,
+        _option(
+            "Labelled images that the model was not trained on, or 'none'. Default: the val split "
+            "beside DATA.",
+            metavar="DATA",
+        ),
+    ] = None,
     columns: Annotated[
         list[str] | None,
         _option("A metadata column to audit. Repeatable.", "--column", metavar="NAME"),
@@ -475,22 +486,29 @@ def demo(
     print(unspur.demo(out))
 
 
-def _show_findings(run: "unspur.Run", classes: int = 20, rows: int = 5) -> None:
+def _show_findings(run: "unspur.Run") -> None:
+    """The run's first cards: the flagged ones, or a few others if there are none."""
     for paragraph in run.conclusions:
         print(f"{paragraph}\n")
-    findings = run.findings
-    for class_name in run.classes[:classes]:
-        found = findings[findings["class"] == class_name]
-        print(class_name if found.flagged.any() else f"{class_name} (no suspect found)")
-        for row in found.head(rows).itertuples():
-            title = row.concept if row.name in ("", row.concept) else f"{row.concept} ({row.name})"
-            flag = "!" if row.flagged else " "
-            print(f" {flag} {row.rank}. {title}: {row.summary}")
-            if row.flagged and run.kind in ("table", "model"):
-                print(f"      The model uses it: {row.uses}. {row.evidence}")
-    if len(run.classes) > classes:
-        print(f"... and {len(run.classes) - classes:,} more classes.")
-    print(f"\n! flags a suspected shortcut. See the pictures in {run.path / 'report.html'}.")
+    findings = run.findings.sort_values("priority")
+    flagged = findings[findings.flagged]
+    if flagged.empty:
+        print("No suspected shortcut was found. These come closest:")
+    shown = findings.head(_UNFLAGGED_SHOWN) if flagged.empty else flagged.head(_FLAGGED_SHOWN)
+    for row in shown.to_dict("records"):
+        flag = "!" if row["flagged"] else " "
+        is_named = row["name"] not in ("", row["concept"])
+        title = f"{row['concept']} ({row['name']})" if is_named else row["concept"]
+        print(f"{flag} {row['priority']}. {title}, in {row['class']}: {row['summary']}")
+        if row["flagged"] and run.kind in ("table", "model"):
+            print(f"     The model uses it: {row['uses']}. {row['evidence']}")
+        if row["flagged"] and row["cost_evidence"]:
+            print(f"     {row['cost_evidence']}")
+    if len(flagged) > len(shown):
+        print(f"... and {len(flagged) - len(shown):,} more that are flagged.")
+    meaning = "" if flagged.empty else "! flags a suspected shortcut. "
+    report = run.path / "report.html"
+    print(f"\n{meaning}findings.csv lists all {len(findings):,}. See the pictures in {report}.")
     print(f"Mark what must not matter: unspur review {shlex.quote(str(run.path))}")
 
 

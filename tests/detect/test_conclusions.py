@@ -19,7 +19,7 @@ def text(values):
 
 def test_a_format_that_one_class_alone_has_is_a_source():
     splits = source_splits({"file format": text(np.where(Y == 0, "PNG", "JPEG"))}, Y, UNITS)
-    assert [(s.class_index, s.share_in_class, s.share_elsewhere) for s in splits] == [(0, 1, 0)]
+    assert [(s.classes, s.share_in_classes, s.share_elsewhere) for s in splits] == [((0,), 1, 0)]
     said = about_sources(splits, CLASSES)
     assert "file format is 'PNG' in 100% of covid and 0% of the rest" in said
     assert "Collect images of the other classes from the source of covid" in said
@@ -28,12 +28,25 @@ def test_a_format_that_one_class_alone_has_is_a_source():
 def test_one_size_among_varied_sizes_is_a_source():
     sizes = np.where(Y == 1, 1024.0, np.random.default_rng(0).integers(300, 3000, len(Y)) + 0.5)
     (split,) = source_splits({"size": sizes}, Y, UNITS)
-    assert (split.class_index, split.values) == (1, "1,024")
+    assert (split.classes, split.values) == ((1,), "1,024")
+
+
+def test_a_size_that_two_classes_share_and_the_third_never_has_is_a_source():
+    sizes = np.where(Y > 0, 1024.0, np.random.default_rng(0).integers(300, 3000, len(Y)) + 0.5)
+    said = about_sources(source_splits({"size": sizes}, Y, UNITS), CLASSES)
+    assert "size is 1,024 in 100% of normal and pneumonia and 0% of the rest." in said
+    assert "Collect images of covid from the source of normal and pneumonia" in said
+
+
+def test_two_hospitals_that_each_gave_two_classes_are_said_once():
+    y = UNITS % 4
+    (split,) = source_splits({"site": text(np.where(y < 2, "a", "b"))}, y, UNITS)
+    assert split.classes == (0, 1)
 
 
 def test_several_sites_together_can_make_up_a_class():
     site = text(np.where(Y == 0, np.array(["a", "b", "c", "d"])[UNITS % 4], "e"))
-    assert [split.class_index for split in source_splits({"site": site}, Y, UNITS)] == [0]
+    assert [split.classes for split in source_splits({"site": site}, Y, UNITS)] == [(0,)]
 
 
 def test_two_classes_are_told_apart_once():

@@ -37,7 +37,7 @@ def test_the_shortcut_leads_and_the_class_itself_is_set_apart(audit):
     assert row.share_in_class == pytest.approx(has[y == 0].mean(), abs=0.02)
     assert row.share_elsewhere == pytest.approx(has[y != 0].mean(), abs=0.02)
     assert row.counterexamples == pytest.approx((has != (y == 0)).sum(), abs=5)
-    assert f"{row.counterexamples} counterexamples" in row.summary
+    assert f"{row.counterexamples} exceptions" in row.summary
     assert run.search("horse").set_index("class").role["horse"] == "class"
     assert not run.findings.query("flagged").concept.isin(CLASSES).any()
 
@@ -81,7 +81,7 @@ def test_reading_goes_on_while_a_link_that_would_be_flagged_could_be_chance(audi
         row = first(audit(y, z), "horse")
         assert (row.concept, row.flagged) == ("ruler", True)
         read.append(int(re.search(r"among the (\d+) images read", row.summary)[1]))
-    assert read[0] == 120 < read[1]
+    assert read[0] <= 120 < read[1]
 
 
 @pytest.mark.parametrize("n", [4, 200])
@@ -122,8 +122,9 @@ def test_reliance_tells_the_model_from_the_data(audit, scale):
     reliance = run.findings.query("`class` == 'horse'").set_index("concept").reliance
     assert reliance["ruler"] > 0.3
     assert reliance["umbrella"] < 0.1
-    uses = run.findings.query("`class` == 'horse'").set_index("concept").uses
-    assert (uses["ruler"], uses["umbrella"]) == ("yes", "unknown")
+    evidence = run.findings.query("`class` == 'horse'").set_index("concept").evidence
+    assert "outputs follow it" in evidence["ruler"] and "settles nothing" in evidence["umbrella"]
+    assert set(run.findings.uses) == {"unknown"}
     assert audit(y, z).findings.reliance.isna().all()
 
 

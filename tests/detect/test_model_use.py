@@ -21,25 +21,25 @@ def rounded(values, digits):
     return np.log(softmax(values, axis=1).round(digits).clip(1e-9))
 
 
-def verdict(values, shows=SHOWS, independent=1):
-    return class_outputs(values, Y, independent)[0].verdict(shows, KNOWN, "ill", "with it")
+def evidence(values, shows=SHOWS, counted=KNOWN):
+    return class_outputs(values, Y)[0].evidence(shows, counted, "ill", "with it")
 
 
 @pytest.mark.parametrize("digits", [9, 2, 0])
-def test_a_model_that_fails_on_the_exceptions_uses_the_concept(digits):
-    assert verdict(rounded(logits(1, 4), digits)).uses == "yes"
+def test_the_outputs_of_a_model_that_fails_on_the_exceptions_follow_the_concept(digits):
+    assert evidence(rounded(logits(1, 4), digits)).startswith("The outputs follow it")
 
 
 @pytest.mark.parametrize("digits", [9, 2, 0])
 def test_outputs_alone_never_clear_a_model(digits):
-    assert verdict(rounded(logits(4, 0), digits)).uses == "unknown"
+    assert "settles nothing" in evidence(rounded(logits(4, 0), digits))
 
 
 def test_rounding_that_hides_the_slope_gives_no_figure():
     memorised = logits(30, 4)
     assert class_outputs(memorised, Y)[0].reliance(CONCEPT) > 0.05
     assert np.isnan(class_outputs(rounded(memorised, 2), Y)[0].reliance(CONCEPT))
-    assert verdict(rounded(memorised, 2)).uses == "unknown"
+    assert "settles nothing" in evidence(rounded(memorised, 2))
 
 
 def test_reliance_is_the_share_of_the_gap():
@@ -49,20 +49,19 @@ def test_reliance_is_the_share_of_the_gap():
 
 
 def test_with_no_exceptions_nothing_is_known():
-    said = verdict(logits(0, 4), Y == 0)
-    assert said.uses == "unknown"
-    assert said.evidence.startswith("No two images of one class differ")
+    said = evidence(logits(0, 4), Y == 0)
+    assert said.startswith("No two images of one class differ")
 
 
 def test_the_share_of_pairs_is_the_rank_statistic():
     values, shows = logits(1, 1), SHOWS & (Y == 0)
     with_it, without = values[shows, 0], values[~shows & (Y == 0), 0]
     share = mannwhitneyu(with_it, without).statistic / len(with_it) / len(without)
-    assert f"in {share:.0%} of pairs ({len(without)} exceptions" in verdict(values, shows).evidence
+    assert f"in {share:.0%} of pairs ({len(without)} exceptions" in evidence(values, shows)
 
 
-def test_many_images_of_few_patients_prove_nothing():
-    assert verdict(logits(1, 4), independent=0.01).uses == "unknown"
+def test_a_few_images_show_nothing():
+    assert "settles nothing" in evidence(logits(1, 4), counted=np.arange(800) < 30)
 
 
 def test_log_odds_are_those_of_the_probabilities():

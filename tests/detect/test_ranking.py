@@ -11,7 +11,8 @@ from unspur.concepts.thresholds import RankingSettings
 from unspur.concepts.word_space import WordSpace
 from unspur.detect.candidates import Candidates, LabelledRows, Measured
 from unspur.detect.findings import describe
-from unspur.detect.ranking import Discovered, separation
+from unspur.detect.links import separation
+from unspur.detect.roles import Discovered
 
 CLASSES = ["horse", "guitar"]
 FILLER = np.mean([synthetic.VECTORS[word] for word in vocabulary.BACKGROUND_WORDS], axis=0)
@@ -46,8 +47,7 @@ def findings(
         measured=Measured([*columns], stacked(columns), np.full(len(columns), are_columns)),
         patterns=Discovered(
             [*patterns],
-            stacked(patterns),
-            np.full(len(patterns), 0.5),
+            stacked(patterns) - 0.5,
             384,
             is_distinct=np.full(len(patterns), distinct),
         ),
@@ -134,7 +134,7 @@ def test_missing_values_are_left_out_of_the_counts():
     assert (card.concept, card.share_in_class, card.counterexamples) == ("column:site=a", 1, 0)
 
 
-def test_a_concept_has_one_verdict_in_every_class_and_under_every_spelling():
+def test_a_concept_has_the_same_evidence_in_every_class_and_under_every_spelling():
     classes = [*CLASSES, "pizza"]
     y, shows, z = synthetic.rows(classes, {"ruler": [0.9, 0.1, 0.1]})
     logits = synthetic.black_box(y, 3, pull=3 * shows["ruler"])
@@ -142,7 +142,8 @@ def test_a_concept_has_one_verdict_in_every_class_and_under_every_spelling():
     table = findings(y, z, asked=asked, logits=logits, classes=classes)
     rows = table[table.concept.str.lower() == "ruler"]
     assert set(rows["class"]) == set(classes)
-    assert (set(rows.uses), rows.evidence.nunique(), rows.flagged.sum()) == ({"yes"}, 1, 1)
+    assert (set(rows.uses), rows.evidence.nunique(), rows.flagged.sum()) == ({"unknown"}, 1, 1)
+    assert rows.evidence.iloc[0].startswith("The outputs follow it")
     assert rows[rows["class"] == "horse"].reliance.nunique() == 1
 
 
@@ -203,3 +204,34 @@ def test_a_pattern_that_spans_two_named_things_does_not_hide_the_stronger():
     both = (shows["ruler"] * 1.0 + shows["umbrella"]) / 1.5
     cards = flagged(findings(y, z, patterns={"pattern:1": blurred(both)}))
     assert "ruler" in set(cards.concept)
+
+
+def test_one_class_s_object_is_not_missing_from_the_others():
+    shares = np.array([[1.0], [1], [1], [0], [0]])
+    strength = separation(shares, (shares.sum() - shares) / 4)[:, 0]
+    assert (strength[3:] == 0).all()
+
+
+MANY = ["horse", "guitar", "pizza", "bed", "truck", "tulip"]
+
+
+def test_a_pattern_that_covers_a_class_is_flagged_unless_most_classes_have_one():
+    y, _, z = synthetic.rows(MANY, {})
+    own = {f"pattern:{c + 1}": blurred(y == c, 0.15, seed=c) for c in range(len(MANY))}
+    alone = findings(y, z, patterns={"pattern:1": own["pattern:1"]}, classes=MANY)
+    assert list(alone.query("flagged").concept) == ["pattern:1"]
+    assert not findings(y, z, patterns=own, classes=MANY).flagged.any()
+
+    sticker = blurred((y == 2) & (np.arange(len(y)) % 5 == 0), 0.08, seed=9)
+    logo = blurred(y == 3, 0.03, seed=10)
+    table = findings(y, z, patterns=own | {"pattern:7": sticker, "pattern:8": logo}, classes=MANY)
+    assert set(table.query("flagged").concept) == {"pattern:7", "pattern:8"}
+
+
+def test_a_phrase_that_comes_by_degrees_gets_no_share():
+    y, rng = np.arange(600) % 2, np.random.default_rng(0)
+    amount = rng.normal(0.6 + 0.15 * (y == 0), 0.25)
+    z = synthetic.embeddings({"horse": y == 0, "guitar": y == 1, "umbrella": amount})
+    table = findings(y, z, asked={"Umbrella": synthetic.VECTORS["umbrella"]})
+    rows = table[table.concept.str.lower() == "umbrella"]
+    assert set(rows.role) == {"unseen"} and rows.share_in_class.isna().all()

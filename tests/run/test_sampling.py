@@ -7,7 +7,7 @@ from unspur.run import sampling, training_data
 
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
-    monkeypatch.setattr(sampling, "_FIRST", 4)
+    monkeypatch.setattr(sampling, "_FIRST", 4.5)
     monkeypatch.setattr(sampling, "_ROUNDS", 2)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from unspur.concepts import vocabulary
 from unspur.concepts.directions import unit
 from unspur.run.context import Context
+from unspur.run.priority import by_rank
 from unspur.run.rows import Rows
 
 if TYPE_CHECKING:
@@ -95,7 +96,8 @@ def findings_table(
                 }
             )
     table = pd.DataFrame(records, columns=[*COLUMNS, "weight"])
-    return table.astype({"flagged": bool, "rank": int, "strength": float, "p_value": float})
+    table = table.astype({"flagged": bool, "rank": int, "strength": float, "p_value": float})
+    return by_rank(table).assign(cost=np.nan, cost_evidence="")
 
 
 def _describes_class(used: UsedConcepts, context: Context) -> np.ndarray:

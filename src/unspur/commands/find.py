@@ -1,39 +1,47 @@
 """``find``: make a run, and rank what goes with each class."""
 
+import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from unspur.commands import new_run
-from unspur.commands import probe as probing
 from unspur.commands.output_check import check_training_outputs
-from unspur.concepts import vocabulary as default_vocabulary
+from unspur.commands.probe import probe_flagged
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.column import Column
 from unspur.concepts.concept import Concept
 from unspur.concepts.measurement import Measurement
 from unspur.concepts.phrase import Phrase, sample_vocabulary
+from unspur.concepts.taught import Taught
+from unspur.concepts.vocabulary import is_default, listed
 from unspur.data.class_names import named_classes, read_class_order
 from unspur.data.dataset import read_data, training_classes
 from unspur.data.measure import MEASUREMENTS
 from unspur.data.outputs import OutputLayout
 from unspur.data.predictions import output_names
 from unspur.data.reading import ReadingOptions
-from unspur.detect import patterns as discovering
 from unspur.detect.audit import Audit
 from unspur.detect.conclusions import conclusions
-from unspur.detect.ranking import Discovered, Pick
+from unspur.detect.cost import with_costs
+from unspur.detect.findings import COLUMNS, by_priority
+from unspur.detect.patterns import encode_with_patches, find_patterns, keep_marked_patterns
+from unspur.detect.ranking import Pick
+from unspur.detect.roles import Discovered
 from unspur.errors import InputError
 from unspur.files import StrPath
 from unspur.kinds import concept_catalog, original_classifier
 from unspur.progress import log
 from unspur.run import sampling
+from unspur.run.priority import by_rank
 from unspur.run.records import Experiments, Findings, RunKind
 from unspur.run.rows import Rows
 from unspur.run.store import RunStore
 from unspur.run.training_data import TrainingData
+from unspur.run.validation import keep_validation, read_validation
 
 _SEARCH_ROWS = 10_000
 
@@ -54,6 +62,7 @@ def find_shortcuts(
     ranking: str,
     read_all: bool,
     embeddings: Any,
+    val: Any,
     reading: ReadingOptions,
     architecture: str | None = None,
     **options: Any,
@@ -63,8 +72,8 @@ def find_shortcuts(
         raise InputError("Give --predictions or --model, not both.")
     if ranking not in ("shortcuts", "holmex"):
         raise InputError(f"There is no ranking {ranking!r}. Use 'shortcuts' or 'holmex'.")
-    asked = default_vocabulary.listed([], phrases) if phrases else []
-    words = default_vocabulary.listed(vocabulary, phrases)
+    asked = listed([], phrases) if phrases else []
+    words = listed(vocabulary, phrases)
     model_classes = None if model_classes is None else read_class_order(model_classes)
 
     def known_names() -> list[str]:
@@ -75,21 +84,26 @@ def find_shortcuts(
             told += model_labels(model) or ()
         return told if predictions is None else [*told, *output_names(predictions)]
 
-    data = read_data(data, embeddings=embeddings, known_names=known_names, **reading)
+    source = data
+    data = read_data(source, embeddings=embeddings, known_names=known_names, **reading)
     if model is not None:
         from unspur.models.loading import load_model
 
-        how = {"model_classes": model_classes, "transform": transform, "loader": loader}
-        layout = OutputLayout(target=data.reading.target, exclusive=data.exclusive)
         model = load_model(
-            model, classes=training_classes(data), layout=layout, architecture=architecture, **how
+            model,
+            classes=training_classes(data),
+            layout=OutputLayout(target=data.reading.target, exclusive=data.exclusive),
+            architecture=architecture,
+            model_classes=model_classes,
+            transform=transform,
+            loader=loader,
         )
-    discovering.keep_marked_patterns(RunStore(out))
+    keep_marked_patterns(RunStore(out))
     with new_run.start(
         data,
         out,
         kind=_kind(predictions, model),
-        words=None if words == default_vocabulary.phrases() else words,
+        words=None if is_default(words) else words,
         predictions=predictions,
         model=model,
         model_classes=None if predictions is None else model_classes,
@@ -97,19 +111,32 @@ def find_shortcuts(
     ) as (training, rows):
         if not trust_outputs and training.context.has_table:
             check_training_outputs(rows)
+        held_out = read_validation(rows, source, val, predictions)
         catalog = concept_catalog(training)
         named = dict.fromkeys([columns] if isinstance(columns, str) else columns or ())
         fields = [Column(Column.PREFIX + name, catalog.sources) for name in named]
         values = [value for field in fields for value in field.expand(rows)]
-        audit, picks = _read_enough(
-            training, catalog, rows, words, values, asked, read_all, trust_outputs
-        )
-        picks = audit.by_holmex() if ranking == "holmex" else picks
+        search = _Search(catalog, words, asked, values)
+
+        read = _read_enough(training, rows, search, everything=read_all, trust=trust_outputs)
+        audit = search.audit(read, find_patterns(read, catalog))
+        if ranking == "holmex":
+            picks = audit.by_holmex()
+        else:
+            picks = audit.best(asked, every_value=held_out is not None)
         table = _table(training, audit, picks)
-        said = conclusions(rows, audit.rows, fields)
-        training.store.commit(Findings(table, said), sample_vocabulary(training.rows))
-        if training.context.has_model:
-            probing.probe_leading_cards(original_classifier(training), catalog)
+        training.store.commit(sample_vocabulary(training.rows))
+        if held_out is not None:
+            encode_with_patches(training.context, held_out)
+            table = _with_validation(table, keep_validation(held_out), training, catalog)
+        _warn_of_unmeasured(table, asked, training.store)
+        _store_findings(
+            table,
+            conclusions(rows, read, fields),
+            training,
+            catalog,
+            keep_ranks=ranking == "holmex",
+        )
     return training
 
 
@@ -125,58 +152,115 @@ def search(training: TrainingData, concept: Concept) -> pd.DataFrame:
     if isinstance(concept, Phrase):
         audit = Audit(rows, [concept.name], [])
     elif concept.can_be_taught and concept.level is not None:
-        scores = concept.expand()[0].scores(rows)[:, None]
-        audit = Audit(
-            rows, [], [], Discovered([concept.name], scores, np.array([concept.level]), 1)
-        )
+        scores = concept.expand()[0].scores(rows)[:, None] - concept.level
+        audit = Audit(rows, [], [], Discovered([concept.name], scores, 1, np.zeros(1, bool)))
     else:
         audit = Audit(rows, [], concept.expand())
     cells = np.ndindex(len(training.context.classes), len(audit.names))
-    table = _table(training, audit, [audit.ranking.pick(c, j) for c, j in cells])
+    table = _table(training, audit, [audit.ranking.pick(c, j) for c, j in cells])[COLUMNS]
+    if not isinstance(concept, Taught):
+        table = _as_listed(table, training.store.read(Findings).table)
     experiments = training.store.optional(Experiments)
     return experiments.written_into(table) if experiments else table
+
+
+@dataclass(frozen=True)
+class _Search:
+    """What ``find`` looks for, besides measurements and patterns."""
+
+    catalog: Catalog
+    words: list[str]
+    asked: list[str]
+    """Those of the ``words`` that the user added, which are always listed."""
+    column_values: list[Concept]
+
+    def audit(self, rows: Rows, patterns: Discovered | None = None) -> Audit:
+        measured = () if rows.measurements is None else MEASUREMENTS
+        measurements = [self.catalog.named(Measurement.PREFIX + name) for name in measured]
+        pixels = [value for measurement in measurements for value in measurement.expand(rows)]
+        return Audit(rows, self.words, [*pixels, *self.column_values], patterns)
+
+
+def _read_enough(
+    training: TrainingData, rows: Rows, search: _Search, *, everything: bool, trust: bool
+) -> Rows:
+    """Read more of each class until no link is left in doubt, and store the rows that were read."""
+    for step, numbers in enumerate(sampling.rounds(rows, everything=everything)):
+        encode_with_patches(training.context, rows.take(numbers))
+        read = training.read(rows, numbers)
+        if step == 0 and not trust and training.context.has_model:
+            check_training_outputs(read.rows)
+        if len(numbers) == len(rows):
+            break
+        audit = search.audit(read.rows)
+        if audit.is_settled(audit.best(search.asked)):
+            break
+    training.save(rows, read)
+    if len(numbers) < len(rows):
+        log.info(
+            "Read %s of %s images, so shares are estimates. --all reads every one.",
+            f"{len(numbers):,}",
+            f"{len(rows):,}",
+        )
+    return read.rows
 
 
 def _table(training: TrainingData, audit: Audit, picks: Sequence[Pick]) -> pd.DataFrame:
     return audit.table(picks, training.counts if training.is_sample(audit.rows) else None)
 
 
-def _read_enough(
+def _with_validation(
+    table: pd.DataFrame, val: Rows, training: TrainingData, catalog: Catalog
+) -> pd.DataFrame:
+    if training.context.settings.kind == RunKind.NO_MODEL:
+        return table
+    original = original_classifier(training)
+    right = original.decide(original.probabilities(val)) == val.y
+    return with_costs(table, val, right, catalog)
+
+
+def _store_findings(
+    table: pd.DataFrame,
+    said: list[str],
     training: TrainingData,
     catalog: Catalog,
-    rows: Rows,
-    words: list[str],
-    values: list[Concept],
-    asked: list[str],
-    everything: bool,
-    trust_outputs: bool,
-) -> tuple[Audit, list[Pick]]:
-    """Read more of each class until the ranking stops changing, and store those rows."""
-    names: list[str] = []
-    before: list[Pick] = []
-    for numbers in sampling.rounds(rows, everything=everything):
-        discovering.encode_with_patches(training.context, rows.take(numbers))
-        read = training.read(rows, numbers)
-        if not trust_outputs and not names and training.context.has_model:
-            check_training_outputs(read.rows)
-        measured = () if read.rows.measurements is None else MEASUREMENTS
-        pixels = [
-            value
-            for name in measured
-            for value in catalog.named(Measurement.PREFIX + name).expand(read.rows)
-        ]
-        audit = Audit(read.rows, words, [*pixels, *values])
-        picks = audit.best(asked)
-        if audit.names == names and audit.is_stable(before, picks):
-            break
-        names, before = audit.names, picks
-    training.save(rows, read)
-    if patterns := discovering.find_patterns(read.rows, catalog):
-        audit = Audit(read.rows, words, [*pixels, *values], patterns)
-        picks = audit.best(asked)
-    if len(numbers) < len(rows):
-        log.info(
-            "Read %s of %s images, so shares are estimates. --all reads every one.",
-            *(f"{len(numbers):,}", f"{len(rows):,}"),
-        )
-    return audit, picks
+    *,
+    keep_ranks: bool,
+) -> None:
+    """With a model, every flagged concept is tested, and the verdicts have a say in the order."""
+
+    def ordered(experiments: Experiments) -> Findings:
+        rows = by_rank(table[COLUMNS]) if keep_ranks else by_priority(table, experiments.verdicts)
+        return Findings(experiments.written_into(rows), said)
+
+    store = training.store
+    store.commit(ordered(Experiments({}, [])))
+    if training.context.has_model:
+        probe_flagged(original_classifier(training), catalog)
+    if experiments := store.optional(Experiments):
+        store.commit(ordered(experiments))
+
+
+def _as_listed(table: pd.DataFrame, findings: pd.DataFrame) -> pd.DataFrame:
+    """A search's rows, with what only the whole run can say of those that are findings."""
+    keys = ["class", "concept"]
+    judged = ["flagged", "role", "priority", "cost", "cost_evidence"]
+    found = table[keys].merge(findings.drop_duplicates(keys), on=keys, how="left")
+    is_listed = found["priority"].notna()
+    table = table.copy()
+    for name in judged:
+        table[name] = found[name].where(is_listed, table[name])
+    return table.astype({"flagged": bool})
+
+
+def _warn_of_unmeasured(table: pd.DataFrame, asked: list[str], store: RunStore) -> None:
+    unseen = set(table["concept"][table["role"] == "unseen"])
+    for phrase in asked:
+        if phrase in unseen:
+            command = shlex.join(["unspur", "teach", str(store.path), phrase])
+            log.warning(
+                "The encoder cannot measure %r in these images, so nothing is known of it. Teach "
+                "it which images show it: %s",
+                phrase,
+                command,
+            )

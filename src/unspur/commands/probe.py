@@ -17,7 +17,6 @@ from unspur.run.records import Experiments, Findings
 _IMAGES_A_SIDE = 100
 _EXCEPTIONS = 100
 _STANDARD_IMAGES = 200
-_LEADING_CARDS = 4
 _MOST_VALUES = 6
 
 
@@ -68,13 +67,10 @@ def run_probe(
     return result
 
 
-def probe_leading_cards(original: Classifier, catalog: Catalog) -> None:
-    """What ``find`` does with a model: test the first flagged cards of each class."""
+def probe_flagged(original: Classifier, catalog: Catalog) -> None:
+    """What ``find`` does with a model: test every flagged concept."""
     table = original.training.store.read(Findings).table
-    flagged = table[table.flagged]
-    flagged = flagged.assign(size=flagged.strength.abs())
-    flagged = flagged.sort_values(["rank", "size"], ascending=[True, False])
-    names = flagged.concept.unique()[:_LEADING_CARDS]
+    names = table.concept[table.flagged].unique()
     if len(names) and can_run(original):
         (result,) = _run([original], [catalog.named(name) for name in names])
         _store(original, result)

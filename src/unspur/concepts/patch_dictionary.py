@@ -5,13 +5,14 @@ rest as a common one, and are then clustered by direction. An image is described
 best patches match each cluster.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from unspur.cache import digest
 from unspur.concepts.directions import unit
+from unspur.stats.moments import class_means
 
 _BEST_PATCHES = 4
 _CHUNK = 64
@@ -24,14 +25,21 @@ class PatchDictionary:
     mean: np.ndarray  # (d,)
     whitening: np.ndarray  # (d, r)
     clusters: np.ndarray  # (m, r) unit vectors
+    part_count: int = 0
+    """The last clusters are parts of things. A part fills one patch, so its best match counts."""
+
+    def with_parts(self, parts: np.ndarray) -> "PatchDictionary":
+        """``parts`` (p, r) become the last clusters."""
+        clusters = np.vstack([self.clusters, _rounded(parts)])
+        return replace(self, clusters=clusters, part_count=self.part_count + len(parts))
 
     @cached_property
     def fingerprint(self) -> str:
         return digest(self.mean, self.whitening, self.clusters)
 
-    def matches(self, patches: np.ndarray) -> np.ndarray:
-        """(..., m) the cosine of each of ``patches`` (..., d) with each cluster."""
-        return _product(self._whitened(patches), self.clusters.T)
+    def matches(self, patches: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+        """(..., c) the cosine of each of ``patches`` (..., d) with the ``clusters`` by number."""
+        return _product(self.whitened(patches), self.clusters[clusters].T)
 
     def describe(self, patches: np.ndarray) -> np.ndarray:
         """(n, m + r) for ``patches`` (n, h, w, d): each cluster's best matches, and the mean patch.
@@ -39,15 +47,18 @@ class PatchDictionary:
         The first part shows things, wherever they lie. The second shows the look of the whole.
         """
         described = np.empty((len(patches), sum(self.clusters.shape)), np.float32)
+        is_part = np.arange(len(self.clusters)) >= len(self.clusters) - self.part_count
         for start in range(0, len(patches), _CHUNK):
             chunk = patches[start : start + _CHUNK]
-            whitened = self._whitened(chunk.reshape(len(chunk), -1, chunk.shape[-1]))
+            whitened = self.whitened(chunk.reshape(len(chunk), -1, chunk.shape[-1]))
             matches = np.ascontiguousarray(_product(whitened, self.clusters.T).swapaxes(1, 2))
-            best = np.sort(matches, axis=2)[..., -_BEST_PATCHES:].mean(axis=2)
+            highest = np.sort(matches, axis=2)[..., -_BEST_PATCHES:]
+            best = np.where(is_part, highest[..., -1], highest.mean(axis=2))
             described[start : start + _CHUNK] = np.hstack([best, whitened.mean(axis=1)])
         return described
 
-    def _whitened(self, patches: np.ndarray) -> np.ndarray:
+    def whitened(self, patches: np.ndarray) -> np.ndarray:
+        """(..., r) unit vectors for ``patches`` (..., d)."""
         return unit(_product(patches.astype(np.float32) - self.mean, self.whitening))
 
 
@@ -64,20 +75,20 @@ def fit_dictionary(
 
     The arrays are rounded to half precision, in which they are stored.
     """
-    from scipy.sparse import csr_array
-
-    rng, flat = np.random.default_rng(seed), patches.reshape(-1, patches.shape[-1])
+    rng = np.random.default_rng(seed)
+    flat = patches.reshape(-1, patches.shape[-1])
     x = flat[np.sort(rng.permutation(len(flat))[:sample])].astype(np.float32)
     mean = _rounded(x.mean(axis=0))
     x = unit(x - mean)
-    variance, axes = (part[..., -dimensions:] for part in np.linalg.eigh(x.T @ x / len(x)))
+    variance, axes = np.linalg.eigh(x.T @ x / len(x))
+    variance = variance[-dimensions:]
+    axes = axes[:, -dimensions:]
     whitening = _rounded(axes / np.sqrt(variance.clip(1e-4 * variance[-1] + 1e-9)))
     x = unit(x @ whitening)
     centres = x[rng.permutation(len(x))[:clusters]]
     for _ in range(iterations):
-        nearest = (x @ centres.T).argmax(axis=1), np.arange(len(x))
-        members = csr_array((np.ones(len(x), np.float32), nearest), shape=(len(centres), len(x)))
-        centres = unit(members @ x)
+        nearest = (x @ centres.T).argmax(axis=1)
+        centres = unit(class_means(x, nearest, len(centres)))
     return PatchDictionary(mean, whitening, _rounded(centres))
 
 

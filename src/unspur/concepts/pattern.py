@@ -61,13 +61,28 @@ class Pattern(Concept):
         return [self]
 
     def scores(self, rows: Rows) -> np.ndarray:
-        detector = Detector(self._arrays["weight"], float(self._arrays["bias"][0]))
-        return detector(self.features(rows))
+        return self.score_together([self], rows)[:, 0]
+
+    @classmethod
+    def score_together(cls, concepts: Sequence[Self], rows: Rows) -> np.ndarray:
+        """The patterns of one ``find`` share a dictionary, and so their features."""
+        described: dict[str, list[np.ndarray]] = {}
+        scores = []
+        for pattern in concepts:
+            key = pattern.dictionary.fingerprint
+            if key not in described:
+                described[key] = features(rows, pattern.dictionary)
+            detector = Detector(pattern._arrays["weight"], float(pattern._arrays["bias"][0]))
+            scores.append(detector(pattern._own(described[key])))
+        return np.stack(scores, axis=1)
 
     def features(self, rows: Rows) -> list[np.ndarray]:
+        return self._own(features(rows, self.dictionary))
+
+    def _own(self, blocks: list[np.ndarray]) -> list[np.ndarray]:
         """A distinct thing is scored from its own clusters alone."""
-        blocks = features(rows, self.dictionary)
-        return [blocks[0][:, self._arrays["regions"]]] if self.is_distinct else blocks
+        matches, _, _ = blocks
+        return [matches[:, self._arrays["regions"]]] if self.is_distinct else blocks
 
     @property
     def is_distinct(self) -> bool:
@@ -97,7 +112,7 @@ class Pattern(Concept):
         findings = self.sources.context.store.optional(Findings)
         names = findings.table["name"][findings.table.concept == self.name] if findings else ()
         caption = next(filter(None, names), "")
-        return self.name.replace(":", " ") + f" ({caption})" * bool(caption)
+        return self.name.replace(":", " ") + (f" ({caption})" if caption else "")
 
     def keep(self) -> None:
         if self.number is not None:

@@ -10,8 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unspur.stats.ridge import LeftOutRidge
+
 _PENALTY = 1.0  # for features whose variances add up to 1
-_MOST_ITERATIONS, _TOLERANCE = 60, 0.02
+_MOST_ITERATIONS = 60
+_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -33,20 +36,10 @@ class SelfTraining:
 
     def __init__(self, features: Sequence[np.ndarray], units: np.ndarray) -> None:
         blocks = [block.astype(np.float64) for block in features]
-        spread = [np.sqrt(len(blocks) * b.var(axis=0).sum()) + 1e-9 for b in blocks]
+        spread = [np.sqrt(len(blocks) * block.var(axis=0).sum()) + 1e-9 for block in blocks]
         self._mean = np.concatenate([block.mean(axis=0) for block in blocks])
         self._scale = np.repeat(spread, [block.shape[1] for block in blocks])
-        self._x = (np.hstack(blocks) - self._mean) / self._scale
-        n = len(self._x)
-        self._inverse = np.linalg.inv(self._x @ self._x.T + _PENALTY * np.eye(n))
-        residuals = self._inverse / np.diag(self._inverse)[:, None]
-        names, sizes = np.unique(units, return_counts=True)
-        for name in names[(sizes > 1) & (sizes < n / 2)]:
-            rows = np.flatnonzero(units == name)
-            residuals[rows] = np.linalg.solve(
-                self._inverse[np.ix_(rows, rows)], self._inverse[rows]
-            )
-        self._left_out = (np.eye(n) - residuals).astype(np.float32)
+        self._ridge = LeftOutRidge((np.hstack(blocks) - self._mean) / self._scale, units, _PENALTY)
 
     def refine(
         self,
@@ -69,15 +62,15 @@ class SelfTraining:
 
     def log_odds(self, guesses: np.ndarray) -> np.ndarray:
         """(n, s) that each row shows the thing, judged from the other rows' ``guesses`` (n, s)."""
-        scores = self._left_out @ (guesses - guesses.mean(axis=0))
+        scores = self._ridge.left_out(guesses - guesses.mean(axis=0))
         slope, bias = _two_clusters(scores, guesses)
         return slope * scores + bias
 
     def detector(self, guess: np.ndarray) -> Detector:
         """What `log_odds` would give a new image, for one ``guess`` (n,)."""
         centred = guess - guess.mean()
-        slope, bias = _two_clusters((self._left_out @ centred)[:, None], guess[:, None])
-        weight = slope * (self._x.T @ (self._inverse @ centred)) / self._scale
+        slope, bias = _two_clusters(self._ridge.left_out(centred[:, None]), guess[:, None])
+        weight = slope * self._ridge.weights(centred) / self._scale
         return Detector(weight.astype(np.float32), float(bias[0] - weight @ self._mean))
 
 

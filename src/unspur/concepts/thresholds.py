@@ -1,4 +1,4 @@
-"""Every number that decides what is seen, listed, folded and flagged."""
+"""The numbers that decide which phrases are seen, and which concepts are listed and folded."""
 
 from dataclasses import dataclass
 
@@ -9,10 +9,8 @@ class RankingSettings:
 
     rows: int = 10
     """The most cards listed for a class, besides those that describe it or were asked for."""
-    chance: float = 0.01
-    """The corrected p-value under which a link is not chance."""
-    flag: float = 0.6
-    """The least strength (Cohen's h) of a flagged card: 9% against none, or 65% against 35%.
+    flag: float = 0.5
+    """The least strength (Cohen's h) of a flagged card: 6% against none, or 62% against 38%.
     A card is listed from half of it."""
     seen: float = 1.8
     """The least mean score of the images that are counted as showing a phrase."""
@@ -24,10 +22,16 @@ class RankingSettings:
     contrast: float = 1.2
     """The least difference in mean score between the images with and without a phrase. Under it,
     the encoder does not tell them apart."""
+    split: float = 1.43
+    """The least `split` between those two groups. Halving one bell curve gives 1.32, and the share
+    of images on its high side would then mean nothing."""
     listed_clarity: float = 2.3
     """The least clarity of a listed phrase (see `unspur.detect.phrases.clarity`)."""
     flagged_clarity: float = 2.6
     """The least clarity of a flagged phrase."""
+    clarity_in_a_strange_field: float = 4.2
+    """Both of those, where the encoder cannot tell the classes apart by their names. It then takes
+    a pictogram for a starfish, and a wafer for a stone wall."""
     same_images: float = 0.5
     """The likeness from which two concepts share a card (see `unspur.detect.folding.likeness`)."""
     explained: float = 0.65

@@ -31,6 +31,10 @@ def phrases() -> list[str]:
     return list(_default())
 
 
+def is_default(words: Sequence[str]) -> bool:
+    return list(words) == phrases()
+
+
 def kinds() -> list[str]:
     """What sort of thing each of ``phrases()`` is.
 

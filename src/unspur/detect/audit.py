@@ -16,13 +16,13 @@ from unspur.concepts.word_space import word_space
 from unspur.detect import holmex
 from unspur.detect.candidates import Candidates, LabelledRows, Measured
 from unspur.detect.findings import describe
-from unspur.detect.ranking import Discovered, Pick
+from unspur.detect.ranking import Pick
+from unspur.detect.roles import Discovered
 from unspur.run.rows import Rows
 
 _HOLMEX_ROWS = 20
 _MOST_COLUMN_ROWS = 3
-_LEADING_ROWS = 3
-_UNSTABLE_CLASSES = 0.05
+_UNDECIDED_CLASSES = 0.05
 
 
 class Audit:
@@ -36,7 +36,8 @@ class Audit:
         patterns: Discovered | None = None,
     ) -> None:
         context = rows.context
-        self.rows, self._others = rows, others
+        self.rows = rows
+        self._others = others
         self._text = vocabulary.vectors(context.encoder, phrases)
         scores = score_concepts(others, rows)
         for values, concept in zip(scores.T, others, strict=True):
@@ -52,26 +53,36 @@ class Audit:
             measured=Measured([concept.name for concept in others], scores, is_column),
             patterns=patterns,
         )
-        self.names, self.ranking = self._candidates.names, self._candidates.ranking
+        self.names = self._candidates.names
+        self.ranking = self._candidates.ranking
 
-    def best(self, always: Sequence[str] = ()) -> list[Pick]:
-        """Each class's rows. They include the phrases ``always``, and each column's main values."""
-        asked = np.flatnonzero(np.isin(self.names, always))
+    def best(self, always: Sequence[str] = (), *, every_value: bool = False) -> list[Pick]:
+        """Each class's rows. They include the phrases ``always``, and each column's main values.
+
+        With ``every_value``, each of a column's values has a row for the class that has most of it.
+        """
+        asked = np.flatnonzero(np.isin(self.names, always)).tolist()
         columns: dict[str, list[int]] = {}
         for j, concept in enumerate(self._others, len(self._text)):
             if isinstance(concept, Column):
                 columns.setdefault(concept.field_name, []).append(j)
+        strength = self._candidates.roles.strength
+        owners = strength.argmax(axis=0)
         picks = []
-        for c, strength in enumerate(self.ranking.strength):
-            main = (sorted(values, key=lambda j: -strength[j]) for values in columns.values())
-            listed = [j for values in main for j in values[:_MOST_COLUMN_ROWS]]
-            picks += self.ranking.best(c, [*asked.tolist(), *listed])
+        for c in range(len(strength)):
+            listed = list(asked)
+            for values in columns.values():
+                strongest_first = np.array(values)[np.argsort(-strength[c, values], kind="stable")]
+                listed += strongest_first[:_MOST_COLUMN_ROWS].tolist()
+                listed += [j for j in values if every_value and owners[j] == c]
+            picks += self.ranking.best(c, listed)
         return picks
 
     def by_holmex(self) -> list[Pick]:
-        """The paper's Algorithm 1, with this product's verdict on each of its rows."""
+        """The paper's Algorithm 1, with this product's role for each of its rows."""
         context = self.rows.context
-        vectors, k = self._text - context.text.background, len(context.classes)
+        vectors = self._text - context.text.background
+        k = len(context.classes)
         owner, strength = holmex.rank(self.rows.embeddings, self.rows.y, k, vectors)
         order = np.argsort(-strength, kind="stable")
         return [
@@ -91,17 +102,8 @@ class Audit:
             logits=rows.logits,
         )
 
-    def is_stable(self, before: Sequence[Pick], now: Sequence[Pick]) -> bool:
-        """Whether nearly every class has no leading suspect that is new, and no link still open.
-
-        ``before`` are the picks among the same concepts on fewer rows.
-        """
-        listed = {(pick.class_index, j) for pick in before for j in (pick.concept, *pick.also)}
-        changed, places = np.zeros((2, len(self.ranking.strength)), int)
-        for pick in now:
-            c = pick.class_index
-            places[c] += 1
-            if pick.role == "suspect" and places[c] <= _LEADING_ROWS:
-                changed[c] |= not any((c, j) in listed for j in (pick.concept, *pick.also))
-            changed[c] |= self.ranking.is_undecided(pick)
-        return bool(changed.mean() <= _UNSTABLE_CLASSES)
+    def is_settled(self, picks: Sequence[Pick]) -> bool:
+        """Whether nearly every class has no link that more rows might show to be a suspect."""
+        roles = self._candidates.roles
+        undecided = {p.class_index for p in picks if roles.is_undecided(p.class_index, p.concept)}
+        return len(undecided) <= _UNDECIDED_CLASSES * len(roles.strength)

@@ -10,9 +10,10 @@ from unspur.concepts.presence import quantity_level
 from unspur.concepts.thresholds import RankingSettings
 from unspur.concepts.word_space import WordSpace
 from unspur.detect.phrases import phrase_levels, prepare_phrases
-from unspur.detect.ranking import Discovered, Ranking
+from unspur.detect.ranking import Ranking
+from unspur.detect.roles import Discovered, Roles, Sorts
 from unspur.detect.survey import Survey, sample_rows, survey
-from unspur.stats.moments import class_means
+from unspur.stats.moments import class_means, class_sums
 
 _CENTRE_ROWS = 8192
 _LEAST_OWN_ROWS = 30
@@ -64,43 +65,40 @@ class Candidates:
         settings: RankingSettings | None = None,
     ) -> None:
         settings = settings or RankingSettings()
-        self.rows, p, q = rows, len(phrases), len(measured.names)
-        self.names = [*phrases, *measured.names, *(patterns.names if patterns else ())]
-        self._given = np.hstack([measured.scores, *([patterns.scores] if patterns else [])])
+        self.rows = rows
+        pattern_names = patterns.names if patterns else []
+        self.names = [*phrases, *measured.names, *pattern_names]
+        self._given = np.hstack([measured.scores, patterns.scores]) if patterns else measured.scores
+        sampled = sample_rows(rows.order)
         self.phrases = prepare_phrases(
             text,
             words,
             class_names,
-            sample=rows.embeddings[sample_rows(rows.order)],
+            sample=rows.embeddings[sampled],
+            sample_y=rows.y[sampled],
             class_centres=_class_centres(rows),
             settings=settings,
         )
 
         def find_levels(sample: np.ndarray) -> np.ndarray:
-            worded = phrase_levels(sample[:, :p], self.phrases, settings)
+            worded = phrase_levels(sample[:, : len(phrases)], self.phrases, settings)
             given = [quantity_level(values) for values in measured.scores.T]
-            return np.r_[worded, given, patterns.levels if patterns else []]
+            return np.r_[worded, given, np.zeros(len(pattern_names))]
 
         found = survey(
             self.score, rows.y, rows.k, find_levels=find_levels, order=rows.order, units=rows.units
         )
-        is_column, self.is_quantity = np.zeros((2, len(self.names)), bool)
-        is_column[p : p + q] = measured.is_column
-        is_flag = np.isin(measured.scores, (0, 1)) | np.isnan(measured.scores)
-        self.is_quantity[p : p + q] = ~is_flag.all(axis=0)
-        self.ranking = Ranking(
-            found,
-            self.phrases,
-            is_column=is_column,
-            patterns=patterns,
-            follows_name=self._follows_name(found, np.arange(p + q, len(self.names))),
-            settings=settings,
-        )
+        sorts = _sorts(len(phrases), measured, patterns)
+        follows_name = self._follows_name(found, np.flatnonzero(sorts.pattern))
+        self.roles = Roles(found, self.phrases, sorts, patterns, follows_name, settings)
+        self.ranking = Ranking(self.roles)
 
     def score(self, at: np.ndarray, concepts: np.ndarray | None = None) -> np.ndarray:
         """(r, s) for rows by number, and for ``concepts`` (default: all) in ascending order."""
-        p, rows = len(self.phrases), self.rows
-        directions, given = self.phrases.directions, self._given[at]
+        p = len(self.phrases)
+        rows = self.rows
+        directions = self.phrases.directions
+        given = self._given[at]
         if concepts is not None:
             directions = directions[concepts[concepts < p]]
             given = given[:, concepts[concepts >= p] - p]
@@ -112,12 +110,14 @@ class Candidates:
 
         It is taken over all classes or in the class alone, whichever is further from zero.
         """
-        y, k = found.sample_y, self.rows.k
+        y = found.sample_y
+        k = self.rows.k
         if not len(patterns):
             return np.zeros((k, 0))
         sample = self.rows.embeddings[sample_rows(self.rows.order)]
         named = project(sample, self.phrases.class_directions)
-        named, scores = (named - class_means(named, y, k)[y]).T, found.inside_classes(patterns)
+        named = (named - class_means(named, y, k)[y]).T
+        scores = found.inside_classes(patterns)
         overall = unit(named) @ unit(scores).T
         own = np.array([unit(named[c, y == c]) @ unit(scores[:, y == c]).T for c in range(k)])
         # A class's own correlation is used only with enough rows to be more than noise.
@@ -125,11 +125,28 @@ class Candidates:
         return np.where(np.abs(own) > np.abs(overall), own, overall)
 
 
+def _sorts(phrase_count: int, measured: Measured, patterns: Discovered | None) -> Sorts:
+    is_distinct = patterns.is_distinct if patterns else np.zeros(0, bool)
+    counts = [phrase_count, len(measured.names), len(is_distinct)]
+    sort = np.repeat(["phrase", "measured", "pattern"], counts)
+    column, quantity, distinct = np.zeros((3, len(sort)), bool)
+    column[sort == "measured"] = measured.is_column
+    is_yes_or_no = np.isin(measured.scores, (0, 1)) | np.isnan(measured.scores)
+    quantity[sort == "measured"] = ~is_yes_or_no.all(axis=0)
+    distinct[sort == "pattern"] = is_distinct
+    return Sorts(
+        phrase=sort == "phrase",
+        column=column,
+        pattern=sort == "pattern",
+        distinct=distinct,
+        quantity=quantity,
+    )
+
+
 def _class_centres(rows: LabelledRows) -> np.ndarray:
     """(k, d) mean embeddings, without a copy of all of them in full precision."""
     totals = np.zeros((rows.k, rows.embeddings.shape[1]))
     for start in range(0, len(rows.y), _CENTRE_ROWS):
-        y, z = (values[start : start + _CENTRE_ROWS] for values in (rows.y, rows.embeddings))
-        sizes = np.bincount(y, minlength=rows.k)[:, None]
-        totals += class_means(z.astype(np.float32), y, rows.k) * sizes
+        chunk = slice(start, start + _CENTRE_ROWS)
+        totals += class_sums(rows.embeddings[chunk].astype(np.float32), rows.y[chunk], rows.k)
     return totals / np.bincount(rows.y, minlength=rows.k).clip(1)[:, None]

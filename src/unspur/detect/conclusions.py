@@ -40,11 +40,13 @@ def _on_copies(rows: Rows) -> list[str]:
     """Also lists them in the run folder."""
     import pandas as pd
 
-    listing, copies = rows.context.store.path / _CONFLICTS, conflicting_copies(rows.keys, rows.y)
+    listing = rows.context.store.path / _CONFLICTS
+    copies = conflicting_copies(rows.keys, rows.y)
     if not copies:
         listing.unlink(missing_ok=True)
         return []
-    paths, labels = rows.data.paths, rows.data.labels or []
+    paths = rows.data.paths
+    labels = rows.data.labels or []
     table = [(at, paths[row], labels[row]) for at, same in enumerate(copies, 1) for row in same]
     write_csv(pd.DataFrame(table, columns=["image", "path", "label"]), listing)
     return [f"{about_copies(copies, paths, labels)} {_CONFLICTS} in the run folder lists them."]

@@ -1,6 +1,6 @@
 """What is said of a concept and a class: how common, how sure, and whether a model uses it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -8,24 +8,46 @@ import numpy as np
 import pandas as pd
 
 from unspur.detect.candidates import Candidates
-from unspur.detect.model_use import NO_MODEL, NOT_MEASURED, Observation, class_outputs, variation
+from unspur.detect.model_use import NO_MODEL, NOT_MEASURED, class_outputs, variation
 from unspur.detect.ranking import Pick
+from unspur.detect.roles import ROLES
+from unspur.run.experiment_records import Verdict
+from unspur.run.priority import in_order
 from unspur.stats.moments import even_sample
 
 COLUMNS = [
-    *("class", "rank", "concept", "strength", "flagged", "role", "also", "share_in_class"),
-    *("share_elsewhere", "counterexamples", "p_value", "reliance", "estimated", "level", "summary"),
-    *("uses", "evidence", "name"),
+    "class",
+    "rank",
+    "concept",
+    "strength",
+    "flagged",
+    "role",
+    "also",
+    "share_in_class",
+    "share_elsewhere",
+    "counterexamples",
+    "p_value",
+    "reliance",
+    "estimated",
+    "level",
+    "summary",
+    "uses",
+    "evidence",
+    "name",
+    "priority",
+    "cost",
+    "cost_evidence",
 ]
+
+NOT_COUNTED = "The encoder cannot tell images with it from those without, so it was not counted."
 
 _ROLES = {
     "suspect": "Not chance.",
-    "weak": "Not chance, but weak, unclear, or explained by another card.",
+    "weak": "Not chance, but it is weak, follows another card, or may be the class itself.",
     "chance": "Could be chance.",
     "unseen": "",
     "class": "It describes a class.",
 }
-_NOT_COUNTED = "The encoder cannot tell images with it from those without, so it was not counted."
 _MOST_OUTPUT_ROWS = 20_000
 _FOLDED_PHRASES = 10
 
@@ -41,51 +63,82 @@ def describe(
     """The findings table. Each class's picks are ranked in the order given.
 
     ``class_sizes`` (k,) include the rows that were not read. ``logits`` (n, k) are the model's.
+    The table has no ``priority`` or ``cost`` yet, but each row's ``prominence``.
     """
-    ranking, names, p = candidates.ranking, candidates.names, len(candidates.phrases)
-    found = ranking.found
+    names = candidates.names
+    roles = candidates.roles
+    found = roles.found
     read = np.bincount(candidates.rows.y, minlength=len(classes))
     is_sample = bool((class_sizes > read).any())
     elsewhere = found.shares_elsewhere(class_sizes / read.clip(1))
-    uses = _model_use(picks, candidates, classes, logits)
+    observations = _observations(picks, candidates, classes, logits)
     records = []
-    for pick, (reliance, verdict) in zip(picks, uses, strict=True):
+    for pick, (reliance, evidence) in zip(picks, observations, strict=True):
         c, j = pick.class_index, pick.concept
-        phrases = [i for i in pick.also if i < p][:_FOLDED_PHRASES]
-        also = [i for i in pick.also if i >= p or i in phrases]
+        phrases = [i for i in pick.also if roles.sorts.phrase[i]][:_FOLDED_PHRASES]
+        also = [i for i in pick.also if not roles.sorts.phrase[i] or i in phrases]
         record = {
             "class": classes[c],
             "concept": names[j],
             "strength": round(pick.strength, 3),
-            "flagged": pick.role == "suspect",
+            "flagged": pick.is_suspect,
             "role": pick.role,
             "also": "; ".join(names[i] for i in also),
             "p_value": float(f"{pick.p_value:.2g}"),
             "reliance": round(reliance, 3),
             "estimated": is_sample,
-            "summary": _NOT_COUNTED,
-            "uses": verdict.uses,
-            "evidence": verdict.evidence,
+            "summary": NOT_COUNTED,
+            "uses": "unknown",
+            "evidence": evidence,
             "name": "" if pick.caption is None else names[pick.caption],
+            "cost_evidence": "",
+            "prominence": pick.prominence,
         }
-        if ranking.is_counted[j] and not np.isnan(found.shares[c, j] + elsewhere[c, j]):
+        if roles.is_counted[j] and not np.isnan(found.shares[c, j] + elsewhere[c, j]):
+            shown, known = found.shown.count[:, j], found.known.count[:, j]
             record |= {
                 "share_in_class": round(float(found.shares[c, j]), 4),
                 "share_elsewhere": round(float(elsewhere[c, j]), 4),
-                "counterexamples": _counterexamples(pick, found.shown[:, j], found.known[:, j]),
+                "counterexamples": _exceptions(pick, shown, known),
                 "level": float(found.levels[j]),
             }
-            record["summary"] = _summary(record, candidates.is_quantity[j], read.sum())
-        elif ranking.is_counted[j]:
+            record["summary"] = _summary(record, roles.sorts.quantity[j], read.sum())
+        elif roles.is_counted[j]:
             record["summary"] = "It has no values in this class, or none outside it, to compare."
         record["summary"] = f"{record['summary']} {_ROLES[pick.role]}".strip()
         records.append(record)
-    table = pd.DataFrame(records, columns=COLUMNS)
+    table = pd.DataFrame(records, columns=[*COLUMNS, "prominence"])
     table["rank"] = table.groupby("class").cumcount() + 1
     return table.astype({"flagged": bool, "counterexamples": "Int64"})
 
 
-def _counterexamples(pick: Pick, shown: np.ndarray, known: np.ndarray) -> int:
+def by_priority(findings: pd.DataFrame, verdicts: Mapping[str, Verdict]) -> pd.DataFrame:
+    """The table of `describe` in the order of review, with `COLUMNS` alone.
+
+    That is by role, then by prominence. An experiment raises a finding by the share of answers
+    that the concept changes, or halves it if it changes none. It cannot decide alone, since pasting
+    real evidence changes answers too.
+    """
+
+    def factor(concept: str) -> float:
+        verdict = verdicts.get(concept)
+        if verdict is None or verdict.uses == "unknown":
+            return 1.0
+        return 1 + (verdict.effect or 0) if verdict.uses == "yes" else 0.5
+
+    weight = findings["prominence"].clip(lower=0) * findings["concept"].map(factor)
+    keys = (
+        findings["rank"],
+        findings["strength"] < 0,
+        -findings["strength"].abs(),
+        -weight.round(4),
+        findings["role"].map(ROLES.index),
+    )
+    ordered = in_order(findings[COLUMNS], np.lexsort(keys))
+    return ordered.assign(rank=ordered.groupby("class").cumcount() + 1)
+
+
+def _exceptions(pick: Pick, shown: np.ndarray, known: np.ndarray) -> int:
     """How many of the rows that were read go against the link. Both arrays are (k,)."""
     c = pick.class_index
     usual = shown if pick.strength >= 0 else known - shown
@@ -94,47 +147,52 @@ def _counterexamples(pick: Pick, shown: np.ndarray, known: np.ndarray) -> int:
     return int(lacking + usual.sum() - usual[c])
 
 
-def _model_use(
+def _observations(
     picks: Sequence[Pick],
     candidates: Candidates,
     classes: Sequence[str],
     logits: np.ndarray | None,
-) -> list[tuple[float, Observation]]:
-    """Each pick's reliance, and its concept's verdict, which is the same in every class."""
+) -> list[tuple[float, str]]:
+    """Each pick's reliance, and what the outputs show of its concept, the same in every class."""
     if logits is None:
         return [(np.nan, NO_MODEL)] * len(picks)
-    ranking, found = candidates.ranking, candidates.ranking.found
-    rows = even_sample(
-        candidates.rows.y, candidates.rows.order, max(_MOST_OUTPUT_ROWS, 2 * len(classes))
-    )
+    roles = candidates.roles
+    labelled = candidates.rows
+    rows = even_sample(labelled.y, labelled.order, max(_MOST_OUTPUT_ROWS, 2 * len(classes)))
     listed = np.unique([pick.concept for pick in picks]).astype(int)
     scores = dict(zip(listed, np.ascontiguousarray(candidates.score(rows, listed).T), strict=True))
-    y = candidates.rows.y[rows]
-    outputs = class_outputs(logits[rows], y, found.independent)
+    y = labelled.y[rows]
+    outputs = class_outputs(logits[rows], y)
+    stands_for_its_unit = np.zeros(len(rows), bool)
+    stands_for_its_unit[np.unique(labelled.units[rows], return_index=True)[1]] = True
 
     @cache
-    def verdict(j: int) -> Observation:
-        if not ranking.is_counted[j]:
+    def evidence(j: int) -> str:
+        if not roles.is_counted[j]:
             return NOT_MEASURED
-        strength = ranking.strength[:, j].round(6)
+        strength = roles.strength[:, j].round(6)
         c = int(np.lexsort((strength, np.abs(strength)))[-1])
         is_high = bool(strength[c] >= 0)
-        sides = (
-            ("low in it", "high in it") if candidates.is_quantity[j] else ("without it", "with it")
-        )
-        usual, known = (scores[j] > found.levels[j]) == is_high, ~np.isnan(scores[j])
-        return outputs[c].verdict(usual, known, classes[c], sides[is_high])
+        if roles.sorts.quantity[j]:
+            side = "high in it" if is_high else "low in it"
+        else:
+            side = "with it" if is_high else "without it"
+        usual = (scores[j] > roles.found.levels[j]) == is_high
+        counted = stands_for_its_unit & ~np.isnan(scores[j])
+        return outputs[c].evidence(usual, counted, classes[c], side)
 
     variations = {j: variation(values, y) for j, values in scores.items()}
     return [
-        (outputs[pick.class_index].reliance(variations[pick.concept]), verdict(pick.concept))
+        (outputs[pick.class_index].reliance(variations[pick.concept]), evidence(pick.concept))
         for pick in picks
     ]
 
 
 def _summary(row: dict[str, Any], is_quantity: bool, read: int) -> str:
-    here, elsewhere, name = row["share_in_class"], row["share_elsewhere"], row["class"]
-    about = "about " * row["estimated"]
+    here = row["share_in_class"]
+    elsewhere = row["share_elsewhere"]
+    name = row["class"]
+    about = "about " if row["estimated"] else ""
     if is_quantity and row["strength"] < 0:
         shares = f"Low in {about}{1 - here:.0%} of {name} and {1 - elsewhere:.0%} of the rest"
     elif row["strength"] < 0:
@@ -143,6 +201,6 @@ def _summary(row: dict[str, Any], is_quantity: bool, read: int) -> str:
         seen = "High in" if is_quantity else "In"
         shares = f"{seen} {about}{here:.0%} of {name} and {elsewhere:.0%} of the rest"
     count = row["counterexamples"]
-    exceptions = f"{count:,} counterexample{'s' * (count != 1)}" if count else "no counterexamples"
-    among = f" among the {read:,} images read" * row["estimated"]
+    exceptions = {0: "no exceptions", 1: "1 exception"}.get(count, f"{count:,} exceptions")
+    among = f" among the {read:,} images read" if row["estimated"] else ""
     return f"{shares}, with {exceptions}{among}."

@@ -30,17 +30,19 @@ class Comparison:
         It is the geometric mean of two correlations: of presence over all images, and of scores
         inside the classes.
         """
-        overall, inside = self.presence @ self.presence[at], self.inside @ self.inside[at]
+        overall = self.presence @ self.presence[at]
+        inside = self.inside @ self.inside[at]
         # Two columns or formats that follow the classes exactly have nothing to differ in.
         is_constant = np.count_nonzero(self.inside, axis=1) == 0
         inside = np.where(is_constant & is_constant[at], 1, inside)
         return np.sqrt(overall.clip(0) * inside.clip(0))
 
 
-def compare(found: Survey, c: int, concepts: np.ndarray, signs: np.ndarray) -> Comparison:
-    """``signs`` (m,) are -1 for the ``concepts`` that class ``c`` lacks, and 1 for the rest."""
+def compare(found: Survey, concepts: np.ndarray, signs: np.ndarray) -> Comparison:
+    """``signs`` (m,) are -1 for the ``concepts`` that the class lacks, and 1 for the rest."""
     signs = signs.astype(np.float32)[:, None]
-    inside, presence = found.inside_classes(concepts), found.presence(concepts).astype(np.float32)
+    inside = found.inside_classes(concepts)
+    presence = found.presence(concepts).astype(np.float32)
     presence -= presence.mean(axis=1, keepdims=True)
     return Comparison(concepts, unit(inside) * signs, unit(presence) * signs)
 
@@ -51,9 +53,10 @@ def explained_share(found: Survey, c: int, concept: int, others: list[int]) -> f
     Sharpness follows forest inside every class of birds, and that slope predicts its whole gap.
     """
     concepts = np.array([*others, concept])
-    inside, gaps = found.inside_classes(concepts), class_gaps(found.means[:, concepts])[c]
+    inside = found.inside_classes(concepts)
     size = np.linalg.norm(inside, axis=1).clip(1e-9)
-    inside, gaps = inside / size[:, None], gaps / size
+    inside = inside / size[:, None]
+    gaps = class_gaps(found.means[:, concepts])[c] / size
     slopes = np.linalg.lstsq(inside[:-1].T, inside[-1])[0]
     return float(gaps[:-1] @ slopes / gaps[-1]) if gaps[-1] else 1.0
 

@@ -1,8 +1,8 @@
-"""What a model's outputs on labelled rows can say about its use of a concept.
+"""What a model's outputs on labelled rows show of a concept. It is observed, and is no verdict.
 
-Between classes a concept and the real evidence rise together. Inside a class only the concept
-varies, so outputs that follow it there are evidence of use. Outputs that do not are no evidence
-against: training rows are memorised, and tables are rounded. So the answer here is never "no".
+Between classes a concept and the real evidence rise together. Inside a class, outputs that follow
+the concept hint at use, but they may follow something else that comes with it. Outputs that do not
+follow it clear nothing: training rows are memorised, and tables are rounded.
 """
 
 from dataclasses import dataclass
@@ -15,17 +15,8 @@ from unspur.stats.moments import balanced, class_gaps
 _CLEARLY = 0.7  # the share of pairs that the outputs must order by the concept
 _CHANCE = 0.001
 
-
-@dataclass(frozen=True)
-class Observation:
-    uses: str
-    """``yes``, ``no`` or ``unknown``."""
-    evidence: str
-    """A sentence."""
-
-
-NO_MODEL = Observation("unknown", "No model was given, so this is about the images alone.")
-NOT_MEASURED = Observation("unknown", "Which images show it is not known, so nothing was compared.")
+NO_MODEL = "No model was given, so this is about the images alone."
+NOT_MEASURED = "Which images show it is not known, so nothing was compared."
 
 
 @dataclass(frozen=True)
@@ -40,7 +31,8 @@ class Variation:
 
 def variation(values: np.ndarray, y: np.ndarray) -> Variation:
     """``values`` (n,) may hold NaN."""
-    known, k = ~np.isnan(values), y.max() + 1
+    known = ~np.isnan(values)
+    k = y.max() + 1
     counts = np.bincount(y[known], minlength=k)
     means = np.bincount(y[known], values[known], minlength=k) / counts.clip(1)
     inside = np.where(known, values - means[y], 0)
@@ -59,8 +51,6 @@ class ClassOutputs:
     y: np.ndarray
     log_odds: np.ndarray
     """(n,) of the class against all others."""
-    independent: float = 1.0
-    """Units for each row: under 1 where rows belong together."""
 
     def reliance(self, concept: Variation) -> float:
         """The share, from 0 to 1, of the output's gap between classes that follows a concept.
@@ -68,41 +58,37 @@ class ClassOutputs:
         It is the slope inside classes, carried across the concept's own gap. NaN where the concept
         never varies inside a class, or where most outputs of a class are rounded to one value.
         """
-        output, c = self._variation, self.index
+        output = self._variation
+        c = self.index
         if output is None or output.gaps[c] <= 0 or not concept.inside.any():
             return np.nan
         slope = (concept.inside @ output.inside) / (concept.inside @ concept.inside)
         return float(np.clip(slope * concept.gaps[c] / output.gaps[c], 0, 1))
 
-    def verdict(
-        self, usual: np.ndarray, known: np.ndarray, class_name: str, side: str
-    ) -> Observation:
+    def evidence(self, usual: np.ndarray, counted: np.ndarray, class_name: str, side: str) -> str:
         """Compare the outputs on images of one label that differ in the concept.
 
         ``usual`` (n,) is True for the rows that are as the class usually is, and ``side`` says so
-        in words, such as "with it". Only the rows that are ``known`` (n,) count.
+        in words, such as "with it". Only the rows that are ``counted`` (n,) are compared.
         """
         share, p_value, exceptions = _stratified_rank_test(
-            self.log_odds[known], usual[known], self.y[known], self.independent
+            self.log_odds[counted], usual[counted], self.y[counted]
         )
         if not exceptions:
-            return Observation(
-                "unknown",
+            return (
                 "No two images of one class differ in it, so the outputs cannot show whether the "
-                "model uses it.",
+                "model uses it."
             )
+        counted_exceptions = "1 exception" if exceptions == 1 else f"{exceptions:,} exceptions"
         compared = (
             f"Of two images with the same label, the one {side} gets the higher {class_name} "
-            f"output in {share:.0%} of pairs ({exceptions:,} exception{'s' * (exceptions != 1)}; "
-            "chance is 50%)"
+            f"output in {share:.0%} of pairs ({counted_exceptions}; chance is 50%)."
         )
         if share >= _CLEARLY and p_value < _CHANCE:
-            return Observation("yes", f"{compared}.")
-        return Observation(
-            "unknown",
-            f"{compared}. That settles nothing: outputs on training images can hide what a model "
-            "uses.",
-        )
+            return (
+                f"The outputs follow it, which only an experiment could show to be use. {compared}"
+            )
+        return f"{compared} That settles nothing: outputs on training images can hide what is used."
 
     @cached_property
     def _variation(self) -> Variation | None:
@@ -111,18 +97,20 @@ class ClassOutputs:
         return None if is_rounded else variation(self.log_odds, self.y)
 
 
-def class_outputs(logits: np.ndarray, y: np.ndarray, independent: float = 1) -> list[ClassOutputs]:
+def class_outputs(logits: np.ndarray, y: np.ndarray) -> list[ClassOutputs]:
     """One for each column of ``logits`` (n, k)."""
     from scipy.special import logsumexp
 
-    logits, top = logits.astype(np.float64), (np.arange(len(y)), logits.argmax(axis=1))
+    logits = logits.astype(np.float64)
+    top = np.arange(len(y)), logits.argmax(axis=1)
     total = logsumexp(logits, axis=1, keepdims=True)
     log_odds = logits - total - np.log1p(-np.exp(logits - total).clip(max=0.5))
     # The top class's probability may round to 1, so its rivals are summed on their own.
-    highest, logits[top] = logits[top], -np.inf
+    highest = logits[top]
+    logits[top] = -np.inf
     log_odds[top] = highest - logsumexp(logits, axis=1)
     by_class = np.ascontiguousarray(log_odds.T)
-    return [ClassOutputs(c, y, values, independent) for c, values in enumerate(by_class)]
+    return [ClassOutputs(c, y, values) for c, values in enumerate(by_class)]
 
 
 def _is_mostly_tied(values: np.ndarray) -> bool:
@@ -131,7 +119,7 @@ def _is_mostly_tied(values: np.ndarray) -> bool:
 
 
 def _stratified_rank_test(
-    values: np.ndarray, group: np.ndarray, strata: np.ndarray, independent: float
+    values: np.ndarray, group: np.ndarray, strata: np.ndarray
 ) -> tuple[float, float, int]:
     """Van Elteren's test that ``values`` are higher where ``group`` is True, inside ``strata``.
 
@@ -141,7 +129,8 @@ def _stratified_rank_test(
     import pandas as pd
     from scipy.special import ndtr
 
-    sizes, inside = np.bincount(strata), np.bincount(strata, group)
+    sizes = np.bincount(strata)
+    inside = np.bincount(strata, group)
     pairs = inside * (sizes - inside)
     if not pairs.any():
         return 0.5, 1.0, 0
@@ -149,6 +138,6 @@ def _stratified_rank_test(
     centred = ranks / (sizes[strata] + 1) - 0.5
     lead = centred[group].sum()
     variance = (pairs / (sizes * (sizes - 1)).clip(1)) @ np.bincount(strata, centred**2)
-    p_value = ndtr(-lead / np.sqrt(max(variance, 1e-12) / independent))
+    p_value = ndtr(-lead / np.sqrt(max(variance, 1e-12)))
     share = 0.5 + lead / (pairs / (sizes + 1)).sum()
     return float(share), float(p_value), int(np.minimum(inside, sizes - inside).sum())

@@ -1,27 +1,61 @@
-"""The part of ``find`` that looks for patterns in the pixels."""
+"""Search a run's images for things and looks, and store those that go with a class as patterns."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
 from unspur.concepts.catalog import Catalog
-from unspur.concepts.image_features import features, learning_sample
-from unspur.concepts.patch_dictionary import fit_dictionary
+from unspur.concepts.image_features import dictionary_arrays, features, search_sample
+from unspur.concepts.patch_dictionary import PatchDictionary, fit_dictionary
 from unspur.concepts.pattern import Pattern
-from unspur.detect.discovery import discover
-from unspur.detect.ranking import Discovered
+from unspur.concepts.regions import fit_regions, regions_of
+from unspur.concepts.self_training import Detector
+from unspur.detect.links import SHARP, Links
+from unspur.detect.looks import Look, find_looks
+from unspur.detect.near_copies import layouts, with_copies_joined
+from unspur.detect.roles import CHANCE, Discovered
+from unspur.detect.survey import Survey, survey
+from unspur.detect.things import FEWEST_UNITS, Images, Thing, find_things
 from unspur.errors import InputError, some
-from unspur.metrics.separation import auc, auc_p_values
-from unspur.progress import log
+from unspur.metrics.separation import auc, correlation
+from unspur.progress import bar, log
 from unspur.run import pattern_files
 from unspur.run.context import Context
-from unspur.run.pattern_files import DICTIONARY, Patterns
+from unspur.run.pattern_files import Patterns
 from unspur.run.rows import Rows
 from unspur.run.store import RunStore
+from unspur.stats.sharpness import Tally
 
-_LOCAL = 0.95  # the AUC with which the best place alone must tell the images apart
-_ROWS_FOR_A_MAP = 100
-_FEWEST_ROWS = 15  # of a class; with fewer, no link to it passes the test of chance
+_REFERENCE_ROWS = 400  # the dictionary is fitted on these, and each class is compared with them
+_REST_ROWS = 200
+_MOST_ROWS_OF_A_CLASS = 400
+_MOST_THINGS = 48
+_MOST_PATTERNS = 40
+_SAME = 0.8  # the correlation from which two patterns are one
+_LOCAL = 0.95  # the AUC with which the best place alone must tell a look's images apart
+_ROWS_FOR_A_MAP = 32
+_ROWS_IN_MEMORY = 3200
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A thing or a look, on the n rows that were searched."""
+
+    detector: Detector
+    """Over all the `features` or, if it ``is_distinct``, over its ``parts`` alone."""
+    left_out: np.ndarray
+    """(n,) the log-odds of each row, as if the row had not been learned from."""
+    parts: np.ndarray | None = None
+    """For a thing, the numbers of its parts in the dictionary."""
+    is_distinct: bool = False
+
+
+@dataclass(frozen=True)
+class _PlacedThing:
+    thing: Thing
+    rows: np.ndarray
+    """The numbers of the rows of `Thing.left_out`."""
 
 
 def keep_marked_patterns(store: RunStore) -> None:
@@ -35,12 +69,11 @@ def keep_marked_patterns(store: RunStore) -> None:
 
 def encode_with_patches(context: Context, rows: Rows) -> None:
     """Fill the cache for `find_patterns`, in the one pass that also gives the embeddings."""
-    if rows.data.embeddings is not None or not context.encoder.has_patch_features:
-        return
-    files = rows.take(learning_sample(rows)).files
-    context.encoder.images(files, patches=True, ray=context.ray)
-    if context.has_model:
-        context.model.logits_with_feature_maps(files, ray=context.ray)
+    if _can_be_searched(rows):
+        files = rows.take(search_sample(rows)).files
+        for start in range(0, len(files), _ROWS_IN_MEMORY):
+            chunk = files[start : start + _ROWS_IN_MEMORY]
+            context.encoder.images(chunk, patches=True, ray=context.ray)
 
 
 def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
@@ -48,69 +81,214 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
 
     Patterns that were marked or taught in an earlier run keep their names and definitions.
     """
-    context = rows.context
-    if rows.data.embeddings is not None or not context.encoder.has_patch_features:
+    if not _can_be_searched(rows):
         return None
-    sample = rows.take(learning_sample(rows))
-    _warn_of_small_classes(sample)
-    patches = sample.patch_features()
-    dictionary = fit_dictionary(patches)
-    blocks = features(sample, dictionary, patches)
-    kept = _kept_patterns(catalog)
-    known = np.array([pattern.scores(sample) for pattern in kept])
-    candidates = discover(
-        dictionary,
-        patches,
-        blocks,
-        sample.y,
-        sample.units,
-        model_matches=_model_matches(sample),
-        known=known.reshape(len(kept), len(sample)).T,
-    )
-    taken = {*pattern_files.kept_numbers(context.store)}
-    taken |= {c.number or 0 for c in _marked_patterns(catalog)}
-    numbers = [n for n in range(1, len(candidates) + len(taken) + 1) if n not in taken]
-    found = {}
-    for number, candidate in zip(numbers, candidates, strict=False):
-        regions = candidate.regions
-        best_place = (blocks[0][:, regions.clusters] - regions.levels).max(axis=1, keepdims=True)
-        clearest = patches[np.flatnonzero(candidate.shown)[:_ROWS_FOR_A_MAP]]
-        found[number] = {
-            "weight": candidate.detector.weight,
-            "bias": np.array([candidate.detector.bias], np.float32),
-            "regions": regions.clusters,
-            "levels": regions.levels.astype(np.float32),
-            "is_distinct": np.array([candidate.is_distinct]),
-            "is_local": auc(best_place, candidate.shown[:, None])[0] >= _LOCAL,
-            "place": (regions.evidence(clearest) > 0).mean(axis=0).astype(np.float16),
-        }
-    context.store.commit(Patterns({name: getattr(dictionary, name) for name in DICTIONARY}, found))
-    names = [pattern.name for pattern in kept] + [f"{Pattern.PREFIX}{number}" for number in found]
-    if not names:
+    sample = rows.take(search_sample(rows))
+    dictionary, candidates, units = _search(sample)
+    candidates = _linked(candidates, sample, units)
+
+    left_out = {}
+    for pattern in _kept_patterns(catalog):
+        scores = pattern.scores(sample)
+        twin = _twin(scores, candidates)
+        left_out[pattern.number or 0] = scores if twin is None else candidates.pop(twin).left_out
+    new = dict(zip(_free_numbers(catalog, len(candidates)), candidates, strict=True))
+    matches, _, _ = features(sample, dictionary)
+    definitions = {
+        number: _definition(one, sample, dictionary, matches) for number, one in new.items()
+    }
+    rows.context.store.commit(Patterns(dictionary_arrays(dictionary), definitions))
+    left_out |= {number: one.left_out for number, one in new.items()}
+    if not left_out:
         return None
-    scores = catalog.scores(names, rows)
-    chance = [_p_values(column > 0, rows, len(names)) for column in scores.T[: len(kept)]]
-    p_values = np.column_stack([*chance, *(candidate.p_values for candidate in candidates)])
-    is_distinct = np.array([p.is_distinct for p in kept] + [c.is_distinct for c in candidates])
+
     # The order settles ties between cards, so it must not depend on which patterns are marked.
-    at = np.argsort([pattern.number or 0 for pattern in kept] + list(found))
-    names, levels = [names[j] for j in at], np.zeros(len(names))
-    return Discovered(names, scores[:, at], levels, len(names), p_values[:, at], is_distinct[at])
+    numbers = sorted(left_out)
+    patterns = [Pattern(f"{Pattern.PREFIX}{number}", catalog.sources) for number in numbers]
+    names = [pattern.name for pattern in patterns]
+    return Discovered(
+        names=names,
+        scores=catalog.scores(names, rows),
+        chosen_from=len(sample),
+        is_distinct=np.array([pattern.is_distinct for pattern in patterns]),
+        left_out=_survey([left_out[number] for number in numbers], sample, units),
+    )
 
 
-def _warn_of_small_classes(sample: Rows) -> None:
-    classes = np.array(sample.context.classes)
-    if len(small := classes[np.bincount(sample.y, minlength=len(classes)) < _FEWEST_ROWS]):
+def _can_be_searched(rows: Rows) -> bool:
+    return rows.data.embeddings is None and rows.context.encoder.has_patch_features
+
+
+def _search(sample: Rows) -> tuple[PatchDictionary, list[_Candidate], np.ndarray]:
+    """Every thing and look, and the rows' (n,) units with near copies joined."""
+    reference = sample.take(np.arange(min(len(sample), _REFERENCE_ROWS))).patch_features()
+    dictionary = fit_dictionary(reference)
+    things, units = _things_of_each_class(sample, dictionary, dictionary.whitened(reference))
+    _warn_of_small_classes(sample, units)
+
+    first_part = len(dictionary.clusters)
+    if things:
+        dictionary = dictionary.with_parts(np.vstack([one.thing.parts for one in things]))
+    blocks = features(sample, dictionary)
+    candidates = []
+    for placed in things:
+        clusters = first_part + np.arange(len(placed.thing.parts))
+        candidates.append(_from_thing(placed, clusters, blocks))
+        first_part += len(clusters)
+    _, mean_patches, _ = blocks
+    looks = find_looks(mean_patches, sample.y, units)
+    candidates += [_from_look(look, blocks) for look in looks]
+    return dictionary, candidates, units
+
+
+def _things_of_each_class(
+    sample: Rows, dictionary: PatchDictionary, whitened: np.ndarray
+) -> tuple[list[_PlacedThing], np.ndarray]:
+    """One class's patches are held at a time, beside the ``whitened`` ones of the first rows."""
+    units = sample.units.copy()
+    reference = Images.of(whitened, dictionary.clusters, units[: len(whitened)])
+    usual_layout = layouts(whitened).mean(axis=0)
+    found = []
+    with bar("Searching for patterns", len(sample.context.classes)) as advance:
+        for c in range(len(sample.context.classes)):
+            own = np.flatnonzero(sample.y == c)[:_MOST_ROWS_OF_A_CLASS]
+            rest = np.flatnonzero(sample.y[: len(whitened)] != c)[:_REST_ROWS]
+            if len(own) >= FEWEST_UNITS and len(rest):
+                patches = dictionary.whitened(sample.take(own).patch_features())
+                units[own] = with_copies_joined(units[own], layouts(patches) - usual_layout)
+                images = Images.of(patches, dictionary.clusters, units[own])
+                things = find_things(images, reference.take(rest), dictionary.clusters)
+                found += [_PlacedThing(thing, np.r_[own, rest]) for thing in things]
+            advance(1)
+    return _without_repeats(found)[:_MOST_THINGS], units
+
+
+def _without_repeats(found: list[_PlacedThing]) -> list[_PlacedThing]:
+    """The sharpest first. A thing that two classes share was found in each of them."""
+    kept: list[_PlacedThing] = []
+    for placed in sorted(found, key=lambda one: -one.thing.sharpness):
+        parts = placed.thing.parts
+        if all((parts @ earlier.thing.parts.T).max(axis=1).mean() < _SAME for earlier in kept):
+            kept.append(placed)
+    return kept
+
+
+def _from_thing(placed: _PlacedThing, clusters: np.ndarray, blocks: list[np.ndarray]) -> _Candidate:
+    """``clusters`` are the numbers of its parts in the dictionary."""
+    thing = placed.thing
+    matches, _, _ = blocks
+    scores = matches[:, clusters].mean(axis=1)
+    scores[placed.rows] = thing.left_out
+    shown = scores > thing.level
+    # The log-odds between two normal groups of one variance rise with this slope.
+    high = Tally.of(scores, shown)
+    low = Tally.of(scores, ~shown)
+    slope = (high.mean - low.mean) / max((high.deviation**2 + low.deviation**2) / 2, 1e-6)
+
+    weight = np.zeros(sum(block.shape[1] for block in blocks), np.float32)
+    weight[clusters] = slope / len(clusters)
+    is_distinct = thing.sharpness >= SHARP
+    return _Candidate(
+        detector=Detector(weight[clusters] if is_distinct else weight, -slope * thing.level),
+        left_out=slope * (scores - thing.level),
+        is_distinct=is_distinct,
+        parts=clusters,
+    )
+
+
+def _from_look(look: Look, blocks: list[np.ndarray]) -> _Candidate:
+    matches, _, embeddings = blocks
+    weight = np.pad(look.detector.weight, (matches.shape[1], embeddings.shape[1]))
+    return _Candidate(Detector(weight, look.detector.bias), look.left_out)
+
+
+def _linked(candidates: list[_Candidate], sample: Rows, units: np.ndarray) -> list[_Candidate]:
+    """Those that go with a class beyond chance, each once, the most prominent first."""
+    if not candidates:
+        return []
+    found = _survey([one.left_out for one in candidates], sample, units)
+    links = Links.of(found)
+    everyone = np.arange(len(candidates))
+    p_values = np.array([found.p_values(c, everyone) for c in range(len(links.strength))])
+    is_linked = (p_values * len(sample) < CHANCE) & (links.strength > 0)
+    prominence = np.where(is_linked, links.prominence, -np.inf).max(axis=0)
+    presence = found.presence(everyone).T
+    # Two sharp things in the same images are still two, as a tag and the class's own object are.
+    are_same = np.abs(correlation(presence, presence)) >= _SAME
+    kept: list[int] = []
+    for j in np.argsort(-prominence.round(4), kind="stable")[: is_linked.any(axis=0).sum()]:
+        if candidates[j].is_distinct or not are_same[j, kept].any():
+            kept.append(j)
+    return [candidates[j] for j in kept[:_MOST_PATTERNS]]
+
+
+def _survey(log_odds: list[np.ndarray], sample: Rows, units: np.ndarray) -> Survey:
+    scores = np.column_stack(log_odds)
+    return survey(
+        lambda rows: scores[rows],
+        sample.y,
+        len(sample.context.classes),
+        find_levels=lambda _: np.zeros(len(log_odds)),
+        order=sample.keys,
+        units=units,
+    )
+
+
+def _twin(scores: np.ndarray, candidates: list[_Candidate]) -> int | None:
+    """Which candidate is an earlier pattern with these ``scores`` (n,), found again."""
+    if not candidates:
+        return None
+    theirs = np.column_stack([one.left_out for one in candidates])
+    likeness = correlation(scores[:, None], theirs)[0]
+    agrees = correlation(scores[:, None] > 0, theirs > 0)[0] >= _SAME
+    return int(np.where(agrees, likeness, -1).argmax()) if agrees.any() else None
+
+
+def _definition(
+    candidate: _Candidate, sample: Rows, dictionary: PatchDictionary, matches: np.ndarray
+) -> dict[str, np.ndarray]:
+    """As `pattern_files.Definition` lists it. ``matches`` (n, m) are those of the sample."""
+    shown = candidate.left_out > 0
+    if candidate.parts is not None:
+        regions = regions_of(dictionary, matches, shown, candidate.parts)
+        is_local = True
+    else:
+        regions = fit_regions(dictionary, matches, shown)
+        best_place = (matches[:, regions.clusters] - regions.levels).max(axis=1, keepdims=True)
+        is_local = auc(best_place, shown[:, None])[0, 0] >= _LOCAL
+    examples = sample.take(np.flatnonzero(shown)[:_ROWS_FOR_A_MAP])
+    evidence = regions.evidence(examples.patch_features())
+    return {
+        "weight": candidate.detector.weight,
+        "bias": np.array([candidate.detector.bias], np.float32),
+        "regions": regions.clusters,
+        "levels": regions.levels.astype(np.float32),
+        "is_distinct": np.array([candidate.is_distinct]),
+        "is_local": np.array([is_local]),
+        "place": (evidence > 0).mean(axis=0).astype(np.float16),
+    }
+
+
+def _warn_of_small_classes(sample: Rows, units: np.ndarray) -> None:
+    classes = sample.context.classes
+    counts = np.bincount(np.unique(np.c_[sample.y, units], axis=0)[:, 0], minlength=len(classes))
+    small = [name for name, count in zip(classes, counts, strict=True) if count < 2 * FEWEST_UNITS]
+    if small:
         log.warning(
-            "Fewer than %d images of %s were searched for patterns, so a shortcut there that has "
-            "no name would be missed.",
-            *(_FEWEST_ROWS, some(small)),
+            "Fewer than %d independent images of %s were searched for patterns, so a shortcut "
+            "there that has no name may be missed.",
+            2 * FEWEST_UNITS,
+            some(small),
         )
 
 
-def _marked_patterns(catalog: Catalog) -> list[Pattern]:
-    named = (catalog.named(mark.concept).untaught for mark in catalog.sources.context.store.marks())
-    return [concept for concept in named if isinstance(concept, Pattern)]
+def _free_numbers(catalog: Catalog, count: int) -> list[int]:
+    """The lowest that no kept or marked pattern has."""
+    store = catalog.sources.context.store
+    marked = (catalog.named(mark.concept).untaught for mark in store.marks())
+    taken = {one.number for one in marked if isinstance(one, Pattern)}
+    taken.update(pattern_files.kept_numbers(store))
+    return [number for number in range(1, count + len(taken) + 1) if number not in taken][:count]
 
 
 def _kept_patterns(catalog: Catalog) -> list[Pattern]:
@@ -123,20 +301,3 @@ def _kept_patterns(catalog: Catalog) -> list[Pattern]:
         except InputError as error:
             log.warning("%s", error)
     return kept
-
-
-def _p_values(shown: np.ndarray, rows: Rows, tests: int) -> np.ndarray:
-    """(k,) for a pattern that was defined before these labels were seen."""
-    classes = rows.y[:, None] == np.arange(len(rows.context.classes))
-    found = auc_p_values(auc(shown[:, None], classes), classes, len(np.unique(rows.units)))
-    return (found[:, 0] * tests * classes.shape[1]).clip(max=1)
-
-
-def _model_matches(rows: Rows) -> np.ndarray | None:
-    """(n, m) each row's best match with clusters of the user's model's own features."""
-    context = rows.context
-    found = context.model.feature_maps(rows.files, ray=context.ray) if context.has_model else None
-    if found is None:
-        return None
-    dictionary = fit_dictionary(found.maps, clusters=128, dimensions=96)
-    return dictionary.describe(found.maps)[:, : len(dictionary.clusters)]

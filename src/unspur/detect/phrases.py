@@ -14,9 +14,11 @@ from unspur.concepts.presence import cut_high
 from unspur.concepts.thresholds import RankingSettings
 from unspur.concepts.word_space import SCALE_ROWS, WordSpace
 from unspur.detect.survey import Survey
-from unspur.stats.moments import class_gaps
+from unspur.stats.moments import balanced, class_gaps
 
 _LIVING = ("animal", "plant")
+_APPEARANCE = ("color", "pattern")
+_SAME_WORDS = 0.95  # a cosine
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,14 @@ class Phrases:
     """(p,) see `WordSpace.least_score`."""
     describes: np.ndarray
     """(k, p) bool: the phrase is another word for the class."""
+    is_name: np.ndarray
+    """(k, p) bool: it is the class's very name."""
+    is_appearance: np.ndarray
+    """(p,) bool: the phrase is a colour or a shape, which every object has."""
     class_directions: np.ndarray
     """(k, d) what sets each class's name apart; zeros where the encoder does not know the class."""
+    knows_classes: bool | None
+    """Whether the encoder tells the classes apart by their names; None if those are not words."""
     chosen_from: int
     """How many phrases were looked through."""
 
@@ -50,13 +58,14 @@ def prepare_phrases(
     class_names: np.ndarray | None,
     *,
     sample: np.ndarray,
+    sample_y: np.ndarray,
     class_centres: np.ndarray,
     settings: RankingSettings,
 ) -> Phrases:
     """Put the text vectors ``text`` (p, d) on the vocabulary's scale for some images.
 
     ``class_names`` (k, d) are text vectors, if the classes have words. ``sample`` (s, d) holds
-    embeddings of images, and ``class_centres`` (k, d) each class's mean embedding.
+    embeddings of images with labels ``sample_y``, and ``class_centres`` (k, d) each class's mean.
     """
 
     def length(vectors: np.ndarray) -> np.ndarray:
@@ -67,10 +76,19 @@ def prepare_phrases(
     yardstick /= length(words.vectors)[:, None]
     deviation = project(sample[:SCALE_ROWS], yardstick).std(axis=1).mean().clip(1e-9)
     gap_scale = project(class_gaps(class_centres), yardstick).std(axis=1).clip(1e-9) / deviation
-    describes = np.zeros((len(class_centres), len(text)), bool)
+    kinds = words.kinds[words.nearest(text)[0]]
+    is_name = np.zeros((len(class_centres), len(text)), bool)
+    describes = is_name
     class_directions = np.zeros_like(class_centres)
+    knows_classes = None
     if class_names is not None:
-        describes = _class_words(text, words, class_names, settings)
+        knows_classes = _zero_shot_works(sample, sample_y, class_names)
+        likeness = unit(class_names - words.centre) @ unit(text - words.centre).T
+        is_name = likeness >= _SAME_WORDS
+        describes = is_name
+        if knows_classes:
+            is_subtype = _is_subtype(kinds, words.kinds[words.nearest(class_names)[0]])
+            describes = likeness >= np.where(is_subtype, settings.subtype, settings.related)
         name_gaps = (class_gaps(class_centres) * unit(class_names - words.centre)).sum(axis=1)
         is_known = name_gaps / deviation >= settings.contrast
         class_directions = class_gaps(class_names) * is_known[:, None]
@@ -81,7 +99,10 @@ def prepare_phrases(
         is_higher=project(class_gaps(class_centres), text - words.centre) > 0,
         least_score=words.least_score(text, settings),
         describes=describes,
+        is_name=is_name,
+        is_appearance=np.isin(kinds, _APPEARANCE),
         class_directions=class_directions,
+        knows_classes=knows_classes,
         chosen_from=max(len(text), len(words.vectors)),
     )
 
@@ -91,14 +112,10 @@ def phrase_levels(scores: np.ndarray, phrases: Phrases, settings: RankingSetting
     return (cut_high(scores / phrases.scale, phrases.least_score) - settings.faint) * phrases.scale
 
 
-def contrast(found: Survey, phrases: Phrases) -> np.ndarray:
-    """(p,) how much higher the images with a phrase score than the others; 0 if there are none."""
-    known, shown, total, total_shown = (
-        values[:, : len(phrases)].sum(axis=0)
-        for values in (found.known, found.shown, found.total, found.total_shown)
-    )
-    lead = total_shown / shown.clip(1) - (total - total_shown) / (known - shown).clip(1)
-    return np.where((shown > 0) & (shown < known), lead / phrases.scale, 0)
+def is_measurable(found: Survey, phrases: Phrases, settings: RankingSettings) -> np.ndarray:
+    """(p,) bool: the encoder tells the images with each phrase from those without it."""
+    is_divided = found.split[: len(phrases)] >= settings.split
+    return is_divided & (_contrast(found, phrases) >= settings.contrast)
 
 
 def clarity(found: Survey, phrases: Phrases, is_absence: np.ndarray) -> np.ndarray:
@@ -110,21 +127,30 @@ def clarity(found: Survey, phrases: Phrases, is_absence: np.ndarray) -> np.ndarr
     is not a ferret on some. ``is_absence`` (k, p) is True where the images are the other classes'.
     """
     p = len(phrases)
-    total, shown = found.total_shown[:, :p], found.shown[:, :p]
-    total = np.where(is_absence, total.sum(axis=0) - total, total)
-    shown = np.where(is_absence, shown.sum(axis=0) - shown, shown)
-    gaps = np.abs(class_gaps(found.shares[:, :p])) * contrast(found, phrases)
-    mean = (total / shown.clip(1) / phrases.scale + gaps / phrases.gap_scale[:, None]) / 2
+    shown = found.shown[:, :p]
+    score = np.where(is_absence, (shown.pooled() - shown).mean, shown.mean)
+    gaps = np.abs(class_gaps(found.shares[:, :p])) * _contrast(found, phrases)
+    mean = (score / phrases.scale + gaps / phrases.gap_scale[:, None]) / 2
     # Taking "dog" out of "husky" can leave something that guitars have.
     return np.where(phrases.is_higher != is_absence, mean, 0)
 
 
-def _class_words(
-    text: np.ndarray, words: WordSpace, class_names: np.ndarray, settings: RankingSettings
-) -> np.ndarray:
-    """(k, p) bool: the phrase is close to the class's name, or a kind of that animal or plant."""
-    own, kinds = (words.kinds[words.nearest(vectors)[0]] for vectors in (class_names, text))
-    own, kinds = (np.where(x == "food", "plant", x) for x in (own, kinds))
-    is_subtype = (own[:, None] == kinds) & np.isin(kinds, _LIVING)
-    likeness = unit(class_names - words.centre) @ unit(text - words.centre).T
-    return np.asarray(likeness >= np.where(is_subtype, settings.subtype, settings.related))
+def _contrast(found: Survey, phrases: Phrases) -> np.ndarray:
+    """(p,) how much higher the images with a phrase score than the others; 0 if there are none."""
+    high = found.shown[:, : len(phrases)].pooled()
+    low = found.not_shown[:, : len(phrases)].pooled()
+    return np.where((high.count > 0) & (low.count > 0), (high.mean - low.mean) / phrases.scale, 0)
+
+
+def _zero_shot_works(sample: np.ndarray, y: np.ndarray, class_names: np.ndarray) -> bool:
+    """Whether the names alone get half way from chance to a perfect score."""
+    k = len(class_names)
+    right = project(sample, class_names).argmax(axis=1) == y
+    return bool(np.average(right, weights=balanced(y, k)) >= (1 + 1 / k) / 2)
+
+
+def _is_subtype(kinds: np.ndarray, class_kinds: np.ndarray) -> np.ndarray:
+    """(k, p) bool: the phrase and the class are both animals, or both plants."""
+    kinds = np.where(kinds == "food", "plant", kinds)
+    class_kinds = np.where(class_kinds == "food", "plant", class_kinds)
+    return (class_kinds[:, None] == kinds) & np.isin(kinds, _LIVING)

@@ -15,53 +15,66 @@ _NAMED = 3
 
 @dataclass(frozen=True)
 class Split:
-    """A property of the files or the metadata that tells one class from all the others."""
+    """A property of the files or the metadata that tells some classes from all the others."""
 
-    class_index: int
+    classes: tuple[int, ...]
     source: str
     values: str
-    """The class's values, in words."""
-    share_in_class: float
+    """Those classes' values, in words."""
+    share_in_classes: float
     share_elsewhere: float
 
 
 def source_splits(
     sources: Mapping[str, np.ndarray], y: np.ndarray, units: np.ndarray
 ) -> list[Split]:
-    """Where a source separates a class almost completely.
+    """Where nearly every image of some classes has certain values, and nearly none of the others.
 
     ``sources`` maps a name such as "file format" to its (n,) values: floats for a quantity, and
-    objects for a category. NaN and None are missing.
+    objects for a category. NaN and None are missing. Each division of the classes is given once
+    for a source, from its smaller side if both have values of their own.
     """
     splits = []
     for source, values in sources.items():
         known = ~pd.isna(values)
-        values, labels = values[known], y[known]
+        labels = y[known]
         sizes = np.bincount(labels, minlength=y.max() + 1)
-        unit_counts = pd.Series(units[known]).groupby(labels).nunique()
+        units_of_classes = np.unique(np.c_[labels, units[known]], axis=0)[:, 0]
+        unit_counts = np.bincount(units_of_classes, minlength=len(sizes))
         own_values = _ranges if values.dtype.kind == "f" else _categories
-        for c, words, counts in own_values(values, labels, sizes):
+        found = []
+        for words, counts in own_values(values[known], labels, sizes):
             shares = counts / sizes.clip(1)
-            is_apart = shares[c] >= 1 - _OVERLAP and np.delete(shares, c).max() <= _OVERLAP
-            if is_apart and min(unit_counts[c], unit_counts.sum() - unit_counts[c]) >= _LEAST_UNITS:
-                elsewhere = (counts.sum() - counts[c]) / (sizes.sum() - sizes[c])
-                splits.append(Split(c, source, words, float(shares[c]), float(elsewhere)))
+            inside = shares >= 1 - _OVERLAP
+            fewer_units = min(unit_counts[inside].sum(), unit_counts[~inside].sum())
+            if fewer_units >= _LEAST_UNITS and shares[~inside].max() <= _OVERLAP:
+                here = float(counts[inside].sum() / sizes[inside].sum())
+                elsewhere = float(counts[~inside].sum() / sizes[~inside].sum())
+                classes = tuple(np.flatnonzero(inside).tolist())
+                found.append(Split(classes, source, words, here, elsewhere))
+        splits += _each_division_once(found, set(np.flatnonzero(sizes).tolist()))
     return splits
 
 
 def about_sources(splits: Sequence[Split], classes: Sequence[str]) -> str:
     """One paragraph for all ``splits``, of which there is at least one."""
-    if len(classes) == 2:  # what sets one apart sets the other apart
-        splits = list({split.source: split for split in reversed(splits)}.values())[::-1]
+
+    def named(indices: Sequence[int]) -> str:
+        names = [classes[c] for c in indices[:_NAMED]]
+        if len(indices) > _NAMED:
+            names.append(f"{len(indices) - _NAMED:,} more classes")
+        return " and ".join(names)
+
     facts = [
-        f"{split.source} is {split.values} in {split.share_in_class:.0%} of "
-        f"{classes[split.class_index]} and {split.share_elsewhere:.0%} of the rest"
+        f"{split.source} is {split.values} in {split.share_in_classes:.0%} of "
+        f"{named(split.classes)} and {split.share_elsewhere:.0%} of the rest"
         for split in splits
     ]
-    more = f"; and {len(facts) - _NAMED} more like these" * (len(facts) > _NAMED)
+    more = f"; and {len(facts) - _NAMED} more like these" if len(facts) > _NAMED else ""
     first = splits[0]
-    name = classes[first.class_index]
-    others = classes[1 - first.class_index] if len(classes) == 2 else "the other classes"
+    name = named(first.classes)
+    rest = [c for c in range(len(classes)) if c not in first.classes]
+    others = named(rest) if len(rest) == 1 else "the other classes"
     return (
         f"These classes come from different sources: {'; '.join(facts[:_NAMED])}{more}. "
         "A model can score well by recognising the source, so this data cannot show what it "
@@ -94,27 +107,38 @@ def about_copies(copies: Sequence[np.ndarray], paths: Sequence[str], labels: Seq
     )
 
 
-_Values = Iterator[tuple[int, str, np.ndarray]]
-"""For each class: its number, its own values in words, and (k,) how many rows have those."""
+def _each_division_once(splits: list[Split], classes: set[int]) -> list[Split]:
+    kept: list[Split] = []
+    for split in sorted(splits, key=lambda one: len(one.classes)):
+        sides = (set(split.classes), classes - set(split.classes))
+        if not any(set(earlier.classes) in sides for earlier in kept):
+            kept.append(split)
+    return kept
+
+
+_Values = Iterator[tuple[str, np.ndarray]]
+"""For each class: its own values in words, and (k,) how many rows of each class have those."""
 
 
 def _ranges(values: np.ndarray, y: np.ndarray, sizes: np.ndarray) -> _Values:
     order = np.argsort(values)
-    ordered, labels = values[order], y[order]
-    for c, own in pd.Series(values).groupby(y):
+    ordered = values[order]
+    labels = y[order]
+    for _, own in pd.Series(values).groupby(y):
         low, high = np.quantile(own, (_OVERLAP / 3, 1 - _OVERLAP / 3), method="nearest")
         inside = labels[ordered.searchsorted(low) : ordered.searchsorted(high, "right")]
         words = " to ".join(dict.fromkeys(f"{bound:,.6g}" for bound in (low, high)))
-        yield c, words, np.bincount(inside, minlength=len(sizes))
+        yield words, np.bincount(inside, minlength=len(sizes))
 
 
 def _categories(values: np.ndarray, y: np.ndarray, sizes: np.ndarray) -> _Values:
     codes, names = pd.factorize(values, sort=True)
     table = np.zeros((len(sizes), len(names)))
     np.add.at(table, (y, codes), 1)
-    owners = (table / sizes.clip(1)[:, None]).argmax(axis=0)
-    for c in np.unique(owners).tolist():
-        own = np.flatnonzero(owners == c)
+    shares = table / sizes.clip(1)[:, None]
+    is_its_own = shares > shares.max(axis=0, initial=0) / 2
+    for c in np.flatnonzero(is_its_own.any(axis=1)):
+        own = np.flatnonzero(is_its_own[c])
         if len(own) ** 2 <= sizes[c]:  # more values than that name patients or lots, not sources
             listed = some([str(names[j]) for j in own[np.argsort(-table[c, own])]], _NAMED)
-            yield c, f"one of {listed}" if len(own) > 1 else listed, table[:, own].sum(axis=1)
+            yield f"one of {listed}" if len(own) > 1 else listed, table[:, own].sum(axis=1)

@@ -1,4 +1,4 @@
-"""One pass over the rows: in how many images of each class is each concept present."""
+"""One pass over the rows: in how many images of each class is each concept, and how sharply."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,12 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from unspur.stats.moments import class_means
+from unspur.stats.moments import class_sums, unit_weights
+from unspur.stats.sharpness import Tally, sharpness, split
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 """From (r,) row numbers to their (r, m) scores. NaN is a missing value."""
 
-_SAMPLE_ROWS, _CHUNK_ROWS = 4000, 8192
+_SAMPLE_ROWS = 4000
+_CHUNK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -20,46 +22,59 @@ class Survey:
 
     levels: np.ndarray
     """(m,) the score above which an image shows the concept."""
-    known: np.ndarray
-    """(k, m) how many rows have a score."""
-    shown: np.ndarray
-    """(k, m) how many of those are above the level."""
-    total: np.ndarray
-    """(k, m) the sum of the scores."""
-    total_shown: np.ndarray
-    """(k, m) the sum of the scores that are above the level."""
+    known: Tally
+    """(k, m) the rows that have a score."""
+    shown: Tally
+    """(k, m) those of them that are above the level."""
+    known_units: np.ndarray
+    """(k, m) `known` counted in units, such as patients: each unit's rows share one vote."""
+    shown_units: np.ndarray
     sample: np.ndarray
     """(m, s) the scores of a sample of the rows."""
     sample_y: np.ndarray
-    independent: float
-    """Units for each row: under 1 where rows belong together, as a patient's do."""
 
     @cached_property
     def means(self) -> np.ndarray:
         """(k, m) mean scores."""
-        return self.total / self.known.clip(1)
+        return self.known.mean
 
     @cached_property
     def shares(self) -> np.ndarray:
         """(k, m) the share of a class that shows the concept; NaN if all its values are missing."""
-        return _ratio(self.shown, self.known)
+        return _ratio(self.shown.count, self.known.count)
+
+    @cached_property
+    def not_shown(self) -> Tally:
+        return self.known - self.shown
+
+    @property
+    def split(self) -> np.ndarray:
+        """(m,) between the images that show a concept and those that do not, in any class."""
+        return split(self.shown.pooled(), self.not_shown.pooled())
+
+    @property
+    def sharpness(self) -> np.ndarray:
+        """(m,) of the same two groups."""
+        return sharpness(self.shown.pooled(), self.not_shown.pooled())
+
+    @property
+    def sharpness_in_class(self) -> np.ndarray:
+        """(k, m)"""
+        return sharpness(self.shown, self.not_shown)
 
     def shares_elsewhere(self, weights: np.ndarray) -> np.ndarray:
-        """(k, m) the same for the rest, if a row stands for its class's ``weights`` (k,) rows."""
-        shown, known = self.shown * weights[:, None], self.known * weights[:, None]
+        """(k, m) `shares` of the rest, if a row stands for its class's ``weights`` (k,) rows."""
+        shown = self.shown.count * weights[:, None]
+        known = self.known.count * weights[:, None]
         return _ratio(shown.sum(axis=0) - shown, known.sum(axis=0) - known).clip(0, 1)
 
     def p_values(self, c: int, concepts: np.ndarray) -> np.ndarray:
         """Fisher's exact test of presence in class ``c`` against the rest, not corrected."""
-        from scipy.stats import hypergeom
-
-        shown, known = self.shown[:, concepts], self.known[:, concepts]
-        cells = [shown[c], known[c] - shown[c], shown.sum(axis=0) - shown[c]]
-        cells.append(known.sum(axis=0) - sum(cells))
-        both, only_class, only_shown, neither = np.rint(np.array(cells) * self.independent)
-        margins = both + only_class + only_shown + neither, both + only_shown, both + only_class
-        tail = np.minimum(hypergeom.cdf(both, *margins), hypergeom.sf(both - 1, *margins))
-        return np.nan_to_num(2 * tail, nan=1).clip(max=1)
+        shown = self.shown_units[:, concepts]
+        known = self.known_units[:, concepts]
+        return fisher_test(
+            shown[c], known[c], shown.sum(axis=0) - shown[c], known.sum(axis=0) - known[c]
+        )
 
     def inside_classes(self, concepts: np.ndarray) -> np.ndarray:
         """(len(concepts), s) the sample's scores less their class's mean; 0 where missing."""
@@ -91,21 +106,58 @@ def survey(
     units: np.ndarray,
 ) -> Survey:
     """``find_levels`` maps a sample's (s, m) scores to (m,) levels, and never sees the labels."""
-    rows = sample_rows(order)
-    sample = score(rows)
+    sampled = sample_rows(order)
+    sample = score(sampled)
     levels = find_levels(sample)
-    sums = np.zeros((4, k, len(levels)))
+    votes = unit_weights(units)
+    known, shown = np.zeros((2, 4, k, len(levels)))
     for start in range(0, len(y), _CHUNK_ROWS):
-        chunk = rows if len(rows) == len(y) else np.arange(start, min(start + _CHUNK_ROWS, len(y)))
-        scores = sample if chunk is rows else score(chunk)
-        known, shown = ~np.isnan(scores), scores > levels
-        scores, sizes = np.where(known, scores, 0), np.bincount(y[chunk], minlength=k)[:, None]
-        for total, values in zip(sums, (known, shown, scores, scores * shown), strict=True):
-            total += class_means(values.astype(np.float32), y[chunk], k) * sizes
-    known, shown = np.rint(sums[:2])
-    independent = len(np.unique(units)) / len(y)
-    by_concept = np.ascontiguousarray(sample.T)
-    return Survey(levels, known, shown, sums[2], sums[3], by_concept, y[rows], independent)
+        if len(sampled) == len(y):
+            rows, scores = sampled, sample
+        else:
+            rows = np.arange(start, min(start + _CHUNK_ROWS, len(y)))
+            scores = score(rows)
+        known += _sums(scores, ~np.isnan(scores), y[rows], votes[rows], k)
+        shown += _sums(scores, scores > levels, y[rows], votes[rows], k)
+    *known_moments, known_units = known
+    *shown_moments, shown_units = shown
+    return Survey(
+        levels=levels,
+        known=Tally(*known_moments),
+        shown=Tally(*shown_moments),
+        known_units=known_units,
+        shown_units=shown_units,
+        sample=np.ascontiguousarray(sample.T),
+        sample_y=y[sampled],
+    )
+
+
+def fisher_test(
+    hits: np.ndarray, count: np.ndarray, other_hits: np.ndarray, other_count: np.ndarray
+) -> np.ndarray:
+    """The two-sided p-value that two groups have the same share of hits. Counts are rounded."""
+    from scipy.stats import hypergeom
+
+    hits, count, other_hits, other_count = np.rint([hits, count, other_hits, other_count])
+    margins = (count + other_count, hits + other_hits, count)
+    tail = np.minimum(hypergeom.cdf(hits, *margins), hypergeom.sf(hits - 1, *margins))
+    return np.nan_to_num(2 * tail, nan=1).clip(max=1)
+
+
+def _sums(
+    scores: np.ndarray, members: np.ndarray, y: np.ndarray, votes: np.ndarray, k: int
+) -> np.ndarray:
+    """(4, k, m) over each class's ``members``: their count, scores, squares and votes."""
+    counted = members.astype(np.float32)
+    kept = np.where(members, scores, 0).astype(np.float64)
+    return np.stack(
+        [
+            class_sums(counted, y, k),
+            class_sums(kept, y, k),
+            class_sums(np.square(kept, out=kept), y, k),
+            class_sums(counted, y, k, weights=votes),
+        ]
+    )
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

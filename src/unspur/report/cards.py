@@ -15,7 +15,7 @@ from unspur.bottleneck.classifier import BottleneckClassifier
 from unspur.bottleneck.prototype_classifier import PrototypeBottleneck
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept, EncoderConcept, FieldConcept
-from unspur.concepts.image_features import learning_sample
+from unspur.concepts.image_features import search_sample
 from unspur.concepts.pattern import Pattern
 from unspur.concepts.prototype import Prototype
 from unspur.concepts.taught import Taught
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 _SHOWN = 5
 _EXCEPTIONS = 4
 _PATCHES = 10
+_UNFLAGGED = 6
 _ROLES = {
     "suspect": "Possible shortcut",
     "class": "Describes the class",
@@ -113,10 +114,9 @@ class Cards:
         return left
 
     def highlights(self) -> pd.DataFrame:
-        """What to look at first: the flagged findings, or each class's best if there are none."""
-        table = self.findings
-        table = table[table.flagged] if table.flagged.any() else table[table["rank"] <= 3]
-        return self._in_order(table)
+        """What to look at first: the flagged findings, or the first few if there are none."""
+        table = self._in_order(self.findings)
+        return table[table.flagged] if table.flagged.any() else table.head(_UNFLAGGED)
 
     def shuffled(self, class_index: int | None = None) -> np.ndarray:
         """Rows of one class or all, in an order that follows from their content alone."""
@@ -174,7 +174,7 @@ class Cards:
             chances = concept.estimate.probabilities(learner.rows).clip(1e-6, 1 - 1e-6)
             scores[learner.numbers] = np.log(chances / (1 - chances))
         elif isinstance(concept, Pattern):
-            sample = learning_sample(self.rows)
+            sample = search_sample(self.rows)
             with suppress(InputError):  # its images have moved, and the cache has been emptied
                 scores[sample] = concept.scores(self.rows.take(sample))
         else:
@@ -252,7 +252,7 @@ class Cards:
         if len(self.classes) == 2:
             has = table.concept[table.strength >= 0]
             table = table[(table.strength >= 0) | ~table.concept.isin(has)]
-        return table.iloc[np.lexsort((-table.strength.abs(), table.strength < 0, table["rank"]))]
+        return table.sort_values("priority")
 
     def _shares(self, scores: np.ndarray, level: float) -> np.ndarray:
         k = len(self.classes)

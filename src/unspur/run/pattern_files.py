@@ -22,6 +22,10 @@ from unspur.run.records import Record
 from unspur.run.store import RunStore
 
 DICTIONARY = ("mean", "whitening", "clusters")
+PART_COUNT = "part_count"
+"""With `DICTIONARY`, unless the dictionary has no parts of things."""
+
+_PATTERN = ("weight", "bias", "regions", "levels", "is_distinct", "is_local", "place")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +50,16 @@ class Patterns(Record):
 
     def to_part(self) -> Part:
         own = {f"{n}/{name}": x for n, arrays in self.found.items() for name, x in arrays.items()}
-        return own | {name: x.astype(np.float16) for name, x in self.dictionary.items()}
+        return own | dict(self.dictionary)
 
     @classmethod
     def from_part(cls, part: Part) -> Self:
         found: dict[int, dict[str, np.ndarray]] = {}
-        for key in part.keys() - DICTIONARY:
+        dictionary = {key: array for key, array in part.items() if "/" not in key}
+        for key in part.keys() - dictionary.keys():
             number, name = key.split("/")
             found.setdefault(int(number), {})[name] = part[key]
-        return cls({name: part[name] for name in DICTIONARY}, dict(sorted(found.items())))
+        return cls(dictionary, dict(sorted(found.items())))
 
 
 def read(store: RunStore, number: int) -> Definition | None:
@@ -89,19 +94,9 @@ def _file(store: RunStore, number: int) -> Path:
 def _load(file: Path, modified: int) -> Definition:
     try:
         with safe_open(file, "numpy") as stored:
-            names = (
-                *DICTIONARY,
-                "weight",
-                "bias",
-                "regions",
-                "levels",
-                "is_distinct",
-                "is_local",
-                "place",
-            )
-            return Definition(
-                stored.metadata()["encoder"], {n: stored.get_tensor(n) for n in names}
-            )
+            names = {*DICTIONARY, *_PATTERN, *stored.keys()}
+            arrays = {name: stored.get_tensor(name) for name in names}
+            return Definition(stored.metadata()["encoder"], arrays)
     except (SafetensorError, KeyError, TypeError) as error:
         raise InputError(
             f"{file} is damaged. Restore it, or delete it and the marks on its pattern."

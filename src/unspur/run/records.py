@@ -13,6 +13,7 @@ from unspur.data.reading import Reading
 from unspur.run.experiment_records import Check, Experiment, Verdict
 from unspur.run.folder import Part
 from unspur.run.marks_file import Mark
+from unspur.run.priority import by_rank
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -160,6 +161,13 @@ class StoredRows(Record):
 
 
 @dataclass(frozen=True, eq=False)
+class ValidationRows(StoredRows):
+    """The held-out images that ``find`` was given."""
+
+    PART = "val"
+
+
+@dataclass(frozen=True, eq=False)
 class Summary(Record):
     """What can be asked of the training rows without loading them."""
 
@@ -184,7 +192,7 @@ class Findings(Record):
 
     @classmethod
     def from_part(cls, part: Part) -> Self:
-        """A run from before there were verdicts gets those that its table supports."""
+        """A table that lacks verdicts or priorities gets those that it supports."""
         table = part["table"]
         if "uses" not in table and "weight" in table:
             uses = np.where(table["weight"], "yes", "no")
@@ -192,6 +200,8 @@ class Findings(Record):
         elif "uses" not in table:
             evidence = "This run holds no verdicts. Run `unspur find` again for them."
             table = table.assign(uses="unknown", evidence=evidence, name="")
+        if "priority" not in table:
+            table = by_rank(table).assign(cost=np.nan, cost_evidence="")
         return super().from_part(part | {"table": table})
 
 

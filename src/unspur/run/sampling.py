@@ -7,10 +7,12 @@ import numpy as np
 from unspur.run.rows import Rows
 from unspur.stats.moments import position_in_class
 
-_FIRST = 200  # images of each class in the first round
+_FIRST = 128  # images of each class in the first round, which finds a thing in a tenth of them
+_MANY_CLASSES = 20
 _GROWTH = 1.6  # the factor from one round to the next
 _ROUNDS = 5
-_WORTH_SAMPLING = 0.6  # a round that would read more than this share of the images reads all
+_WORTH_SAMPLING = 0.6  # a fit that would read more than this share of the images reads all
+_NEARLY_ALL = 0.8  # the same for a round
 _FREE_ROWS = 100_000  # supplied embeddings cost nothing to read, so up to this many are all used
 _HARD_SHARE = 0.35  # for a fit: the share with the lowest margins, which is all read
 _RANDOM_SHARE = 0.1  # and the share that is drawn from the whole class besides
@@ -18,22 +20,37 @@ _LEAST_RANDOM = 320  # but no fewer images than this
 
 
 def reading_order(rows: Rows) -> np.ndarray:
-    """(n,) each row's turn within its class. A missing file gets -1, and is reported at once."""
+    """(n,) each row's turn within its class. A missing file gets -1, and is reported at once.
+
+    Every unit, such as a patient, has a turn before any has a second.
+    """
     missing = rows.keys == b""
     missing_last = np.where(missing, b"~", rows.keys)
-    return np.where(missing, -1, position_in_class(rows.y, missing_last))
+    if not rows.has_units:
+        return np.where(missing, -1, position_in_class(rows.y, missing_last))
+    turn_in_unit = position_in_class(rows.units, missing_last)
+    order = np.lexsort((missing_last, turn_in_unit, missing)).argsort()
+    return np.where(missing, -1, position_in_class(rows.y, order))
 
 
 def rounds(rows: Rows, *, everything: bool) -> Iterator[np.ndarray]:
-    """Ever larger sets of row numbers, for ``find`` to read until its ranking stops changing."""
+    """Ever larger sets of row numbers, for ``find`` to read until no link is left in doubt."""
     is_free = rows.data.embeddings is not None and len(rows) <= _FREE_ROWS
     turns = reading_order(rows)
+    first = _first_round(len(rows.context.classes))
     for step in range(_ROUNDS):
-        read = np.flatnonzero(turns < _FIRST * _GROWTH**step)
-        if everything or is_free or len(read) > _WORTH_SAMPLING * len(rows):
+        read = np.flatnonzero(turns < first * _GROWTH**step)
+        if everything or is_free or len(read) > _NEARLY_ALL * len(rows):
             yield np.arange(len(rows))
             return
         yield read
+
+
+def _first_round(k: int) -> float:
+    """The more images there are in the other classes, the fewer of a class prove a link."""
+    if k == 2:
+        return 1.5 * _FIRST
+    return _FIRST * float(np.clip(_MANY_CLASSES / k, 0.5, 1))
 
 
 def for_fit(

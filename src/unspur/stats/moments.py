@@ -31,12 +31,25 @@ def balanced(y: np.ndarray, k: int) -> np.ndarray:
     return len(y) / (np.count_nonzero(counts) * counts[y])
 
 
-def class_means(x: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
-    """(k, m) means of ``x`` (n, m); zeros for a class with no rows."""
+def unit_weights(units: np.ndarray) -> np.ndarray:
+    """Row weights (n,) under which each unit, such as a patient, counts once."""
+    _, unit, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    return 1 / sizes[unit]
+
+
+def class_sums(
+    x: np.ndarray, y: np.ndarray, k: int, *, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """(k, m) sums of ``x`` (n, m), with each row times its ``weights`` (n,)."""
     from scipy.sparse import csr_array
 
-    share = (1 / np.bincount(y, minlength=k)[y]).astype(x.dtype)
-    return csr_array((share, (y, np.arange(len(y)))), shape=(k, len(y))) @ x
+    weights = np.ones(len(y)) if weights is None else weights
+    return csr_array((weights.astype(x.dtype), (y, np.arange(len(y)))), shape=(k, len(y))) @ x
+
+
+def class_means(x: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
+    """(k, m) means of ``x`` (n, m); zeros for a class with no rows."""
+    return class_sums(x, y, k, weights=1 / np.bincount(y, minlength=k)[y])
 
 
 def class_gaps(means: np.ndarray) -> np.ndarray:
