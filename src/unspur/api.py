@@ -20,6 +20,7 @@ from unspur.concepts.concept import Concept
 from unspur.data.reading import ReadingOptions
 from unspur.encode.spec import DEFAULT_ENCODER
 from unspur.errors import InputError, some
+from unspur.experiments.stored import has_lapsed_verdicts, with_current_verdicts
 from unspur.files import StrPath
 from unspur.kinds import concept_catalog, original_classifier
 from unspur.progress import log
@@ -212,7 +213,7 @@ class Run:
     @property
     def findings(self) -> pd.DataFrame:
         """What goes with each class, in the order of review. ``findings.csv`` holds the same."""
-        return self.store.read(Findings).table.copy()
+        return with_current_verdicts(self.store.read(Findings).table, self.concepts)
 
     @property
     def conclusions(self) -> list[str]:
@@ -346,7 +347,10 @@ class Run:
         """
         from unspur.commands.teach import teach_concept
 
-        return teach_concept(self.training, self.concepts, concept, answers, count=count, new=new)
+        asked = teach_concept(self.training, self.concepts, concept, answers, count=count, new=new)
+        if answers is not None and has_lapsed_verdicts(self.concepts):
+            self.report()
+        return asked
 
     def probe(self, *concepts: str) -> Probe:
         """Run experiments on the model, and on its repair if there is a current one.
@@ -359,7 +363,7 @@ class Run:
         fix = None if self.outdated() else self.last_fix
         original = self.classifier(None)
         repaired = self.classifier(fix) if fix else None
-        result = run_probe(original, repaired, named)
+        result = run_probe(original, repaired, named, self.concepts)
         self.report()
         return result
 

@@ -1,6 +1,7 @@
 """The methods by name: fitting a fix, loading one, and telling whether it is still current."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from unspur.bottleneck import fixes as bottleneck_fixes
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.taught import is_plain_phrase
 from unspur.errors import InputError, some
+from unspur.experiments.exceptions import Observation
 from unspur.metrics.accuracy import decide
 from unspur.repair import auto, fine_tune, last_layer, with_encoder
 from unspur.repair.checking import RepairTest, untested
@@ -42,6 +44,7 @@ def fit(name: str, given: FixInput, *, threshold: float | None = None, check: bo
     if stray := [option for option in given.options if option not in method.options]:
         raise InputError(f"The method {name!r} does not take {some(stray)}. Leave it out.")
     decide(np.zeros((0, len(store.settings.classes))), threshold)  # refuses a bad one before work
+    given = replace(given, threshold=threshold)
     definitions = given.catalog.definitions(given.marks)
     fix = _fit_and_check(name, method, given) if check else method.fit(given)
     return replace(
@@ -76,7 +79,7 @@ def what_changed(fix: Fix, catalog: Catalog) -> Literal["inputs", "marks"] | Non
 
 
 def _fit_and_check(name: str, method: Method, given: FixInput) -> Fix:
-    """A repair is fitted twice: without the check's images to test it, then on them all."""
+    """The repair that is tested is the one that is kept, at its threshold."""
     context = given.original.context
     if context.settings.is_bottleneck:
         why = "It was retrained on every training image. `unspur probe` tests it on edited ones."
@@ -86,15 +89,16 @@ def _fit_and_check(name: str, method: Method, given: FixInput) -> Fix:
     if not context.has_model and all(map(is_plain_phrase, given.catalog.shortcuts(given.marks))):
         return replace(method.fit(given), checks=untested(given))
     test = RepairTest.of(given)
-    rehearsal = replace(test.given, is_rehearsal=True)
-    if name == "fine-tune" and any(test.trials.values()):  # its second fit continues its first
-        after = test.run(load(method.fit(rehearsal), given.original))
-        return replace(method.fit(test.given), checks=test.checks(after))
+
+    def loaded(fix: Fix) -> Classifier:
+        return load(replace(fix, threshold=given.threshold), given.original)
+
+    @cache
+    def rehearse() -> dict[str, Observation]:
+        return test.observe(loaded(method.fit(test.rehearsal)))
+
     fix = method.fit(test.given)
-    tested = load(fix, given.original)
-    if tested.runs_on_pictures and any(test.trials.values()):
-        tested = load(method.fit(rehearsal), given.original)
-    return replace(fix, checks=test.checks(test.run(tested)))
+    return test.recorded_in(fix, test.run(loaded(fix)), rehearse)
 
 
 def _named(name: str, original: Classifier) -> Method:

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from squares import write_squares
@@ -11,6 +12,7 @@ from squares import write_squares
 import unspur
 from unspur import methods
 from unspur.evaluate.audit_record import Heading, assemble
+from unspur.run.records import Control
 
 OUTPUTS = "data/outputs.csv"
 
@@ -35,9 +37,14 @@ def test_the_control_is_the_same_repair_with_no_marks(run, options):
     assert unmarked.control.to_dict() == unmarked.after.to_dict()
     assert unmarked.marks_helped == "unknown"
     run.mark("column:site")
-    run.fix(**options)
+    fix = run.fix(**options)
     shutil.rmtree("data/val")
-    assert evaluate(unspur.Run("run")).to_dict()["control"] == unmarked.after.to_dict()
+    assert evaluate(unspur.Run("run")).marks_effect is not None
+    control = run.store.read(Control)
+    # It leans on the encoder as the fix does, so it is not just the unrepaired model.
+    assert fix.extent["trust"] < 0.5 and np.any(control.state["weight"])
+    assert "Nothing is marked" in control.reasons[0]
+    assert any("--val images" in reason for reason in control.reasons) == ("val" in options)
 
 
 def test_the_control_is_fitted_once_and_outlives_other_marks(run, monkeypatch):
@@ -57,15 +64,12 @@ def test_the_control_is_fitted_once_and_outlives_other_marks(run, monkeypatch):
     assert fits == [1, 0, 2, 2, 0]
 
 
-def test_marks_help_where_they_remove_the_shortcut_and_not_where_they_are_unused(run):
+def test_marks_get_no_credit_for_what_the_encoder_does_without_them(run):
     run.mark("column:site")
     run.fix("blend")
     result = evaluate(run)
-    assert result.marks_helped == "yes"
-    assert result.marks_effect.value == pytest.approx(
-        result.after.mean_group - result.control.mean_group
-    )
-    assert "The marks helped" in str(result)
+    assert result.control.mean_group >= result.after.mean_group > result.before.mean_group
+    assert result.marks_helped == "no"
     run.fix("zero-shot")
     result = evaluate(run)
     assert result.marks_helped == "no"
@@ -97,7 +101,7 @@ def test_each_marked_concept_splits_the_classes_by_itself(run):
     groups = evaluate(run, "data/plain.csv").before.groups
     assert groups.groupby("class").n.sum().tolist() == [4 * 40] * 2
     assert {"site a", "site b", "dark pictures", "bright pictures"} <= set(groups.group)
-    assert groups.judged.tolist() == (groups.n >= 10).tolist()
+    assert groups.judged.tolist() == (groups.n >= 5).tolist()
 
 
 def test_the_card_and_the_report_hold_every_evaluation_by_name(run):

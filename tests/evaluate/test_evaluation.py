@@ -38,8 +38,21 @@ def test_without_a_column_groups_are_classes_or_are_called_estimates(found):
     estimated = evaluate(found, ungrouped)
     assert estimated.to_dict()["groups_estimated"]
     assert "not ground truth" in str(estimated)
-    assert sorted(estimated.before.groups.query("not judged").accuracy) == [0, 0, 1, 1]
-    assert estimated.before.worst_group == 0.5  # six images a group are too few, so classes count
+    assert sorted(estimated.before.groups.accuracy) == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("groups", ["given", "estimated"])
+def test_one_rule_covers_small_groups(found, groups):
+    found.mark("brightness")
+
+    def four_a_group(table):
+        table = table.groupby(["label", "group"]).head(4)
+        return table if groups == "given" else ungrouped(table)
+
+    result = evaluate(found, four_a_group)
+    assert sorted(result.before.groups.query("not judged").accuracy) == [0, 0, 1, 1]
+    assert result.before.worst_group == 0.5  # the classes count instead
+    assert "too small to judge" in str(result)
 
 
 def test_a_marked_column_that_the_data_lacks_leaves_the_classes(found, caplog):

@@ -68,6 +68,20 @@ def test_the_control_of_a_paste_comes_from_the_donor_s_class():
     assert sorted(opened) == [0, 1, 3]
 
 
+def test_a_control_keeps_off_another_marked_thing():
+    images = [Image.new("RGB", (140, 140), GREY) for _ in range(2)]
+    images[0].paste(RED, (20, 100, 40, 120))
+    masks, others = np.zeros((2, 2, 14, 14), bool)
+    masks[0, 1:5, 1:5] = others[0, 9:13, 1:5] = True
+    pictures = Pictures(images.__getitem__, np.arange(2), np.array([True, False]))
+
+    def red_in_control(editor):
+        return red_pixels(editor(0, np.random.default_rng(0))[1])
+
+    assert red_in_control(RegionEditor(pictures, masks, False)) == 0
+    assert red_in_control(RegionEditor(pictures, masks, False, others=others)) == 400
+
+
 def test_a_look_brings_the_other_side_s_colour_and_keeps_the_shapes():
     images = [noise(0), noise(1), Image.eval(noise(2), lambda value: value // 2)]
     editor = LookEditor(Pictures(images.__getitem__, np.zeros(3), np.array([False, False, True])))

@@ -7,9 +7,6 @@ from PIL import Image
 from tagged import CLASSES, by_the_stripes, by_the_tag, tag_pattern, write_tagged
 
 import unspur
-from unspur.experiments.trials import Result, compare_exceptions, paired_interval
-from unspur.experiments.verdicts import check, verdict
-from unspur.run.experiment_records import Experiment
 
 
 @pytest.fixture
@@ -67,59 +64,6 @@ def test_a_run_from_embeddings_says_that_it_has_nothing_to_edit(find):
     run = find((rng.normal(size=(40, 32)), ["a", "b"] * 20))
     with pytest.raises(unspur.InputError, match="images that can be edited"):
         run.probe("sky")
-
-
-def edit(followed, of=100, control=0):
-    differences = np.r_[np.ones(followed, int), -np.ones(control, int)]
-    differences = np.r_[differences, np.zeros(of - len(differences), int)]
-    return Result(Experiment("add", of, *paired_interval(differences), ""), [], differences)
-
-
-def exceptions(right, of=30):
-    is_exception = np.arange(100 + of) < of
-    correct = np.where(is_exception, np.arange(100 + of) < right, True)
-    return Result(compare_exceptions(correct * 1.0, np.zeros(100 + of, int), is_exception), [])
-
-
-@pytest.mark.parametrize(
-    ("results", "uses"),
-    [
-        ([], "unknown"),
-        ([edit(60)], "yes"),
-        ([edit(0)], "no"),
-        ([edit(0, of=10)], "unknown"),
-        ([edit(14, control=8)], "unknown"),
-        ([exceptions(30)], "unknown"),
-        ([edit(0), exceptions(5)], "yes"),
-        ([Result(edit(0).experiment, [], None)], "unknown"),
-    ],
-)
-def test_no_needs_an_experiment_that_could_have_said_yes(results, uses):
-    assert verdict("tag", results).uses == uses
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "outcome"),
-    [
-        ([edit(90)], [edit(2)], "removed"),
-        ([edit(90)], [edit(40)], "reduced"),
-        ([edit(90)], [edit(85)], "not removed"),
-        ([edit(1)], [edit(0)], "cannot tell"),
-        ([exceptions(3)], [exceptions(30)], "reduced"),
-        ([edit(90), exceptions(3)], [edit(0), exceptions(6)], "reduced"),
-        ([edit(90), exceptions(18)], [edit(0), exceptions(27)], "reduced"),
-        ([edit(90), exceptions(3)], [edit(0), exceptions(30)], "removed"),
-        ([], [], "cannot tell"),
-    ],
-)
-def test_what_a_fix_is_said_to_have_done(before, after, outcome):
-    assert check("tag", before, after).outcome == outcome
-
-
-def test_a_paired_interval_covers_the_truth():
-    rng = np.random.default_rng(0)
-    draws = rng.choice([-1, 0, 1], (400, 60), p=[0.05, 0.75, 0.2])
-    assert np.mean([low < 0.15 < high for _, low, high in map(paired_interval, draws)]) > 0.93
 
 
 def test_a_phrase_that_is_not_seen_is_never_said_to_be_used_or_removed(audit, monkeypatch):

@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from unspur.metrics import score, sensitivity_at, split_into_cells
-from unspur.metrics.paired import auroc_gain, mean_group_gain
+from unspur.metrics.paired import auroc_gain, mean_difference, mean_group_gain
 
 
 def test_the_interval_covers_the_true_gain_when_patients_move_together():
@@ -21,6 +21,12 @@ def test_the_interval_covers_the_true_gain_when_patients_move_together():
             covered[name] += gain.low <= 0.1 <= gain.high
     assert covered["by patient"] >= 0.9 * 400
     assert covered["by image"] < 0.6 * 400
+
+
+def test_the_interval_of_a_mean_difference_covers_the_truth():
+    draws = np.random.default_rng(0).choice([-1, 0, 1], (400, 60), p=[0.05, 0.75, 0.2])
+    found = [mean_difference(differences, np.arange(60)) for differences in draws]
+    assert np.mean([one.low < 0.15 < one.high for one in found]) > 0.93
 
 
 def test_pairing_sees_a_gain_that_the_two_scores_intervals_do_not():

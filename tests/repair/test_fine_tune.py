@@ -70,9 +70,12 @@ def test_an_interrupted_fix_resumes_and_ends_as_it_would_have(run):
 def test_the_default_repairs_what_the_model_uses(run):
     mark_the_tag(run)
     fix = run.fix()
-    before, after = worst_groups(run)
+    result = run.evaluate("tagged/test.csv")
     assert fix.method in ("last-layer", "fine-tune")
-    assert after > before + 0.4
+    assert result.after.worst_group > result.before.worst_group + 0.4
+    assert result.marks_helped == "yes" and "The marks helped" in str(result)
+    gain = result.after.mean_group - result.control.mean_group
+    assert result.marks_effect.value == pytest.approx(gain)
     assert "Your model:" in repr(fix)
 
 

@@ -106,6 +106,7 @@ def _fit(given: FixInput, method: str) -> Fix:
             forbidden,
             method=method,
             scores=scores,
+            units=rows.units if rows.has_units else None,
             seed=given.seed,
             checkpoint=file,
             **options,

@@ -40,6 +40,7 @@ def debug(
     *,
     method: str = "auto",
     scores: np.ndarray | None = None,
+    units: np.ndarray | None = None,
     bank: Inputs | None = None,
     paste: Callable[[Pastes], Inputs] | None = None,
     first: Literal["augment", "reweight"] = "reweight",
@@ -51,7 +52,8 @@ def debug(
 
     ``y`` (n,) holds integer labels. ``marked`` is (k, m), true where a concept must not count for
     a class, or (m,) for all classes. ``scores`` (n, s) are other measures of the shortcut, such as
-    a metadata column; weights and offsets undo them too.
+    a metadata column; weights and offsets undo them too. ``units`` (n,) are as for
+    `permutation_weights`.
 
     Concepts are pasted from their best examples in ``bank``, which defaults to ``inputs``. The
     model's own ``paste`` does it, unless ``paste`` is given to build the augmented inputs.
@@ -84,13 +86,13 @@ def debug(
     offset = None
     penalty = None
     if method == "reweight" or (method == "cbdebug" and first == "reweight"):
-        weighting = permutation_weights(label(reading), y, seed=seed)
+        weighting = permutation_weights(label(reading), y, units=units, seed=seed)
     if method in ("augment", "cbdebug"):
         chance = 1.0 if weighting is None else _chance(weighting.weights)
         pastes = plan_pastes(y, strength, shown, count=model.pastes(), chance=chance, seed=seed)
         inputs = paste(pastes) if paste else pasted(model, inputs, bank, pastes)
     if method == "cbdebug" and weighting is None:
-        weighting = permutation_weights(label(read(model, inputs)), y, seed=seed)
+        weighting = permutation_weights(label(read(model, inputs)), y, units=units, seed=seed)
     if method == "protopdebug":
         penalty = _forgetting(fixed, bank, shown, np.asarray(marked.any(0)))
     if method == "auto" and (v := label(reading)).size:

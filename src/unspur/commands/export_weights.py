@@ -31,7 +31,9 @@ def write(training: TrainingData, catalog: Catalog, out: Path) -> Path:
     rows = training.everything()
     marked = catalog.marked(marks, rows)
     order = np.argsort(rows.keys, kind="stable")  # so that the order of the rows changes no fold
-    weighting = permutation_weights(marked.scores[order], rows.y[order], folds=min(5, len(rows)))
+    units = rows.units[order] if rows.has_units else None
+    folds = min(5, len(rows))
+    weighting = permutation_weights(marked.scores[order], rows.y[order], units=units, folds=folds)
     weights = weighting.weights[np.argsort(order)]
     class_means = np.bincount(rows.y, weights) / np.bincount(rows.y)
     weights /= class_means[rows.y]

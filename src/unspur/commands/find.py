@@ -32,6 +32,7 @@ from unspur.detect.patterns import encode_with_patches, find_patterns, keep_mark
 from unspur.detect.ranking import Pick
 from unspur.detect.roles import Discovered
 from unspur.errors import InputError
+from unspur.experiments.stored import current_experiments
 from unspur.files import StrPath
 from unspur.kinds import concept_catalog, original_classifier
 from unspur.progress import log
@@ -160,8 +161,7 @@ def search(training: TrainingData, concept: Concept) -> pd.DataFrame:
     table = _table(training, audit, [audit.ranking.pick(c, j) for c, j in cells])[COLUMNS]
     if not isinstance(concept, Taught):
         table = _as_listed(table, training.store.read(Findings).table)
-    experiments = training.store.optional(Experiments)
-    return experiments.written_into(table) if experiments else table
+    return current_experiments(concept_catalog(training)).written_into(table)
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,13 @@ from dataclasses import dataclass, replace
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.errors import InputError
+from unspur.experiments.plan import subjects_of, verdicts_on
 from unspur.experiments.standard_edits import run_standard_edits
-from unspur.experiments.study import Study
-from unspur.experiments.trials import trials_for
-from unspur.experiments.verdicts import verdict
+from unspur.experiments.stored import what_is_tested
 from unspur.run.classifier import Classifier
 from unspur.run.experiment_records import Experiment, Verdict
 from unspur.run.records import Experiments, Findings
 
-_IMAGES_A_SIDE = 100
-_EXCEPTIONS = 100
 _STANDARD_IMAGES = 200
 _MOST_VALUES = 6
 
@@ -47,24 +44,25 @@ class Probe:
 
 
 def run_probe(
-    original: Classifier, repaired: Classifier | None, concepts: Sequence[Concept]
+    original: Classifier, repaired: Classifier | None, concepts: Sequence[Concept], catalog: Catalog
 ) -> Probe:
     """With no ``concepts``, the standard edits. The unrepaired model's results are stored."""
     if not can_run(original):
         original.picture_logits([])  # a table says what to do
         raise InputError("Experiments need images that can be edited, and this run has none.")
     concepts = [one for concept in concepts for one in concept.expand()[:_MOST_VALUES]]
-    if repaired and can_run(repaired):
-        before, after = _run([original, repaired], concepts)
-    else:
-        (before,) = _run([original], concepts)
-        after = None
-    store = original.training.store
-    verdicts = _with_evidence_from_outputs(before.verdicts, store.read(Findings))
-    result = Probe(verdicts, before.standard, repaired=after)
-    with store.working():
-        _store(original, result)
-    return result
+    classifiers = [original, repaired] if repaired and can_run(repaired) else [original]
+    meant = [what_is_tested(concept) for concept in concepts]
+    # Another `find` would number the patterns afresh, so it waits, and one that ran first is seen.
+    with original.training.store.working():
+        if meant != [what_is_tested(catalog.named(concept.name)) for concept in concepts]:
+            raise InputError(
+                "The run was made again while `probe` waited, so a name may now mean another "
+                "concept. Look at the new findings, and run `unspur probe` again."
+            )
+        before, *after = _run(classifiers, concepts, catalog)
+        _store(original, before)
+    return replace(before, repaired=after[0]) if after else before
 
 
 def probe_flagged(original: Classifier, catalog: Catalog) -> None:
@@ -72,7 +70,7 @@ def probe_flagged(original: Classifier, catalog: Catalog) -> None:
     table = original.training.store.read(Findings).table
     names = table.concept[table.flagged].unique()
     if len(names) and can_run(original):
-        (result,) = _run([original], [catalog.named(name) for name in names])
+        (result,) = _run([original], [catalog.named(name) for name in names], catalog)
         _store(original, result)
 
 
@@ -80,30 +78,16 @@ def can_run(classifier: Classifier) -> bool:
     return classifier.runs_on_pictures and classifier.training.rows.can_be_edited
 
 
-def _run(classifiers: Sequence[Classifier], concepts: Sequence[Concept]) -> list[Probe]:
+def _run(
+    classifiers: Sequence[Classifier], concepts: Sequence[Concept], catalog: Catalog
+) -> list[Probe]:
     if not concepts:
         rows = classifiers[0].training.sample(_STANDARD_IMAGES)
         return [Probe([], run_standard_edits(one, rows)) for one in classifiers]
-    results = [Probe([], []) for _ in classifiers]
-    for concept in concepts:
-        study = Study.of(concept)
-        trials = trials_for(study.take(study.first_rows(_IMAGES_A_SIDE, _EXCEPTIONS)))
-        for classifier, result in zip(classifiers, results, strict=True):
-            experiments = [trial.run(classifier) for trial in trials]
-            result.verdicts.append(verdict(concept.name, experiments))
-    return results
-
-
-def _with_evidence_from_outputs(verdicts: list[Verdict], findings: Findings) -> list[Verdict]:
-    """Where no experiment could be run, a finding's yes from the model's outputs stands."""
-    used = findings.table.query("uses == 'yes'")
-    evidence = dict(zip(used.concept, used.evidence, strict=True))
-    completed = []
-    for one in verdicts:
-        if not one.experiments and one.concept in evidence:
-            one = Verdict(one.concept, "yes", evidence[one.concept])
-        completed.append(one)
-    return completed
+    subjects = subjects_of(concepts, catalog)
+    others = list(subjects.values())
+    by_concept = [verdicts_on(subjects[one.name], others, classifiers) for one in concepts]
+    return [Probe(list(verdicts), []) for verdicts in zip(*by_concept, strict=True)]
 
 
 def _store(original: Classifier, new: Probe) -> None:

@@ -11,6 +11,7 @@ from unspur.demos import leaves
 from unspur.demos.network import load_network, network_logits
 from unspur.demos.simulated_user import card_of_the_symbol
 from unspur.demos.story import Demo
+from unspur.evaluate.groups import SMALLEST_CELL
 from unspur.files import StrPath
 from unspur.metrics.accuracy import Scores, score
 from unspur.run.classifier import softmax
@@ -73,4 +74,10 @@ def _score_without_unspur(model: Path, table: Path) -> Scores:
     pictures = [open_image(table.parent / path) for path in test.path]
     logits = network_logits(load_network(model), pictures)
     y = np.array([leaves.CLASSES.index(label) for label in test.label])
-    return score(y, softmax(logits), leaves.CLASSES, groups=test.group.to_numpy())
+    return score(
+        y,
+        softmax(logits),
+        leaves.CLASSES,
+        groups=test.group.to_numpy(),
+        smallest_cell=SMALLEST_CELL,
+    )

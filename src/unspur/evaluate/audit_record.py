@@ -13,8 +13,9 @@ from unspur.concepts.catalog import Catalog
 from unspur.errors import some
 from unspur.evaluate import wording
 from unspur.evaluate.wording import Figures
+from unspur.experiments.stored import current_experiments
 from unspur.methods import what_changed
-from unspur.run.experiment_records import Verdict
+from unspur.run.experiment_records import Check, Verdict
 from unspur.run.marks_file import Mark
 from unspur.run.records import Experiments, Findings, Fix, RunKind, Summary
 from unspur.run.training_data import TrainingData
@@ -77,7 +78,7 @@ def assemble(training: TrainingData, catalog: Catalog) -> list[Section]:
     changed = what_changed(fix, catalog) if fix else None
     evaluations = [] if changed == "inputs" else store.evaluations()
     fix = None if changed == "inputs" else fix
-    experiments = store.optional(Experiments)
+    experiments = current_experiments(catalog)
     return [
         Section("data", "Data", _data(training)),
         Section("marks", "Marks", _marks(marks)),
@@ -130,9 +131,13 @@ def _method(fix: Fix | None, changed: str | None) -> list[Block]:
     return [*outdated, Bullets([*fix.reasons, *threshold])]
 
 
-def _experiments(experiments: Experiments | None, fix: Fix | None) -> list[Block]:
+def _experiments(experiments: Experiments, fix: Fix | None) -> list[Block]:
     def said(verdict: Verdict | None) -> str:
         return f"{verdict.uses}. {verdict.evidence}" if verdict else "not tested"
+
+    def result(check: Check) -> str:
+        why = check.caveat if check.before else check.evidence
+        return f"{check.outcome}. {why}" if why else check.outcome
 
     blocks: list[Block] = []
     if fix and fix.checks:
@@ -141,16 +146,16 @@ def _experiments(experiments: Experiments | None, fix: Fix | None) -> list[Block
                 c.concept,
                 said(c.before),
                 said(c.after),
-                c.outcome if c.after else f"{c.outcome}. {c.evidence}",
+                result(c),
             ]
             for c in fix.checks
         ]
         columns = ["marked concept", "used before the repair", "used after it", "result"]
         blocks += [Heading("Before and after the repair"), Table(columns, rows)]
-    if experiments and experiments.verdicts:
+    if experiments.verdicts:
         rows = [[v.concept, v.uses, v.evidence] for v in experiments.verdicts.values()]
         blocks += [Heading("The unrepaired model"), Table(["concept", "used", "evidence"], rows)]
-    if experiments and experiments.standard:
+    if experiments.standard:
         sentences = [experiment.sentence for experiment in experiments.standard]
         blocks += [Heading("Standard edits, on the unrepaired model"), Bullets(sentences)]
     return blocks or [Paragraph("None have been run.")]

@@ -12,9 +12,15 @@ from unspur.concepts.catalog import Catalog
 from unspur.errors import InputError
 from unspur.evaluate import controls as fitted_controls
 from unspur.evaluate.evaluation import Evaluation
-from unspur.evaluate.groups import Groups, find_groups
+from unspur.evaluate.groups import SMALLEST_CELL, Groups, find_groups
 from unspur.metrics.accuracy import score
-from unspur.metrics.paired import Difference, auroc_gain, mean_group_gain
+from unspur.metrics.paired import (
+    NO_DIFFERENCE,
+    SAME_PROBABILITY,
+    Difference,
+    auroc_gain,
+    mean_group_gain,
+)
 from unspur.metrics.separation import sensitivity_at
 from unspur.run.classifier import Classifier
 from unspur.run.records import Fix, StoredRows
@@ -56,7 +62,7 @@ def compare(
             groups=groups.names,
             units=rows.units if rows.has_units else None,
             threshold=classifier.threshold,
-            smallest_cell=groups.smallest_cell,
+            smallest_cell=SMALLEST_CELL,
         )
         for stage, classifier in stages.items()
     }
@@ -91,12 +97,17 @@ def compare(
                 positive, chances["after"][:, 1], chances["before"][:, 1], rows.units
             ),
         )
+    unseen &= ~_is_of_a_training_unit(rows)
     if fix and fix.marks and "control" in stages and unseen.any():
         right = (decisions["after"] == y)[unseen]
         baseline = (decisions["control"] == y)[unseen]
         effect = mean_group_gain(right, baseline, groups.cells(y, unseen), rows.units[unseen])
-        same = np.allclose(chances["after"], chances["control"], atol=1e-6, equal_nan=True)
+        same = np.allclose(
+            chances["after"], chances["control"], atol=SAME_PROBABILITY, equal_nan=True
+        )
         helped = "no" if same else _marks_helped(effect, groups, y, unseen)
+        if np.array_equal(decisions["after"], decisions["control"]):
+            effect = NO_DIFFERENCE
         result = replace(result, marks_effect=effect, marks_helped=helped)
     return result
 
@@ -146,6 +157,13 @@ def _unreadable(rows: Rows, stages: dict[str, Classifier], decisions: dict[str, 
 def _shared_units(rows: Rows) -> int | None:
     if not rows.has_units:
         return None
+    return rows.data.columns[rows.context.settings.unit][_is_of_a_training_unit(rows)].nunique()
+
+
+def _is_of_a_training_unit(rows: Rows) -> np.ndarray:
+    """(n,) bool"""
+    if not rows.has_units:
+        return np.zeros(len(rows), bool)
     unit = rows.context.settings.unit
-    in_training = rows.context.store.read(StoredRows).columns[unit]
-    return len(set(rows.data.columns[unit]) & set(in_training) - {""})
+    in_training = set(rows.context.store.read(StoredRows).columns[unit]) - {""}
+    return rows.data.columns[unit].isin(in_training).to_numpy()

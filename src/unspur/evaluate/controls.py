@@ -36,23 +36,24 @@ def repeatable(fix: Fix, given: FixInput) -> Fix:
 
 
 def without_marks(fix: Fix, original: Classifier, catalog: Catalog) -> Classifier:
-    """The fix's method, options, seed and ``--val`` rows, with nothing marked. Fitted once."""
+    """The fix's method, options, seed, rows and extent, with nothing marked. Fitted once."""
     if not fix.marks:
         return methods.load(fix, original)
     if fix.options is None:
         raise InputError("This fix does not record its options. Run `unspur fix` again.")
     val = _val_rows(fix, original.context)
     store = original.training.store
-    about = json.dumps([fix.method, fix.options, fix.seed, fix.stamp, fix.inputs], sort_keys=True)
+    how = [fix.method, fix.options, fix.seed, fix.extent, fix.reserved]
+    about = json.dumps([*how, fix.stamp, fix.inputs], sort_keys=True)
     arrays = (value for value in fix.val.values() if isinstance(value, np.ndarray))
     stamp = digest(about, fix.val_keys, *sorted(map(digest, arrays)))
     control = store.optional(Control)
     if control is None or control.stamp != stamp:
         log.info("Fitting the same repair with no marks, as a control. It is kept for next time.")
+        given = FixInput(original, catalog, [], val, fix.seed, fix.options)
+        given = replace(given, reserved=np.array(fix.reserved, "S32"), extent=fix.extent)
         with quiet():
-            fitted = methods.fit(
-                fix.method, FixInput(original, catalog, [], val, fix.seed, fix.options)
-            )
+            fitted = methods.fit(fix.method, given)
         control = Control(fitted.method, fitted.reasons, state=fitted.state, stamp=stamp)
         with suppress(OSError):  # a read-only run can still be evaluated
             store.commit(control)

@@ -15,8 +15,8 @@ from unspur.progress import log
 from unspur.run.marks_file import Mark
 from unspur.run.rows import Rows
 
-SMALLEST_CELL = 10
-"""In a smaller cell, one image moves the accuracy by more than ten points."""
+SMALLEST_CELL = 5
+"""A smaller cell, given or estimated, is not judged: even all wrong, it could be a coin's luck."""
 
 _LEVEL_ROWS = 20_000
 
@@ -27,15 +27,10 @@ class Groups:
     names: np.ndarray | None = None
     """(n,), or (n, s) with one split for each marked concept."""
 
-    @property
-    def smallest_cell(self) -> int:
-        """Groups that the user gave all count, however small."""
-        return SMALLEST_CELL if self.source == "estimate" else 1
-
     def cells(self, y: np.ndarray, among: np.ndarray) -> Cells:
         """The cells of the rows in the mask ``among``."""
         names = None if self.names is None else self.names[among]
-        return split_into_cells(y[among], names, self.smallest_cell)
+        return split_into_cells(y[among], names, SMALLEST_CELL)
 
 
 def find_groups(rows: Rows, marks: Sequence[Mark], catalog: Catalog) -> Groups:

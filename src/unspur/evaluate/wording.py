@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from unspur.evaluate.groups import SMALLEST_CELL
-
 Figures = dict[str, Any]
 
 STAGES = {"before": "before", "after": "after", "control": "no marks", "zero_shot": "zero-shot"}
@@ -57,9 +55,12 @@ def _marks(figures: Figures) -> str | None:
         return None
     helped = _HELPED[figures.get("marks_helped", "unknown")]
     effect = figures.get("marks_effect")
+    if effect and not any(effect.values()):
+        return f"{helped}: the same repair with no marks gives the same answer for every image."
     if effect:
         cell = "class" if figures["groups_from"] == "classes" else "group"
-        on = " on the images that were not fitted on" if figures["shared_with_training"] else ""
+        is_shared = figures["shared_with_training"] or figures.get("shared_units")
+        on = " on the images that are new to the model" if is_shared else ""
         return (
             f"{helped}: against the same repair with no marks, mean {cell} accuracy{on} changed "
             f"by {_points(effect)}."
@@ -68,6 +69,8 @@ def _marks(figures: Figures) -> str | None:
         return f"{helped}: the repair cannot be fitted without them. {figures['no_control']}"
     if figures["shared_with_training"] == figures["before"]["n"]:
         return f"{helped}: all of these images were fitted on."
+    if figures.get("control") and figures.get("shared_units"):
+        return f"{helped}: no marks were compared on a {figures['unit']!r} that is new."
     return "The fix was made with no marks." if figures.get("control") else None
 
 
@@ -87,6 +90,8 @@ def _ranking(figures: Figures) -> str | None:
     matched = figures.get("matched_sensitivity")
     if not gain or not matched:
         return None
+    if not any(gain.values()):
+        return "It gives these images the same probabilities as before."
     ranking = "It is not shown to rank the images better, so a gain may be a moved threshold"
     if gain["low"] > 0 or gain["high"] < 0:
         ranking = f"It ranks these images {'better' if gain['low'] > 0 else 'worse'} than before"
@@ -101,14 +106,12 @@ def _small_cells(figures: Figures) -> str | None:
     cells = (figures["after"] or figures["before"])["groups"]
     if small := [cell for cell in cells if not cell.get("judged", True)]:
         right = sum(cell["n"] * cell["accuracy"] for cell in small) / sum(c["n"] for c in small)
+        largest = max(cell["n"] for cell in small)
         return (
-            f"Groups of fewer than {SMALLEST_CELL} images are too small to judge, and are left out "
+            f"Groups of up to {largest} images are too small to judge, and are left out "
             f"of the mean and the worst group. There are {len(small)}, with {right:.0%} right "
             "together. They may be the exceptions that matter, so collect more of them."
         )
-    worst = min(cells, key=lambda cell: cell["accuracy"])
-    if worst["n"] < SMALLEST_CELL and worst["accuracy"] < 1:
-        return f"The worst group has too few images to judge: {worst['n']}."
     return None
 
 

@@ -68,20 +68,10 @@ def inpaint(image: Image.Image, mask: np.ndarray) -> Image.Image:
     return composite(image, Image.fromarray(paint), mask)
 
 
-def overlay(image: Image.Image, donor: Image.Image, mask: np.ndarray) -> Image.Image:
-    """`composite`, with the whole donor scaled toward the median colour of ``image``."""
-    gains = ((_median_colour(image) + 10) / (_median_colour(donor) + 10)).clip(0.75, 1.33)
-    return composite(image, with_gains(donor, gains), mask)
-
-
 def with_gains(image: Image.Image, gains: np.ndarray) -> Image.Image:
     """The RGB picture with each channel multiplied by its one of ``gains`` (3,)."""
     matrix = np.eye(3, 4) * gains[:, None]
     return image.convert("RGB", tuple(matrix.ravel()))
-
-
-def _median_colour(image: Image.Image) -> np.ndarray:
-    return np.median(np.asarray(image.resize((32, 32))), axis=(0, 1))
 
 
 def _surroundings(image: Image.Image, mask: np.ndarray) -> np.ndarray:

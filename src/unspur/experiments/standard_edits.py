@@ -1,13 +1,11 @@
 """Edits that any classifier should be tried with, whatever its concepts."""
 
-from collections.abc import Sequence
-
 import numpy as np
-from PIL import Image
 
-from unspur.experiments.trials import paired_interval
+from unspur.encode.stream import batches
 from unspur.experiments.whole_picture import STANDARD_EDITS
-from unspur.metrics.separation import auc
+from unspur.metrics.paired import mean_difference
+from unspur.metrics.separation import auroc
 from unspur.progress import bar
 from unspur.run.classifier import Classifier, softmax
 from unspur.run.experiment_records import Experiment
@@ -21,29 +19,44 @@ def run_standard_edits(classifier: Classifier, rows: Rows) -> list[Experiment]:
     edits = [edit for _, edit in STANDARD_EDITS.values()]
     chances = []
     with bar("Running experiments", len(rows)) as advance:
-        for start in range(0, len(rows), _CHUNK):
-            pictures: Sequence[Image.Image] = [
-                *map(rows.picture, range(len(rows))[start:][:_CHUNK])
-            ]
-            made = [one for p in pictures for one in (p, *(edit(p) for edit in edits))]
-            found = softmax(classifier.picture_logits(made))
-            chances.append(found.reshape(len(pictures), 1 + len(edits), -1))
-            advance(len(pictures))
+        for chunk in batches(range(len(rows)), _CHUNK):
+            pictures = []
+            for picture in map(rows.picture, chunk):
+                pictures += [picture, *(edit(picture) for edit in edits)]
+            found = softmax(classifier.picture_logits(pictures))
+            chances.append(found.reshape(len(chunk), 1 + len(edits), -1))
+            advance(len(chunk))
     plain, *edited = np.concatenate(chances).swapaxes(0, 1)
-    answers, experiments = classifier.decide(plain), []
-    for (name, (action, _)), after in zip(STANDARD_EDITS.items(), edited, strict=True):
-        new = classifier.decide(after)
-        before, now = float((answers == rows.y).mean()), float((new == rows.y).mean())
-        sentence = (
-            f"{action} changed {(new != answers).sum()} of {len(rows)} answers. Accuracy went from "
-            f"{before:.0%} to {now:.0%}"
-        )
-        if after.shape[1] == 2:
-            areas = auc(np.nan_to_num(np.c_[plain[:, 1], after[:, 1]]), rows.y[:, None] == 1)[0]
-            sentence += f", and the AUC from {areas[0]:.2f} to {areas[1]:.2f}"
-        changed = paired_interval((new != answers).astype(int))
-        effect, low, high = (max(value, 0.0) for value in changed)
-        experiments.append(
-            Experiment(name, len(rows), effect, low, high, sentence + ".", before, now)
-        )
-    return experiments
+    return [
+        _compared(name, classifier, rows, plain, after)
+        for name, after in zip(STANDARD_EDITS, edited, strict=True)
+    ]
+
+
+def _compared(
+    name: str, classifier: Classifier, rows: Rows, plain: np.ndarray, edited: np.ndarray
+) -> Experiment:
+    """``plain`` and ``edited`` are (n, k) probabilities."""
+    action, _ = STANDARD_EDITS[name]
+    old = classifier.decide(plain)
+    new = classifier.decide(edited)
+    right_before = float((old == rows.y).mean())
+    right_after = float((new == rows.y).mean())
+    sentence = (
+        f"{action} changed {(new != old).sum()} of {len(rows)} answers. The share that match their "
+        f"labels went from {right_before:.0%} to {right_after:.0%}"
+    )
+    if plain.shape[1] == 2:
+        before, after = (auroc(rows.y == 1, chances[:, 1]) for chances in (plain, edited))
+        sentence += f", and the AUC from {before:.2f} to {after:.2f}"
+    changed = mean_difference((new != old).astype(int), rows.units)
+    return Experiment(
+        kind=name,
+        images=len(rows),
+        effect=changed.value,
+        low=max(changed.low, 0.0),
+        high=changed.high,
+        sentence=f"{sentence}.",
+        right_as_usual=right_before,
+        right_against=right_after,
+    )

@@ -2,204 +2,191 @@
 
 from __future__ import annotations
 
-import base64
-import io
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
+from unspur.encode.stream import batches
 from unspur.errors import some
-from unspur.experiments.editors import RegionEditor
-from unspur.experiments.study import Study, WorkingEdit
-from unspur.experiments.whole_picture import unfamiliar_view
+from unspur.experiments.answers import SHOWN_PAIRS, answers_for, shown_picture
+from unspur.experiments.editors import Pair, RegionEditor
+from unspur.experiments.pilot import WorkingEdit
+from unspur.experiments.study import Study
+from unspur.metrics.paired import Difference, mean_difference
 from unspur.progress import bar
 from unspur.run.classifier import Classifier, softmax
 from unspur.run.experiment_records import Experiment, ShownPicture
 
-Z = 1.96
-FEWEST_EXCEPTIONS = 6
-
 _CHUNK = 32
-_SHOWN_PAIRS, _SHOWN_SIDE = 3, 192
+_MEMORISED = 2.5  # about how much surer a model is of its training images than of new ones
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A classifier's answers for n pictures: each (n,) class indices, and -1 for no answer."""
+
+    plain: np.ndarray
+    control: np.ndarray
+    edited: np.ndarray
+    control_lead: np.ndarray
+    """(n,) the log-odds of the side to which the edit moves the concept, for each control."""
+    edited_lead: np.ndarray
 
 
 @dataclass(frozen=True)
 class Result:
+    """What an edit did to the answers. Each share has a 95% interval, in which a unit is one."""
+
     experiment: Experiment
+    """Its effect is the smallest of the edit's leads: over its controls, and over no edit."""
     pairs: list[list[ShownPicture]]
-    differences: np.ndarray | None = None
-    """For an edit, (n,) of -1, 0 or 1: how each image's answer followed the concept. None if the
-    controls themselves changed most answers, which leaves the edit nothing to show."""
+    at_most: float
+    """The largest share of answers that the concept could be moving, for all that was seen."""
+    disturbed: Difference
+    """The share of answers that the edit changes in any direction, beyond the control's."""
+    control_changed: float
+    """The share of answers that the control changes by itself."""
+    is_decisive: bool
+    """`WorkingEdit.is_decisive`."""
     is_independent: bool = True
     """False for an edit that a repair would make in the same way, and so may have learned."""
 
 
-class Trial(ABC):
-    """The same pictures for every classifier, so that their results can be compared."""
-
-    @abstractmethod
-    def run(self, classifier: Classifier) -> Result: ...
-
-
 @dataclass(frozen=True)
-class EditTrial(Trial):
-    """Edit the usual images on one side, and compare with the control of each edit."""
+class EditTrial:
+    """The same pictures for every classifier, so that their results can be compared."""
 
     study: Study
     edit: WorkingEdit
 
     def run(self, classifier: Classifier) -> Result:
-        study, adds = self.study, self.edit.adds
-        rows = np.flatnonzero((study.shown != adds) & ~study.is_exception)
-        rows = rows if len(rows) else np.flatnonzero(study.shown != adds)
-        answers = np.empty((len(rows), 2), int)
+        rows = self.edit.rows
+        plain = classifier.decide(classifier.probabilities(self.study.rows))
+        parts = []
         with bar("Running experiments", len(rows)) as advance:
-            for start in range(0, len(rows), _CHUNK):
-                pairs = [self._pair(row) for row in rows[start : start + _CHUNK]]
-                found = answers_for(classifier, [picture for pair in pairs for picture in pair])
-                answers[start : start + _CHUNK] = found.reshape(-1, 2)
-                advance(len(pairs))
-        edited, control = (np.r_[study.goes_with, False][answers] == adds).T
-        differences = edited.astype(int) - control
-        right = answers == study.rows.y[rows, None]
-        sentence = self._sentence(len(rows), int(edited.sum()), int(control.sum()))
-        experiment = Experiment(
-            "add" if adds else "remove",
-            len(rows),
-            *paired_interval(differences),
-            sentence,
-            right_as_usual=float(right[:, 1].mean()),
-            right_against=float(right[:, 0].mean()),
-        )
-        captions = ("put in" if adds else "taken out", "control")
-        first = np.argsort(-differences * (experiment.effect > 0.05), kind="stable")[:_SHOWN_PAIRS]
-        shown = [
-            [
-                shown_picture(picture, caption, answer, classifier)
-                for picture, caption, answer in zip(
-                    self._pair(rows[at]), captions, answers[at], strict=True
-                )
-            ][::-1]
-            for at in first
-        ]
-        usable = differences if control.mean() < 0.5 else None
-        return Result(experiment, shown, usable, isinstance(self.edit.editor, RegionEditor))
+            for chunk in batches(rows, _CHUNK):
+                pictures = [picture for row in chunk for picture in self._pair(row)]
+                parts.append(classifier.picture_logits(pictures))
+                advance(len(chunk))
+        logits = np.concatenate(parts)
+        edited, control = classifier.decide(softmax(logits)).reshape(-1, 2).T
+        edited_lead, control_lead = self._leads(logits).reshape(-1, 2).T
+        answers = Answers(plain[rows], control, edited, control_lead, edited_lead)
+        beside = self._moved_without_it(classifier, rows, plain)
+        return self.result(answers, beside, self._shown(classifier, rows, answers))
 
-    def _pair(self, row: int) -> tuple[Image.Image, Image.Image]:
+    def result(
+        self, answers: Answers, beside: np.ndarray | None, pairs: list[list[ShownPicture]]
+    ) -> Result:
+        """``beside`` (n,) is how answers moved under `RegionEditor.same_place_without_it`."""
+        rows = self.edit.rows
+        units = self.study.rows.units[rows]
+        y = self.study.rows.y[rows]
+        plain = self._follows(answers.plain)
+        control = self._follows(answers.control)
+        edited = self._follows(answers.edited)
+
+        over_control = mean_difference(edited - control, units)
+        over_plain = mean_difference(edited - plain, units)
+        leads = [over_control, over_plain]
+        if beside is not None:
+            leads.append(mean_difference(edited - plain - beside, units))
+        experiment = Experiment(
+            kind="add" if self.edit.adds else "remove",
+            images=len(rows),
+            effect=min(lead.value for lead in leads),
+            low=min(lead.low for lead in leads),
+            high=min(lead.high for lead in leads),
+            sentence=self._sentence(plain, control, edited, beside),
+            right_as_usual=float((answers.control == y).mean()),
+            right_against=float((answers.edited == y).mean()),
+        )
+
+        # An answer that already follows cannot move, and nor can one whose edit failed.
+        could_move = self.edit.success * float(((plain == 0) & (control == 0)).mean())
+        largest = min(over_plain.high, max(over_control.high, -over_control.low))
+        # On a memorised image an answer may hold, though its outputs move enough to turn a new one.
+        shift = _MEMORISED * (answers.edited_lead - answers.control_lead).mean()
+        would_turn = (answers.control_lead < 0) & (answers.control_lead + shift > 0)
+        largest = max(largest, float(would_turn.mean()))
+        control_changed = answers.control != answers.plain
+        edit_changed = answers.edited != answers.plain
+        return Result(
+            experiment,
+            pairs,
+            at_most=largest / could_move if could_move else 1.0,
+            disturbed=mean_difference(edit_changed.astype(int) - control_changed, units),
+            control_changed=float(control_changed.mean()),
+            is_decisive=self.edit.is_decisive,
+            is_independent=isinstance(self.edit.editor, RegionEditor),
+        )
+
+    def _follows(self, answers: np.ndarray) -> np.ndarray:
+        """(n,) 1 where an answer is on the side to which the edit moves the concept, else 0."""
+        is_own_class = self.study.goes_with[answers] & (answers >= 0)
+        return (is_own_class == self.edit.adds).astype(int)
+
+    def _leads(self, logits: np.ndarray) -> np.ndarray:
+        """(n,) how far the best class on that side leads the best on the other; 0 for no answer."""
+        side = self.study.goes_with == self.edit.adds
+        return np.nan_to_num(logits[:, side].max(axis=1) - logits[:, ~side].max(axis=1))
+
+    def _pair(self, row: int) -> Pair:
         return self.edit.editor(row, np.random.default_rng([0, row]))
 
-    def _sentence(self, count: int, edited: int, control: int) -> str:
-        adds = self.edit.adds
-        action, sham = self.edit.editor.in_words(adds)
-        names = np.array(self.study.rows.context.classes)[self.study.goes_with == adds]
-        called = some(names, 3) if len(names) <= 3 else "another class"
-        return (
-            f"{action} {count} images {'without' if adds else 'with'} it made the model answer "
-            f"{called} for {edited} of them; with {sham}, for {control}."
-        )
+    def _moved_without_it(
+        self, classifier: Classifier, rows: np.ndarray, plain: np.ndarray
+    ) -> np.ndarray | None:
+        """(n,) -1, 0 or 1; None unless a thing is painted out, and its class has images without."""
+        editor = self.edit.editor
+        if not isinstance(editor, RegionEditor) or self.edit.adds != editor.inverted:
+            return None
+        moved = np.zeros(len(rows), int)
+        rng = np.random.default_rng(0)
+        made = {at: editor.same_place_without_it(row, rng) for at, row in enumerate(rows)}
+        found = {at: one for at, one in made.items() if one}
+        if not found:
+            return None
+        sources, pictures = zip(*found.values(), strict=True)
+        after = self._follows(answers_for(classifier, pictures))
+        before = self._follows(plain[list(sources)])
+        moved[list(found)] = after - before
+        return moved
 
-
-@dataclass(frozen=True)
-class ExceptionTrial(Trial):
-    """Compare the exceptions with usual images of their own classes.
-
-    The model has seen them all in training, so it is shown an unfamiliar view of each.
-    """
-
-    study: Study
-
-    @property
-    def is_possible(self) -> bool:
-        return len(self._rows) >= 2 * FEWEST_EXCEPTIONS
-
-    def run(self, classifier: Classifier) -> Result:
-        rows, study = self._rows, self.study
-        answers = np.empty((len(rows), 2), int)
-        for start in range(0, len(rows), _CHUNK):
-            pictures = map(study.rows.picture, rows[start : start + _CHUNK])
-            views = [unfamiliar_view(picture, side) for picture in pictures for side in (0, 1)]
-            answers[start : start + _CHUNK] = answers_for(classifier, views).reshape(-1, 2)
-        y, is_exception = study.rows.y[rows], study.is_exception[rows]
-        right = (answers == y[:, None]).mean(axis=1)
-        how = " Each was mirrored and turned a little, so that the model could not recall it."
-        experiment = compare_exceptions(right, y, is_exception, how)
-        pairs: list[list[ShownPicture]] = []
-        for at in sorted(np.flatnonzero(is_exception), key=lambda at: right[at])[:_SHOWN_PAIRS]:
-            usual = np.flatnonzero(~is_exception & (y == y[at]))
-            both = usual[len(pairs) % len(usual)], at
-            pairs.append(
+    def _shown(
+        self, classifier: Classifier, rows: np.ndarray, answers: Answers
+    ) -> list[list[ShownPicture]]:
+        """A few controls beside their edits. If the edit leads, those in which it does."""
+        lead = self._follows(answers.edited) - self._follows(answers.control)
+        order = np.argsort(-lead, kind="stable") if lead.mean() > 0.05 else np.arange(len(rows))
+        caption = "put in" if self.edit.adds else "taken out"
+        shown = []
+        for at in order[:SHOWN_PAIRS]:
+            edited, control = self._pair(rows[at])
+            shown.append(
                 [
-                    shown_picture(
-                        unfamiliar_view(study.rows.picture(rows[i]), 0),
-                        f"{classifier.context.classes[y[i]]}, "
-                        f"{'with' if study.shown[rows[i]] else 'without'} it",
-                        answers[i, 0],
-                        classifier,
-                    )
-                    for i in both
+                    shown_picture(control, "control", answers.control[at], classifier),
+                    shown_picture(edited, caption, answers.edited[at], classifier),
                 ]
             )
-        return Result(experiment, pairs)
+        return shown
 
-    @property
-    def _rows(self) -> np.ndarray:
-        """The rows of the classes that have both exceptions and usual images."""
-        y, is_exception = self.study.rows.y, self.study.is_exception
-        both = np.intersect1d(y[is_exception], y[~is_exception])
-        rows = np.flatnonzero(np.isin(y, both))
-        enough = min(is_exception[rows].sum(), (~is_exception[rows]).sum()) >= FEWEST_EXCEPTIONS
-        return rows if enough else rows[:0]
-
-
-def compare_exceptions(
-    right: np.ndarray, y: np.ndarray, is_exception: np.ndarray, how: str = ""
-) -> Experiment:
-    """``right`` (n,) is from 0 to 1. Usual images are weighted to match the exceptions' classes."""
-    count, k = int(is_exception.sum()), y.max() + 1
-    mix = np.bincount(y[is_exception], minlength=k) / count
-    weights = (mix / np.bincount(y[~is_exception], minlength=k).clip(1))[y[~is_exception]]
-    usual, against = float(weights @ right[~is_exception]), float(right[is_exception].mean())
-    variance = 0.0
-    for share, n in ((usual, 1 / (weights @ weights)), (against, count)):  # Agresti and Caffo
-        smoothed = (share * n + 1) / (n + 2)
-        variance += smoothed * (1 - smoothed) / (n + 2)
-    effect, reach = usual - against, Z * float(np.sqrt(variance))
-    sentence = (
-        f"The model was right on {against:.0%} of {count} exceptions, and on {usual:.0%} of usual "
-        f"images of the same classes.{how}"
-    )
-    low, high = max(effect - reach, -1.0), min(effect + reach, 1.0)
-    return Experiment("exceptions", count, effect, low, high, sentence, usual, against)
-
-
-def paired_interval(differences: np.ndarray) -> tuple[float, float, float]:
-    """The mean of (n,) differences of -1, 0 or 1, with Agresti and Min's 95% interval."""
-    n, lead = len(differences) + 2, float(differences.sum())
-    reach = Z * float(np.sqrt(np.abs(differences).sum() + 1 - lead**2 / n)) / n
-    effect = float(differences.mean())
-    return effect, max(min(lead / n - reach, effect), -1.0), min(max(lead / n + reach, effect), 1.0)
-
-
-def answers_for(classifier: Classifier, pictures: Sequence[Image.Image]) -> np.ndarray:
-    """(n,) class indices, and -1 for no answer."""
-    return classifier.decide(softmax(classifier.picture_logits(pictures)))
-
-
-def shown_picture(
-    picture: Image.Image, caption: str, answer: int, classifier: Classifier
-) -> ShownPicture:
-    small, jpeg = picture.copy(), io.BytesIO()
-    small.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
-    small.save(jpeg, "JPEG", quality=80)
-    name = [*classifier.context.classes, "no answer"][answer]
-    return ShownPicture(caption, name, base64.b64encode(jpeg.getvalue()).decode())
-
-
-def trials_for(study: Study) -> list[Trial]:
-    """Every experiment that can be made with the rows of ``study``."""
-    trials: list[Trial] = [EditTrial(study, edit) for edit in study.working_edits(blended=False)]
-    exceptions = ExceptionTrial(study)
-    return [*trials, exceptions] if exceptions.is_possible else trials
+    def _sentence(
+        self, plain: np.ndarray, control: np.ndarray, edited: np.ndarray, beside: np.ndarray | None
+    ) -> str:
+        adds = self.edit.adds
+        action, sham = self.edit.editor.in_words(adds)
+        names: Sequence[str] = np.array(self.study.rows.context.classes)[
+            self.study.goes_with == adds
+        ].tolist()
+        called = some(names, 3) if len(names) <= 3 else "another class"
+        sentence = (
+            f"{action} {len(edited)} images {'without' if adds else 'with'} it made the model "
+            f"answer {called} for {edited.sum()} of them; with {sham}, for {control.sum()}"
+        )
+        if plain.any():
+            sentence += f"; unedited, for {plain.sum()}"
+        if beside is not None and beside.sum() > 0:
+            sentence += f". Painting out the same place where it is absent moved {beside.sum()}"
+        return f"{sentence}."

@@ -7,6 +7,7 @@ from .accuracy import score as score
 from .accuracy import split_into_cells as split_into_cells
 from .paired import Difference as Difference
 from .paired import auroc_gain as auroc_gain
+from .paired import mean_difference as mean_difference
 from .paired import mean_group_gain as mean_group_gain
 from .separation import auroc as auroc
 from .separation import placements as placements

@@ -20,6 +20,20 @@ class Difference:
     high: float
 
 
+NO_DIFFERENCE = Difference(0.0, 0.0, 0.0)
+"""Between classifiers that give the same predictions."""
+
+SAME_PROBABILITY = 1e-6
+"""Probabilities that differ by less differ only by rounding."""
+
+
+def mean_difference(differences: np.ndarray, units: np.ndarray) -> Difference:
+    """The mean of (n,) paired differences of -1, 0 or 1, with (n,) integer ``units``."""
+    value = float(differences.mean())
+    unseen = _unseen_variance(np.zeros(len(units), int), units, np.ones(1))
+    return _interval(value, (differences - value) / len(differences), units, unseen)
+
+
 def mean_group_gain(
     right: np.ndarray, baseline: np.ndarray, cells: Cells, units: np.ndarray
 ) -> Difference:
@@ -39,6 +53,8 @@ def auroc_gain(
 ) -> Difference:
     """DeLong's interval, summed by unit as Obuchowski (1997) does. Both sides must have rows."""
     gain = placements(positive, scores) - placements(positive, baseline)
+    if np.allclose(scores, baseline, rtol=0, atol=SAME_PROBABILITY, equal_nan=True):
+        return NO_DIFFERENCE
     value = float(gain[positive].mean())
     sizes = np.where(positive, positive.sum(), (~positive).sum())
     unseen = _unseen_variance(positive.astype(int), units, np.ones(2))

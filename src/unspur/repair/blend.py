@@ -39,6 +39,8 @@ class Blend:
     """Whether the repaired logits are exactly the black box's."""
     matched_refit: bool = False
     """Whether `match_plain_refit` changed the repair. ``out_of_fold`` is from before that."""
+    trust: float = 1.0
+    """From 0 to 1: how far the black box was presumed to be good."""
 
 
 def fit_stand_in(z: np.ndarray, y: np.ndarray, k: int) -> LinearRepair:
@@ -54,11 +56,13 @@ def fit_blend(
     units: np.ndarray,
     val: tuple[TrainingSet, np.ndarray] | None = None,
     edited: Sequence[Edited] = (),
+    trust: float | None = None,
 ) -> Blend:
     """``logits`` (n, k) are the black box's. Rows with one value of ``units`` (n,) share a fold.
 
     ``val`` is held-out rows with their logits. The head learns from them, and they settle how much
     of the black box is kept. ``edited`` holds made counterexamples, which only the head sees.
+    ``trust`` is another fit's `Blend.trust`, to lean on the black box as far as that one did.
     """
     n = len(data.y)
     settings = data.settings
@@ -68,16 +72,16 @@ def fit_blend(
     head = fit_encoder_head(pooled, text, folds, edited)
     zero_shot = None if text.names is None else zero_shot_accuracy(pooled, text.names)
     knows_classes = zero_shot is not None and zero_shot >= settings.known_accuracy
-    if not (knows_classes or val or data.relevant(logits).any()):
+    if trust is None and not (knows_classes or val or data.relevant(logits).any()):
         same = LinearRepair(0 * head.classifier.weight, np.zeros(data.k), 1.0)
         return Blend(same, head, logits, zero_shot, 1.0, unchanged=True)
 
     model = correct_logits(data, logits)
     terms = np.stack([head.out_of_fold[:n], model.repair(data.z, logits)])
-    trust = model.trust
-    # As far as there is reason to prefer the head, one that makes few errors needs little help.
-    reason = 1.0 if knows_classes else 1 - trust
-    trust *= 1 - reason * max(0.0, 1 - (1 - head.accuracy) / settings.low_error)
+    if trust is None:
+        # As far as there is reason to prefer the head, one that makes few errors needs little help.
+        reason = 1.0 if knows_classes else 1 - model.trust
+        trust = model.trust * (1 - reason * max(0.0, 1 - (1 - head.accuracy) / settings.low_error))
     # Rows that the model has memorised would calibrate it to certainty, hence the presumed margin.
     margin = min(trust * settings.presumed_margin, data.temperature(terms[_MODEL]))
     # Squared, so that a mark which explains little brings in little of a head that may have
@@ -111,6 +115,7 @@ def fit_blend(
         zero_shot,
         _model_share(scales, terms, data.y),
         matched_refit=matched is not None,
+        trust=float(trust),
     )
 
 

@@ -16,7 +16,7 @@ from unspur.concepts.subjects import patch_vectors, subject_maps
 from unspur.concepts.taught import is_plain_phrase
 from unspur.errors import some
 from unspur.experiments.editors import Pair, Pictures, SurroundingsEditor
-from unspur.experiments.study import Study
+from unspur.experiments.pilot import Subject
 from unspur.progress import bar, log
 from unspur.repair.fix_input import FixInput
 from unspur.repair.training_set import Edited, TrainingSet
@@ -90,8 +90,8 @@ def make(
     """Edits of some of ``rows``, for the marked concepts that are ``wanted`` (s,).
 
     A phrase that the encoder sees says where the subject is, and the rest of the picture is
-    replaced. Anything else gets whichever edit is seen to change it. The rows that are reserved
-    for the check are neither edited nor cut from.
+    replaced. Anything else gets whichever edit is seen to change it. The rows that may judge the
+    repair are neither edited nor cut from.
     """
     concepts = given.catalog.shortcuts(given.marks)
     worded = wanted & np.array([is_plain_phrase(concept) for concept in concepts], bool)
@@ -104,7 +104,7 @@ def make(
     is_free = np.zeros(len(rows), bool)
     _, first_copies = np.unique(rows.keys, return_index=True)
     is_free[first_copies] = True
-    is_free &= ~np.isin(rows.keys, given.reserved)
+    is_free &= ~np.isin(rows.keys, given.unedited)
 
     def editable(which: np.ndarray) -> np.ndarray:
         """A class that shows a concept, and was not marked for it, keeps it as evidence."""
@@ -152,9 +152,10 @@ def _changed(
     concept: Concept, names: list[str], keys: np.ndarray, sampled: int, seed: int
 ) -> Counterexamples | None:
     """Each source with the concept changed, and its control."""
-    study = Study.of(concept)
-    study = study.take(np.isin(study.rows.keys, keys))
-    if not (edits := study.working_edits(blended=True)):
+    subject = Subject(concept)
+    study = subject.study.take(np.isin(subject.study.rows.keys, keys))
+    edits = subject.working_edits(study, blended=True)
+    if not edits:
         return None
     at = np.flatnonzero(np.isin(study.shown, [not edit.adds for edit in edits]))
     turn = position_in_class(study.shown[at].astype(int), study.rows.keys[at])

@@ -1,8 +1,7 @@
 """``fix --method fine-tune``: train the user's own model further, below its last layer."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -29,9 +28,9 @@ from unspur.stats.moments import balanced
 
 _PREFIX = "model/"
 _MOST_ROWS = 20_000
-_PASSES = 1
-_FEWEST_STEPS = 100
-_MOST_STEPS = 500
+_PASSES = 1.5
+_FEWEST_STEPS = 150
+_MOST_STEPS = 750
 _LABEL_SHARE = 1 / 3
 _PREPARED_IN_MEMORY = 1024
 
@@ -62,7 +61,7 @@ def fit(given: FixInput) -> Fix:
     prior = given.prior_in_words
     context = given.original.context
     _check_possible(given)
-    rows = replace(given, is_rehearsal=False).rows(_MOST_ROWS)  # the teacher sees every row
+    rows = given.rows(_MOST_ROWS)
     data = given.training_set(rows, rows.embeddings.astype(np.float32))
     wanted = data.relevant(given.original.logits(rows))
     made = counterexamples.make(given, rows, data, wanted)
@@ -86,36 +85,18 @@ def fit(given: FixInput) -> Fix:
     n = len(real.y)
     shown = (real.marked.scores > cut(real.marked.scores))[:, wanted]
     weights[:n] = overlap_weights(targets[:n], real.y, shown, data.barred[wanted])
-    if given.is_rehearsal:
-        reserved = np.flatnonzero(np.isin(rows.keys, given.reserved))
-        weights[reserved] = 0
     weights /= np.bincount(y, weights).clip(1e-9)[y]
+    weights /= weights.mean()
     if given.keeps_training_prior:
         targets = targets + np.log(data.counts / data.counts.sum())
-    settings = TuningSettings()
-    count = np.count_nonzero(weights)
-    steps = max(given.options.get("epochs", _PASSES) * count // settings.batch_size, 1)
-    if "epochs" not in given.options:
-        steps = int(np.clip(steps, _FEWEST_STEPS, _MOST_STEPS))
-    weights /= weights.mean()
-
-    # The images that were kept back for the check may be most of the exceptions, so training goes
-    # on from the network that was checked, with them.
-    key = (FineTuned, *given.marks, given.seed)
-    start = None if given.is_rehearsal else given.memo.get(key)
-    more = math.ceil(steps / 2) if start else 0
-    model = (
-        context.model.with_weights(start) if start else _refitted(given, parts, targets, weights)
-    )
-    state = _train(given, model, parts, targets, weights, replace(settings, steps=more or steps))
-    if given.is_rehearsal:
-        given.memo[key] = state
+    settings = TuningSettings(steps=_count_steps(given, len(y)))
+    model = _refitted(given, parts, targets, weights)
+    state = _train(given, model, parts, targets, weights, settings)
 
     labels = " and from the labels" if with_labels else ""
-    after_check = f" The last {more} steps came after the check, and added its images."
     reasons = [
-        f"Fine-tuned the later half of your model's layers for {steps + more} steps, on "
-        f"{count:,} pictures.{after_check if more else ''}",
+        f"Fine-tuned the later half of your model's layers for {settings.steps} steps, on "
+        f"{len(y):,} pictures.",
         f"It learned from a classifier on the encoder that ignores the marks{labels}. That "
         f"classifier gets {head.accuracy:.0%} right in cross-validation.",
         *(one.in_words(len(one.sources)) for one in made),
@@ -124,7 +105,17 @@ def fit(given: FixInput) -> Fix:
     ]
     caveats = confounding_caveats(real, context.classes, edited=bool(made))
     caveats += counterexamples.caveats(data.marked.names, wanted, made)
-    return Fix("fine-tune", reasons, caveats, {_PREFIX + name: x for name, x in state.items()})
+    state = {_PREFIX + name: x for name, x in state.items()}
+    return Fix("fine-tune", reasons, caveats, state, extent={"steps": settings.steps})
+
+
+def _count_steps(given: FixInput, pictures: int) -> int:
+    if "steps" in given.extent:
+        return int(given.extent["steps"])
+    steps_a_pass = pictures / TuningSettings.batch_size
+    if "epochs" in given.options:
+        return max(int(given.options["epochs"] * steps_a_pass), 1)
+    return int(np.clip(_PASSES * steps_a_pass, _FEWEST_STEPS, _MOST_STEPS))
 
 
 def _check_possible(given: FixInput) -> None:

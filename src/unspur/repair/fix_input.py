@@ -31,19 +31,22 @@ class FixInput:
     seed: int = 0
     options: dict[str, Any] = field(default_factory=dict)
     """The method's own options, such as ``ensemble`` or ``epochs``; only those that were given."""
+    threshold: float | None = None
     reserved: np.ndarray = field(default_factory=lambda: np.zeros(0, "S32"))
-    """Content hashes of the images for the check. No edit is made of them."""
-    is_rehearsal: bool = False
-    """Whether the fit is only for the check, and so leaves the reserved images out altogether."""
+    """Content hashes of the images that judge the repair. No part of the fit sees them."""
+    unedited: np.ndarray = field(default_factory=lambda: np.zeros(0, "S32"))
+    """Those of the images that any fit from this input may reserve. No edit is made of them."""
+    extent: dict[str, float] = field(default_factory=dict)
+    """For a control: the `Fix.extent` to repeat."""
     memo: dict[Any, Any] = field(default_factory=dict)
-    """Edited pictures and tuned weights, which every fit made from this input shares."""
+    """Edited pictures, which every fit made from this input shares."""
 
     def rows(self, most: int | None = None) -> Rows:
         """The training rows to fit on."""
         return self.without_reserved(self.training.for_fit(most))
 
     def without_reserved(self, rows: Rows) -> Rows:
-        return rows.take(~np.isin(rows.keys, self.reserved)) if self.is_rehearsal else rows
+        return rows.take(~np.isin(rows.keys, self.reserved)) if len(self.reserved) else rows
 
     @property
     def training(self) -> TrainingData:
@@ -75,7 +78,7 @@ class FixInput:
             self.catalog.shortcuts(self.marks), rows, is_training=False
         )
         marked = replace(data.marked, scores=scores)
-        return replace(data, z=z, y=rows.y, marked=marked)
+        return replace(data, z=z, y=rows.y, marked=marked, units=rows.units)
 
 
 @dataclass(frozen=True)

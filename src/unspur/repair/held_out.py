@@ -39,7 +39,7 @@ def fit_plain(x: np.ndarray, y: np.ndarray, k: int, *, fit_bias: bool = True) ->
 
 def out_of_fold(fit: Callable[[np.ndarray], LinearRepair], val: TrainingSet) -> np.ndarray:
     """(m, k) logits for ``val``. ``fit`` is given the indices of the rows to learn from."""
-    folds = val.folds(np.arange(len(val.y)))
+    folds = val.folds(val.own_units)
     logits = np.empty((len(val.y), val.k))
     for fold in np.unique(folds):
         held = folds == fold

@@ -36,6 +36,7 @@ class TrainingSet:
     counts: np.ndarray  # (k,) class sizes in all the training data, of which these may be a sample
     settings: RepairSettings = field(default_factory=RepairSettings)
     has_edits: bool = False
+    units: np.ndarray | None = None  # (n,) integers, for held-out rows
 
     @property
     def k(self) -> int:
@@ -46,7 +47,7 @@ class TrainingSet:
 
     def with_rows(self, z: np.ndarray, y: np.ndarray, scores: np.ndarray) -> Self:
         """The same marks, on other rows."""
-        return replace(self, z=z, y=y, marked=replace(self.marked, scores=scores))
+        return replace(self, z=z, y=y, marked=replace(self.marked, scores=scores), units=None)
 
     def pooled(self, val: Self | None, edited: Sequence[Edited] = ()) -> Self:
         """These rows, then those of ``val``, then the ``edited`` ones.
@@ -77,6 +78,14 @@ class TrainingSet:
     def changes(self, edited: Sequence[Edited]) -> list[np.ndarray]:
         """For each kind of edit, (m, d) how it moved its pictures' vectors."""
         return [edit.z - self.z[edit.source] for edit in edited]
+
+    @property
+    def own_units(self) -> np.ndarray:
+        """(n,) integers from 0. Without ``units``, each row is one."""
+        if self.units is None:
+            return np.arange(len(self.y))
+        _, numbers = np.unique(self.units, return_inverse=True)
+        return numbers
 
     def folds(self, units: np.ndarray) -> np.ndarray:
         """(n,) each row's fold, even by class. Rows with one value of ``units`` (n,) share one."""
@@ -180,5 +189,5 @@ def pooled_units(
 ) -> np.ndarray:
     """Integer units for the rows of `TrainingSet.pooled`. An edit shares its source's."""
     _, codes = np.unique(units, return_inverse=True)
-    new = len(codes) + np.arange(0 if val is None else len(val.y))
+    new = np.zeros(0, int) if val is None else len(codes) + val.own_units
     return np.concatenate([codes, new, *(codes[edit.source] for edit in edited)])

@@ -30,7 +30,13 @@ class Weighting:
 
 
 def permutation_weights(
-    v: np.ndarray, y: np.ndarray, *, folds: int = 5, permutations: int = 5, seed: int = 0
+    v: np.ndarray,
+    y: np.ndarray,
+    *,
+    units: np.ndarray | None = None,
+    folds: int = 5,
+    permutations: int = 5,
+    seed: int = 0,
 ) -> Weighting:
     """Cross-fitted estimates of ``p(y) / p(y | v)``.
 
@@ -38,10 +44,11 @@ def permutation_weights(
     type. A row's weight comes from boosted trees that saw neither it nor a shuffled copy of it.
     The trees of a fold learn from all the permutations at once, which averages them at the cost
     of one fit. They stop growing when they stop helping on the held-out rows, which keeps the
-    weights near 1 where there is nothing to undo.
+    weights near 1 where there is nothing to undo. Rows with one value of ``units`` (n,), such as
+    a patient's, share a fold.
     """
     from sklearn.ensemble import HistGradientBoostingClassifier
-    from sklearn.model_selection import KFold
+    from sklearn.model_selection import GroupKFold, KFold
 
     v = np.asarray(v, dtype=np.float64)
     v = v[:, None] if v.ndim == 1 else v
@@ -69,7 +76,11 @@ def permutation_weights(
         return x, shuffled, np.where(shuffled, 1 / permutations, 1.0)
 
     log_odds = np.empty(len(v))
-    for fit, held in KFold(folds, shuffle=True, random_state=seed).split(v):
+    splits = KFold(folds, shuffle=True, random_state=seed).split(v)
+    if units is not None and (unit_count := len(np.unique(units))) > 1:
+        by_unit = GroupKFold(min(folds, unit_count), shuffle=True, random_state=seed)
+        splits = by_unit.split(v, groups=units)
+    for fit, held in splits:
         # Neither the label nor the scores differ by themselves between real and shuffled pairs, so
         # a tree would have no first split. A linear guess at how well the two agree gives it one.
         even = balanced(labels[fit], len(classes))

@@ -55,7 +55,10 @@ def blend_on(given: FixInput, rows: Rows) -> tuple[Fix, Blend]:
     logits = original.logits(rows).astype(np.float32, copy=False)
     made = counterexamples.make(given, rows, data, data.relevant(logits), of_phrases=False)
     edited = [half for one in made for half in one.as_edited(rows, one.embeddings)]
-    fitted = fit_blend(data, logits, text, units=rows.units, val=held_out, edited=edited)
+    trust = given.extent.get("trust")
+    fitted = fit_blend(
+        data, logits, text, units=rows.units, val=held_out, edited=edited, trust=trust
+    )
     repair = fitted.repair
     reasons = blend_reasons(fitted, data, text, context.classes)
     is_stand_in = isinstance(original, StandIn)
@@ -79,7 +82,8 @@ def blend_on(given: FixInput, rows: Rows) -> tuple[Fix, Blend]:
         )
     reasons += [one.in_words() for one in made]
     reasons.append(prior)
-    return Fix("blend", reasons, caveats, _state(repair, original)), fitted
+    state = _state(repair, original)
+    return Fix("blend", reasons, caveats, state, extent={"trust": fitted.trust}), fitted
 
 
 def transfer(given: FixInput) -> Fix:

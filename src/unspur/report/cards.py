@@ -80,7 +80,7 @@ class Cards:
         fix = training.store.optional(Fix)
         self.fix = fix if fix and what_changed(fix, catalog) != "inputs" else None
         """The stored fix, unless it was made for other data or another model."""
-        self.evidence = Evidence(training, self.bottleneck, self.fix)
+        self.evidence = Evidence(training, catalog, self.bottleneck, self.fix)
         self._reach = cache(self._find_reach)
         self._index = {name: index for index, name in enumerate(self.classes)}
         flagged = self._in_order(self.findings[self.findings.flagged])

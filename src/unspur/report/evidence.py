@@ -6,6 +6,8 @@ import numpy as np
 
 from unspur.bottleneck.classifier import BottleneckClassifier
 from unspur.cache import digest
+from unspur.concepts.catalog import Catalog
+from unspur.experiments.stored import as_of_now, has_lapsed
 from unspur.report.render import percent
 from unspur.report.views import Pair, Picture, ShownVerdict, Uses
 from unspur.run.experiment_records import Check, ShownPicture, Verdict
@@ -19,9 +21,14 @@ class Evidence:
     """``bottleneck`` is the interpretable model whose concepts the findings list, if any."""
 
     def __init__(
-        self, training: TrainingData, bottleneck: BottleneckClassifier | None, fix: Fix | None
+        self,
+        training: TrainingData,
+        catalog: Catalog,
+        bottleneck: BottleneckClassifier | None,
+        fix: Fix | None,
     ) -> None:
         self._context = training.context
+        self._catalog = catalog
         self._bottleneck = bottleneck
         self._is_fixed = fix is not None
         experiments = training.store.optional(Experiments)
@@ -45,29 +52,26 @@ class Evidence:
         check = next((self._checks[member] for member in members if member in self._checks), None)
         if self._bottleneck and finding["concept"] in self._bottleneck.ids:
             return Uses(self._from_weights(self._bottleneck, finding))
-        tested = self._verdicts.get(name)
-        before = _verdict(finding["uses"], finding["evidence"])
-        if tested and (tested.uses != "unknown" or finding["uses"] != "yes"):
-            before = _verdict(tested.uses, tested.evidence, tested)
-        if check:
+        before = self._tested(name) or _verdict(finding["uses"], finding["evidence"])
+        if check and not self._has_lapsed(check.before):
             return self.checked(check, before)
-        return Uses(before, can_test=self._can_test and not tested, of_original=self._is_fixed)
+        is_tested = name in self._verdicts and not self._has_lapsed(self._verdicts[name])
+        return Uses(before, can_test=self._can_test and not is_tested, of_original=self._is_fixed)
 
     def checked(self, check: Check, otherwise: ShownVerdict | None = None) -> Uses:
         """The check's own first verdict is preferred, as it was made on the same pictures."""
         old = check.before
         new = check.after
-        tested = self._verdicts.get(check.concept.casefold())
-        if otherwise is None and tested:
-            otherwise = _verdict(tested.uses, tested.evidence, tested)
+        otherwise = otherwise or self._tested(check.concept.casefold())
         if old and (old.uses != "unknown" or otherwise is None):
             otherwise = _verdict(old.uses, old.evidence, old)
         evidence = check.evidence
-        if old and new and old.uses == "yes":  # the same experiment again, then any that says more
+        if old and new and old.uses == "yes":
+            # The same experiment again, then any that says more.
             again = zip(old.experiments, new.experiments, strict=False)
             same = [now.sentence for was, now in again if was.sentence == old.evidence]
             unsaid = [sentence for sentence in same if sentence not in new.evidence]
-            evidence = " ".join([*unsaid, new.evidence])
+            evidence = " ".join([*unsaid, new.evidence, check.caveat]).strip()
         after = _verdict(check.outcome, evidence, new)
         return Uses(otherwise or _verdict("unknown", ""), after)
 
@@ -75,7 +79,17 @@ class Evidence:
         """The concepts, in lower case, that an experiment showed not to move the answers."""
         if after_fix:
             return {name for name, check in self._checks.items() if check.outcome == "removed"}
-        return {name for name, verdict in self._verdicts.items() if verdict.uses == "no"}
+        unused = {name: one for name, one in self._verdicts.items() if one.uses == "no"}
+        return {name for name, verdict in unused.items() if not self._has_lapsed(verdict)}
+
+    def _tested(self, name: str) -> ShownVerdict | None:
+        if name not in self._verdicts:
+            return None
+        tested = as_of_now(self._verdicts[name], self._catalog)
+        return _verdict(tested.uses, tested.evidence, tested)
+
+    def _has_lapsed(self, verdict: Verdict | None) -> bool:
+        return verdict is not None and has_lapsed(verdict, self._catalog)
 
     def _from_weights(self, model: BottleneckClassifier, finding: Any) -> ShownVerdict:
         classes = self._context.classes

@@ -25,17 +25,17 @@ class Experiment:
     """One comparison of a model's answers."""
 
     kind: str
-    """``add``, ``remove``, ``exceptions``, or the name of a standard edit."""
+    """``add``, ``remove``, or the name of a standard edit. ``exceptions`` is only observed."""
     images: int
     effect: float
-    """The share of answers that follow the concept, beyond the control's, with a 95% interval."""
+    """The share of answers that follow the concept, beyond its control, with a 95% interval."""
     low: float
     high: float
     sentence: str
     right_as_usual: float = 0.0
-    """Accuracy on the controls, or on the usual images."""
+    """The share right of the controls, or of the usual images."""
     right_against: float = 0.0
-    """Accuracy on the edited images, or on the exceptions."""
+    """The share right of the edited images, or of the exceptions."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Verdict:
     experiments: list[Experiment] = field(default_factory=list)
     pairs: list[list[ShownPicture]] = field(default_factory=list)
     """Pictures to show side by side: a control and an edit, or a usual image and an exception."""
+    tested: str | None = None
+    """A hash of the concept's definition and of the model; None where that was not recorded."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -71,8 +73,11 @@ class Check:
     """``removed``, ``reduced``, ``not removed`` or ``cannot tell``."""
     evidence: str
     before: Verdict | None = None
-    """None for a table of outputs, which cannot be run on edited pictures."""
+    """None where the concept could not be tested."""
     after: Verdict | None = None
+    """None unless the model used the concept before."""
+    caveat: str = ""
+    """What keeps the outcome below what the edits alone would say. It ends the ``evidence``."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

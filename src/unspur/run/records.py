@@ -215,12 +215,12 @@ class Experiments(Record):
     standard: list[Experiment]
 
     def written_into(self, findings: pd.DataFrame) -> pd.DataFrame:
-        """A findings table with these verdicts. Only an experiment overturns a yes."""
+        """A findings table with these verdicts."""
         table = findings.copy()
         for name, verdict in self.verdicts.items():
             rows = table.concept.str.casefold() == name.casefold()
-            if not verdict.experiments:
-                rows &= table.uses != "yes"
+            if "weight" in table and verdict.uses == "unknown":
+                continue  # a bottleneck's weights say what it uses
             table.loc[rows, ["uses", "evidence"]] = verdict.uses, verdict.evidence
         return table
 
@@ -309,6 +309,10 @@ class Fix(Record):
     """The method's own arrays, tables and JSON values."""
     checks: list[Check] = field(default_factory=list)
     """For each marked concept, whether experiments show it to be gone."""
+    extent: dict[str, float] = field(default_factory=dict)
+    """How far the marks took the method, such as its steps. The control goes as far."""
+    reserved: list[str] = field(default_factory=list)
+    """Content hashes of the training images that were kept from it, to judge it."""
     # `unspur.methods.fit` fills in the rest.
     marks: list[Mark] = field(default_factory=list)
     threshold: float | None = None

@@ -1,0 +1,261 @@
+"""Find an edit that changes a concept and leaves the class, by trying each on a few images.
+
+Without that check, an unchanged answer would prove nothing, and nor would a changed one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import cast
+
+import numpy as np
+
+from unspur.concepts.concept import Concept, FieldConcept
+from unspur.concepts.edited_rows import EditedRows
+from unspur.concepts.measurement import Measurement
+from unspur.concepts.pattern import Pattern
+from unspur.concepts.presence_estimate import level_of
+from unspur.concepts.subjects import patch_vectors, phrase_masks, subject_maps
+from unspur.concepts.taught import is_plain_phrase
+from unspur.experiments.editors import (
+    Editor,
+    LookEditor,
+    MeasurementEditor,
+    Pictures,
+    RegionEditor,
+    SurroundingsEditor,
+    is_compact,
+)
+from unspur.experiments.sight import Look, Thing, find_look, find_thing
+from unspur.experiments.study import FEWEST_EXCEPTIONS, Kind, Study
+from unspur.experiments.whole_picture import ADJUSTMENTS
+from unspur.run.rows import Rows
+from unspur.stats.moments import balanced
+from unspur.stats.ridge import fit_ridge
+
+_PILOT = 8  # edits that are tried, of which half must work
+_ENOUGH_ROWS = 24
+_AMOUNTS = (0.15, 0.3, 0.6, 1.0)
+_ROWS_TO_TELL_CLASSES = 200
+_OPEN_PICTURES = 64
+
+Rise = Callable[[Rows, EditedRows], np.ndarray]
+"""From rows and their edits to (n,) 1 where the concept came in, -1 where it went, or else 0."""
+
+
+@dataclass(frozen=True)
+class WorkingEdit:
+    """An editor that was seen to put the concept in, or to take it out, and to leave the class."""
+
+    editor: Editor
+    adds: bool
+    rows: np.ndarray
+    """The rows of the study to make it on."""
+    success: float
+    """The share of the pilot's edits that did."""
+    is_decisive: bool
+    """Whether a model that uses the concept would have to follow this edit. Taking a thing out
+    leaves the class's own evidence, and a borrowed colour may be only a part of a look."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A concept under study, and what is learned of how it shows. Each part is learned once."""
+
+    concept: Concept
+
+    @cached_property
+    def study(self) -> Study:
+        return Study.of(self.concept)
+
+    @cached_property
+    def is_seen(self) -> bool:
+        """Whether it is known which images show it. The scores of an unseen phrase are noise."""
+        return not self.concept.doubt() and 0 < self.study.shown.mean() < 1
+
+    def masks(self, rows: Rows) -> np.ndarray | None:
+        """(n, h, w) bool: where the thing is; None if the concept is not known to be a thing."""
+        pattern = self.concept.untaught
+        if isinstance(pattern, Pattern) and pattern.is_distinct:
+            return pattern.regions.masks(rows.patch_features())
+        return self._thing.masks(rows.patch_features()) if self._thing else None
+
+    def working_edits(
+        self, study: Study, others: Sequence[Subject] = (), *, blended: bool = False
+    ) -> list[WorkingEdit]:
+        """The edits that work on the rows of ``study``, up to the first kind that is decisive.
+
+        No control covers or brings one of the ``others``. A repair trains on ``blended`` edits,
+        and takes the first kind that works.
+        """
+        if not self.is_seen or study.shown.all() or not study.shown.any():
+            return []
+        found: list[WorkingEdit] = []
+        for editor, rise in self._editors(study, others, blended):
+            rows = {adds: _rows_to_edit(study, editor, adds) for adds in (True, False)}
+            success = {adds: self._success(study, editor, rise, rows[adds]) for adds in rows}
+            working = [adds for adds, share in success.items() if share >= 0.5]
+            for adds in working:
+                is_decisive = _is_decisive(editor, adds, working)
+                found.append(WorkingEdit(editor, adds, rows[adds], success[adds], is_decisive))
+            if any(blended or edit.is_decisive for edit in found):
+                break
+        return found
+
+    def _editors(
+        self, study: Study, others: Sequence[Subject], blended: bool
+    ) -> Iterator[tuple[Editor, Rise]]:
+        concept = self.concept
+        rows = study.rows
+        pictures = Pictures(lru_cache(_OPEN_PICTURES)(rows.picture), rows.y, study.shown)
+        by_score = _rise_of(study.shows)
+        if self._is_adjustable:
+            for amount in _AMOUNTS:
+                name = cast(Measurement, concept).field_name
+                yield MeasurementEditor(pictures, name, amount), self._measured_rise
+            return
+        if is_plain_phrase(concept):
+            patches = patch_vectors(rows)
+            worded = phrase_masks(
+                patches, cast(np.ndarray, concept.untaught.direction), study.shown
+            )
+            apart = self._other_things(rows, worded, others)
+            yield RegionEditor(pictures, worded, blended, others=apart), by_score
+            vector = cast(np.ndarray, concept.text_vector)
+            subjects = subject_maps(patches, vector[None], rows.context.class_vectors)
+            yield SurroundingsEditor(pictures, subjects), by_score
+        elif (masks := self.masks(rows)) is not None:
+            inverted = self._is_inverted
+            with_thing = replace(pictures, shown=study.shown != inverted)
+            apart = self._other_things(rows, masks, others)
+            editor = RegionEditor(with_thing, masks, blended, inverted, apart)
+            yield editor, _rise_of(self._shows_thing) if self._is_given else by_score
+        if not self._is_given:
+            yield LookEditor(pictures), by_score
+        elif self._look:
+            yield LookEditor(pictures), self._rise_of_look
+
+    def _other_things(self, rows: Rows, own: np.ndarray, others: Sequence[Subject]) -> np.ndarray:
+        """(n, h, w) bool. One that mostly lies on ``own`` is this thing under another name."""
+        apart = np.zeros_like(own)
+        for other in others:
+            if other is self or other._is_adjustable or not other.is_seen:
+                continue
+            has_thing = other.study.rows.keys[other.study.shown != other._is_inverted]
+            at = np.flatnonzero(np.isin(rows.keys, has_thing))
+            masks = other.masks(rows.take(at)) if len(at) else None
+            if masks is None or not is_compact(masks):
+                continue
+            if 2 * (masks & own[at]).sum() < min(masks.sum(), own[at].sum()) or not own[at].any():
+                apart[at] |= masks
+        return apart
+
+    def _success(self, study: Study, editor: Editor, rise: Rise, rows: np.ndarray) -> float:
+        """Each edit costs a pass of the encoder, so a first half that fails ends the pilot."""
+        rng = np.random.default_rng(0)
+        rows = rows[:_PILOT]
+        worked = 0
+        for half in (rows[: _PILOT // 2], rows[_PILOT // 2 :]):
+            if not len(half):
+                break
+            plain = study.rows.take(half)
+            edited = EditedRows(plain, [editor(row, rng)[0] for row in half])
+            direction = np.where(study.shown[half], -1, 1)
+            works = rise(plain, edited) == direction
+            if works.any():
+                works &= _rise_of(self._seems_own_class)(plain, edited) != direction
+            worked += int(works.sum())
+            if not worked:
+                break
+        return worked / max(len(rows), 1)
+
+    def _seems_own_class(self, rows: Rows) -> np.ndarray:
+        """(n,) bool, to a classifier that has never seen the concept."""
+        if self._class_reader is None:
+            return np.zeros(len(rows), bool)
+        weight, bias = self._class_reader
+        return rows.embeddings.astype(np.float32) @ weight + bias > 0.5
+
+    @cached_property
+    def _class_reader(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """None where nearly all of the concept's class shows it."""
+        counts = np.zeros(len(Kind), int)
+        counts[[Kind.OWN_WITHOUT, Kind.OTHER_WITHOUT]] = _ROWS_TO_TELL_CLASSES
+        without = self.study.first(counts.tolist())
+        is_own = without.is_own_class.astype(int)
+        if np.bincount(is_own, minlength=2).min() < FEWEST_EXCEPTIONS:
+            return None
+        z = without.rows.embeddings.astype(np.float32)
+        penalty = max(10 * float(z.var(axis=0).sum()), 1e-12)
+        return fit_ridge(z, is_own, penalty=penalty, weights=balanced(is_own, 2))
+
+    # A column or a file format is not read from a picture, so how it shows has to be learned.
+
+    @property
+    def _is_given(self) -> bool:
+        return isinstance(self.concept, FieldConcept)
+
+    @property
+    def _is_adjustable(self) -> bool:
+        return isinstance(self.concept, Measurement) and self.concept.field_name in ADJUSTMENTS
+
+    @property
+    def _is_inverted(self) -> bool:
+        pattern = self.concept.untaught
+        if isinstance(pattern, Pattern) and pattern.is_distinct:
+            return False
+        return self._thing is not None and self._thing.inverted
+
+    @cached_property
+    def _thing(self) -> Thing | None:
+        if self._is_adjustable or not self.study.rows.context.encoder.has_patch_features:
+            return None
+        return find_thing(self.study, between_classes=not self._is_given)
+
+    @cached_property
+    def _look(self) -> Look | None:
+        return find_look(self.study)
+
+    def _shows_thing(self, rows: Rows) -> np.ndarray:
+        return cast(Thing, self._thing).shows(rows.patch_features())
+
+    def _rise_of_look(self, plain: Rows, edited: EditedRows) -> np.ndarray:
+        change = edited.embeddings.astype(np.float32) - plain.embeddings
+        return np.round(change @ cast(Look, self._look).direction).clip(-1, 1)
+
+    def _measured_rise(self, plain: Rows, edited: EditedRows) -> np.ndarray:
+        """The pictures were opened at a reduced size, so only the difference can be trusted."""
+        concept = self.concept
+        opened = EditedRows(plain, [plain.picture(row) for row in range(len(plain))])
+        before = concept.scores(plain)
+        after = before + concept.scores(edited) - concept.scores(opened)
+        level = level_of(concept)
+        return (after > level).astype(int) - (before > level)
+
+
+def _rows_to_edit(study: Study, editor: Editor, adds: bool) -> np.ndarray:
+    """It is put into the other classes, and taken out of its own.
+
+    A picture in which the edit would cover another thing is left out. If too few would be left to
+    show anything, all stay, and the control shows what covering that thing does.
+    """
+    rows = np.flatnonzero(study.kinds == (Kind.OTHER_WITHOUT if adds else Kind.OWN_WITH))
+    if not isinstance(editor, RegionEditor):
+        return rows
+    with_room = rows[[editor.has_room(row) for row in rows.tolist()]]
+    return with_room if len(with_room) >= _ENOUGH_ROWS else rows
+
+
+def _rise_of(shows: Callable[[Rows], np.ndarray]) -> Rise:
+    return lambda plain, edited: shows(edited).astype(int) - shows(plain)
+
+
+def _is_decisive(editor: Editor, adds: bool, working: Sequence[bool]) -> bool:
+    if isinstance(editor, MeasurementEditor):
+        return True
+    holds_all_of_it = len(working) == 2
+    if isinstance(editor, RegionEditor):
+        return holds_all_of_it and editor.is_compact and adds != editor.inverted
+    return holds_all_of_it and isinstance(editor, SurroundingsEditor)
