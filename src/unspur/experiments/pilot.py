@@ -125,7 +125,8 @@ class Subject:
             yield RegionEditor(pictures, worded, blended, others=apart), by_score
             vector = cast(np.ndarray, concept.text_vector)
             subjects = subject_maps(patches, vector[None], rows.context.class_vectors)
-            yield SurroundingsEditor(pictures, subjects), by_score
+            # Other things stay with the subject, or the swap would test them too.
+            yield SurroundingsEditor(pictures, np.maximum(subjects, apart)), by_score
         elif (masks := self.masks(rows)) is not None:
             inverted = self._is_inverted
             with_thing = replace(pictures, shown=study.shown != inverted)

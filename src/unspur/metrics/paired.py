@@ -7,7 +7,6 @@ than those of the two scores. Rows of one unit, such as a patient, count as one 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
 from unspur.metrics.accuracy import Cells
 from unspur.metrics.separation import placements
@@ -73,6 +72,8 @@ def _unseen_variance(part: np.ndarray, units: np.ndarray, weights: np.ndarray) -
 def _interval(
     value: float, residuals: np.ndarray, units: np.ndarray, extra_variance: float
 ) -> Difference:
+    from scipy.special import stdtrit
+
     _, unit = np.unique(units, return_inverse=True)
     sums = np.bincount(unit, residuals)
     if len(sums) < 2:
