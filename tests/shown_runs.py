@@ -51,11 +51,12 @@ def make(data, tmp_path_factory):
     def build(kind):
         table, out = data / "train.csv", root / kind
         if kind == "table":
-            return unspur.find(table, out, predictions=data / "outputs.csv", **options)
+            return unspur.find(table, out, predictions=data / "outputs.csv", val="none", **options)
         if kind == "model":
-            return unspur.find(
-                table, out, model=save_timm(root / "timm", CLASSES), trust_outputs=True, **options
-            )
+            model = save_timm(root / "timm", CLASSES)
+            return unspur.find(table, out, model=model, trust_outputs=True, val="none", **options)
+        if kind == "with val":
+            return unspur.find(table, out, predictions=data / "outputs.csv", **options)
         if kind == "concepts":
             return unspur.train(table, out, kind=kind, **options)
         if kind == "prototypes":

@@ -57,7 +57,7 @@ def test_images_are_served_by_id_with_no_metadata_and_no_file_name(run):
     assert b"Lovelace" in Path(run.training.rows.files[0]).read_bytes()
     for query in ("", "?large=true", "?heat=sand", "?box=0&box=0&box=0.5&box=0.5"):
         jpeg = client.get(f"/image/0{query}").content
-        assert Image.open(io.BytesIO(jpeg)).size == (48, 40)
+        assert Image.open(io.BytesIO(jpeg)).size == ((320, 267) if "box" in query else (48, 40))
         assert b"Lovelace" not in jpeg
     for view in [*VIEWS, "/why/0"]:
         assert "lovelace" not in client.get(view).raise_for_status().text
@@ -150,6 +150,13 @@ def test_the_chart_is_what_evaluate_says(run, data):
     assert gained - lost == round(20 * (scored.after.accuracy - scored.before.accuracy))
     assert not shown.estimated
     assert Review(run).outcome().measured.headline == shown.headline  # from the record
+
+
+@pytest.mark.parametrize("run", ["with val"], indirect=True)
+def test_the_held_out_images_that_find_kept_are_the_default(run):
+    run.mark("column:site")
+    run.fix()
+    assert Review(run).outcome().measured.count == 20
 
 
 def test_without_held_out_images_no_accuracy_is_shown(run):

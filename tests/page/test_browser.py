@@ -97,7 +97,7 @@ def test_markup_in_names_stays_text_and_controls_are_labelled(page, run):
     addresses = [home(page) + view for view in [*views, "fix"]]
     for address in [*addresses, (run.path / "report.html").as_uri()]:
         page.goto(address)
-        expect(page.locator(".side")).to_contain_text(HOSTILE)
+        expect(page.locator(".frame")).to_contain_text(HOSTILE)
         if address.endswith("fix"):
             expect(page.locator("#outcome")).to_contain_text(HOSTILE)
         assert page.locator("img[src=x], [onerror]").count() == 0

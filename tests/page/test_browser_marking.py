@@ -16,7 +16,7 @@ def flagged(run):
     tables = [run.search(name).nlargest(1, "strength") for name in ("sand", "fog", "sky", "wall")]
     table = tables[0].iloc[:0].reindex(range(4)).astype(object)
     table[:] = [one.iloc[0] for one in tables]
-    run.store.commit(Findings(table.infer_objects().assign(flagged=True, rank=range(1, 5))))
+    run.store.commit(Findings(table.infer_objects().assign(flagged=True, priority=range(1, 5))))
 
 
 pytestmark = pytest.mark.usefixtures("flagged")
@@ -89,6 +89,16 @@ def test_keys_act_on_the_card_that_fills_the_view_and_a_double_click_marks(page,
     expect(page.locator("#tally")).to_have_text("2 marked")
     page.reload()
     assert list(run.marks.concept) == ["fog", "wall"]
+
+
+def test_still_to_review_leads_to_the_first_unmarked_card(served, tab, run, monkeypatch):
+    monkeypatch.setattr(session, "CARDS_A_PAGE", 2)
+    run.mark("sand", "fog", "sky")
+    tab.goto(served.url)
+    visit(tab, "marks")
+    tab.get_by_role("link", name="Still to review: 1").click()
+    expect(tab.locator(".card:focus .priority")).to_have_text("4")
+    expect(tab.locator(".card:focus")).to_have_attribute("data-concept", "wall")
 
 
 def test_j_goes_on_to_the_next_page_and_the_end_says_all_reviewed(served, tab, run, monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from unspur.report import thumbnails
-from unspur.report.cards import Cards
+from unspur.report.cards import NEAREST, Cards
 from unspur.report.shifts import shifts
 from unspur.run.records import Findings
 
@@ -59,14 +59,29 @@ def test_a_class_counts_the_suspects_that_no_mark_has_decided(run):
 
 
 def test_of_two_classes_an_absence_that_mirrors_a_finding_is_not_put_first(run):
-    table = run.search("column:site").assign(flagged=True)
+    table = run.search("column:site").assign(flagged=True, priority=range(1, 5))
     run.store.commit(Findings(table))
     first = cards_of(run).highlights()
     assert sorted(first.concept) == ["column:site=a", "column:site=b"]
     assert (first.strength > 0).all()
     html = run.report().read_text()
-    links = re.findall(r'href="#(card-[^"]*)"', html)
-    assert len(links) == 2 and all(f'id="{link}"' in html for link in links)
+    assert re.findall(r'id="card-(\d+)"', html) == list(map(str, first.priority))
+
+
+@pytest.mark.parametrize("flagged", [0, 2])
+def test_the_report_and_the_notebook_show_a_few_cards_by_priority_with_their_cost(run, flagged):
+    table = run.findings.query("strength > 0")[::-1]
+    order = np.arange(1, len(table) + 1)
+    costs = [f"It costs {number}." for number in order]
+    run.store.commit(
+        Findings(table.assign(priority=order, flagged=order <= flagged, cost_evidence=costs))
+    )
+    assert len(table) > NEAREST
+    report, notebook = run.report().read_text(), run._repr_html_()
+    assert re.findall(r"It costs \d+\.", report) == costs[: flagged + NEAREST]
+    assert re.findall(r"It costs \d+\.", notebook) == costs[: flagged or NEAREST]
+    for html in (report, notebook):
+        assert ("Nothing stands out" in html) == (not flagged)
 
 
 def test_the_report_reuses_its_thumbnails_or_holds_them_itself(run, monkeypatch):

@@ -3,6 +3,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
+from unspur.report.extent import extent
 from unspur.report.pictures import close_up, with_box, with_heat
 
 
@@ -36,3 +37,12 @@ def test_a_close_up_shows_the_box_and_nothing_else():
     image.save(jpeg, "JPEG")
     pixels = np.asarray(Image.open(BytesIO(close_up(jpeg.getvalue(), (0.75, 0, 1, 0.5), 64))))
     assert pixels.shape == (64, 64, 3) and pixels[:56, 8:, 0].min() > 200
+
+
+def test_a_box_holds_the_whole_of_a_long_thing_and_no_stray_cell():
+    evidence = np.full((10, 10), -1.0)
+    assert extent(evidence) is None
+    evidence[9, :6] = 1
+    evidence[0, 9] = 0.5
+    np.testing.assert_allclose(extent(evidence), (0, 0.84, 0.66, 1))
+    assert extent(np.ones((10, 10))) is None

@@ -82,7 +82,7 @@ def _across_classes(cards: Cards, concept: Concept) -> tuple[Concept, Any, np.nd
         # Asking for the direction encodes a phrase, which both threads would otherwise do.
         early = pool.submit(cards.scores, concept) if concept.direction is not None else None
         table = search(cards.training, concept)
-    table = table.sort_values("strength", ascending=False, kind="stable").assign(rank=0)
+    table = table.sort_values("strength", ascending=False, kind="stable")
     best = next(value for value in values if value.name == table.concept.iloc[0])
     listed = cards.as_listed(table[table.concept == best.name])
     scores = early.result() if early else cards.scores(best)

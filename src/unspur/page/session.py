@@ -27,6 +27,7 @@ from unspur.report.pictures import drawn, with_heat, with_map
 from unspur.run.classifier import Classifier
 from unspur.run.records import Experiments, Findings, Fix, StoredRows
 from unspur.run.rows import Rows
+from unspur.run.validation import stored_validation
 
 CARDS_A_PAGE = 8
 PICTURES_A_PAGE = 60
@@ -63,6 +64,8 @@ class Review:
         if val is not None:
             name = Path(val).name if isinstance(val, str | Path) else "the given images"
             self._hold_out(name, run.training.held_out(val, predictions))
+        elif kept := stored_validation(run.training):
+            self._hold_out("validation set", kept)
 
     def close(self) -> None:
         self.job.cancel()
@@ -87,6 +90,7 @@ class Review:
             "job": vars(job),
             "marks": [vars(mark) for mark in marks],
             "unanswered": maker.unanswered(marks),
+            "next": _first_unmarked(maker, marks),
             "fix": self.run.store.version(Fix) if self.maker.fix else None,
             "stale": stale,
             "version": [*self._versions(), held_out_id],
@@ -359,6 +363,16 @@ def page_of(items: Any, page: int, size: int) -> tuple[Any, int]:
     if page and start >= len(items):
         raise InputError("There is no such page: the list ends before it.")
     return items[start:end], max(0, len(items) - end)
+
+
+def _first_unmarked(maker: Cards, marks: list[views.Mark]) -> str | None:
+    """The address of the first flagged card that has no mark."""
+    unmarked = maker.unmarked(marks)
+    if not unmarked:
+        return None
+    priority = unmarked[0].priority
+    place = maker.highlights().priority.tolist().index(priority)
+    return f"./?page={place // CARDS_A_PAGE}#card-{priority}"
 
 
 def _page_of_cards(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +23,7 @@ from unspur.concepts.taught import Taught
 from unspur.errors import InputError
 from unspur.kinds import listed_bottleneck, trained_bottleneck
 from unspur.methods import what_changed
-from unspur.report import views
+from unspur.report import extent, views
 from unspur.report.clearest import Ranked, by_class
 from unspur.report.evidence import Evidence
 from unspur.report.pictures import blank, with_map
@@ -35,10 +36,12 @@ from unspur.run.training_data import TrainingData
 if TYPE_CHECKING:
     import pandas as pd
 
+NEAREST = 4
+"""How many findings are shown that are not flagged."""
+
 _SHOWN = 5
 _EXCEPTIONS = 4
 _PATCHES = 10
-_UNFLAGGED = 6
 _ROLES = {
     "suspect": "Possible shortcut",
     "class": "Describes the class",
@@ -57,6 +60,14 @@ class _Side(NamedTuple):
     images: int
     share: float
     ranked: Ranked
+
+
+class Suspect(NamedTuple):
+    """A flagged finding."""
+
+    concept: str
+    class_name: str
+    priority: int
 
 
 class Cards:
@@ -83,10 +94,10 @@ class Cards:
         self.evidence = Evidence(training, catalog, self.bottleneck, self.fix)
         self._reach = cache(self._find_reach)
         self._index = {name: index for index, name in enumerate(self.classes)}
-        flagged = self._in_order(self.findings[self.findings.flagged])
-        self._suspects = list(
-            zip(map(str.casefold, flagged.concept), flagged["class"], strict=True)
-        )
+        self.in_order = self._in_order(self.findings)
+        """The findings that get a card of their own, by priority."""
+        flagged = self.in_order[self.in_order.flagged]
+        self._suspects = list(map(Suspect, flagged.concept, flagged["class"], flagged.priority))
         self._by_content = np.argsort(self.rows.keys, kind="stable")
 
     def outline(self) -> views.Outline:
@@ -101,22 +112,33 @@ class Cards:
         conclusions = self.training.store.read(Findings).conclusions
         return views.Outline(name, about, entries, self.has_images, boxed, conclusions)
 
-    def unanswered(self, marks: Sequence[views.Mark]) -> list[int]:
-        """For each class, how many of its flagged findings no mark has decided yet."""
+    def unmarked(self, marks: Sequence[views.Mark]) -> list[Suspect]:
+        """The flagged findings that no mark has decided yet, by priority."""
         decided = set()
         for mark in marks:
             for concept in (mark.concept, *mark.reaches):
                 decided.add((concept.casefold(), mark.class_name))
-        left = [0] * len(self.classes)
-        for concept, name in self._suspects:
-            if (concept, name) not in decided and (concept, None) not in decided:
-                left[self._index[name]] += 1
-        return left
+
+        def is_decided(suspect: Suspect) -> bool:
+            concept = suspect.concept.casefold()
+            return (concept, suspect.class_name) in decided or (concept, None) in decided
+
+        return [suspect for suspect in self._suspects if not is_decided(suspect)]
+
+    def unanswered(self, marks: Sequence[views.Mark]) -> list[int]:
+        """For each class, how many of its findings are `unmarked`."""
+        left = Counter(suspect.class_name for suspect in self.unmarked(marks))
+        return [left[name] for name in self.classes]
 
     def highlights(self) -> pd.DataFrame:
-        """What to look at first: the flagged findings, or the first few if there are none."""
-        table = self._in_order(self.findings)
-        return table[table.flagged] if table.flagged.any() else table.head(_UNFLAGGED)
+        """What to look at first: the flagged findings, or the nearest few if there are none."""
+        table = self.in_order
+        return table[table.flagged] if table.flagged.any() else table.head(NEAREST)
+
+    def title(self, finding: Any) -> str:
+        """What a finding's card is called."""
+        concept = self.catalog.named(finding["concept"])
+        return concept.title(high=_upright(finding, concept)["sign"] > 0)
 
     def shuffled(self, class_index: int | None = None) -> np.ndarray:
         """Rows of one class or all, in an order that follows from their content alone."""
@@ -146,7 +168,7 @@ class Cards:
             boxes = [model.box(model.index(concept), row) for row in found]
         elif found and concept.startswith(Pattern.PREFIX):
             with suppress(InputError):  # images that have moved are reported where they are shown
-                boxes = self.catalog.named(concept).boxes(self.rows.take(np.array(found)))
+                boxes = extent.boxes(self.catalog.named(concept), self.rows.take(np.array(found)))
         labels = [self.classes[self.rows.y[row]] for row in found]
         return [
             Picture(int(self.ids[row]), label, box, label if captions else "")
@@ -244,7 +266,7 @@ class Cards:
         records = []
         for record in table.to_dict("records"):
             as_found = by_class.get(record["class"], record)
-            records.append(as_found | {"rank": 0, "strength": record["strength"]})
+            records.append(as_found | {"strength": record["strength"]})
         return type(table)(records)
 
     def _in_order(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -287,7 +309,7 @@ class Cards:
             concept=record["concept"],
             title=concept.title(high=record["sign"] > 0),
             class_name=record["class"],
-            rank=int(record["rank"]),
+            priority=int(np.nan_to_num(record["priority"])),
             role=_ROLES.get(record["role"], ""),
             flagged=bool(record["flagged"]),
             absent=record["strength"] < 0,
@@ -295,6 +317,7 @@ class Cards:
             here=record["share_in_class"] if is_counted else None,
             elsewhere=record["share_elsewhere"] if is_counted else None,
             uses=self.evidence.uses(record),
+            cost=record["cost_evidence"],
             low=record["sign"] < 0,
             others=self.others(record["class"]),
             also=[self.catalog.named(name).title() for name in record["also"].split("; ") if name],
@@ -364,9 +387,11 @@ class Cards:
             )
 
         shown = _PATCHES if isinstance(record["object"], Prototype) else _SHOWN
+        # If few of a class show a concept, the rest of it are no exception to anything.
+        lacking = "Exceptions:" if usual.share >= 0.5 else ""
         return [
             strip(usual, shown, shows=True),
-            strip(usual, _EXCEPTIONS, shows=False, prefix="Exceptions:"),
+            strip(usual, _EXCEPTIONS, shows=False, prefix=lacking),
             strip(unusual, _EXCEPTIONS, shows=True, prefix="Exceptions:"),
         ]
 

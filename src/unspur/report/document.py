@@ -8,26 +8,22 @@ from functools import partial
 from operator import itemgetter
 from pathlib import Path
 
-import numpy as np
-
 from unspur.cache import digest
 from unspur.concepts.catalog import Catalog
 from unspur.data.images import UnreadableImage
 from unspur.evaluate.audit_record import assemble
 from unspur.evaluate.wording import overlap_in_words
 from unspur.report import thumbnails
-from unspur.report.cards import Cards
+from unspur.report.cards import NEAREST, Cards
 from unspur.report.marks import REPORT, write_with_marks
 from unspur.report.outcome import measured, repair
 from unspur.report.pictures import drawn
 from unspur.report.render import data_url, render
-from unspur.report.views import Card, Picture, Repair, Strip, Uses
+from unspur.report.views import Card, ClassSummary, Picture, Repair, Strip, Uses
 from unspur.run.training_data import TrainingData
 
-_REPORT_CARDS = 2000
-_FEWEST_A_CLASS = 2
-_MOST_A_CLASS = 20
-_SUSPECTS = 24
+_SUSPECTS = 20
+_TITLES_A_CLASS = 3
 _PAIRS = 3
 _FOLDER = "thumbnails"
 _SWITCH = "show.css"
@@ -49,15 +45,10 @@ def write_report(
     store = training.store
     if embed_images is None:
         embed_images = out is None and _has_pictures_inside(store.path / REPORT)
-    per_class = np.clip(_REPORT_CARDS // len(maker.classes), _FEWEST_A_CLASS, _MOST_A_CLASS)
-    cards = maker.cards(maker.findings[maker.findings["rank"] <= per_class])
-    by_class: dict[str, list[Card]] = {}
-    for card in cards:
-        by_class.setdefault(card.class_name, []).append(card)
-    flagged = maker.highlights().query("flagged")
-    listed = {(card.class_name, card.rank): card for card in cards}
-    places = zip(flagged["class"], flagged["rank"], strict=True)
-    suspects = [listed[place] for place in places if place in listed][:_SUSPECTS]
+    flagged = maker.in_order[maker.in_order.flagged]
+    nearest = maker.in_order[~maker.in_order.flagged]
+    suspects = maker.cards(flagged.head(_SUSPECTS))
+    others = maker.cards(nearest.head(NEAREST))
     fixed = repair(maker, maker.fix) if maker.fix else None
     unseen = [one for one in store.evaluations() if not overlap_in_words(one)]
     if embed_images:
@@ -66,7 +57,7 @@ def write_report(
         pictures = "none"
     else:
         pictures = "beside"
-    wanted = [] if pictures == "none" else _of_repair(fixed) + _by_need(cards)
+    wanted = [] if pictures == "none" else _of_repair(fixed) + _by_need(suspects + others)
     html = render(
         "report.html",
         source=_sources(maker, wanted, inside=embed_images).get,
@@ -74,7 +65,8 @@ def write_report(
         switch=f"{_FOLDER}/{_SWITCH}",
         outline=maker.outline(),
         record={section.key: section for section in assemble(training, catalog)},
-        cards=by_class,
+        classes=_summaries(maker),
+        others=others,
         suspects=suspects,
         more_suspects=len(flagged) - len(suspects),
         repair=fixed,
@@ -83,6 +75,14 @@ def write_report(
     file = out or store.path / REPORT
     write_with_marks(html.encode(errors="replace"), file, catalog)
     return file
+
+
+def _summaries(maker: Cards) -> list[ClassSummary]:
+    present = maker.in_order[maker.in_order.strength >= 0]
+    titles: dict[str, list[str]] = {name: [] for name in maker.classes}
+    for finding in present.groupby("class").head(_TITLES_A_CLASS).to_dict("records"):
+        titles[finding["class"]].append(maker.title(finding))
+    return list(map(ClassSummary, maker.classes, maker.counts, titles.values()))
 
 
 def _has_pictures_inside(file: Path) -> bool:
@@ -141,11 +141,11 @@ def _by_need(cards: list[Card]) -> list[Picture]:
     """Every picture, those first that a reader would miss most: few may fit the budget."""
     drawings = []
     placed: list[tuple[int, Picture]] = []
-    for card in cards:
+    for place, card in enumerate(cards, start=1):
         if card.map:
             drawings.append(card.map)
         drawings += _of_experiments(card.uses)
-        weight = card.rank if card.flagged else 4 * card.rank
+        weight = place if card.flagged else 4 * place
         placed += _placed(card.evidence, weight)
         placed += _placed(card.close_ups, weight)
         for strip in card.exceptions:
@@ -163,13 +163,11 @@ def _placed(strip: Strip | None, weight: int) -> list[tuple[int, Picture]]:
 def notebook_html(training: TrainingData, catalog: Catalog) -> str:
     """The leading findings as a table. The thumbnails are inside it, and so in the notebook."""
     maker = Cards(training, catalog)
-    table = maker.findings
-    first = np.lexsort((table["rank"], ~table.flagged))[:_NOTEBOOK_ROWS]
-    cards = maker.cards(table.iloc[first])
+    cards = maker.cards(maker.highlights().head(_NOTEBOOK_ROWS))
     sources = {}
     for card in cards:
-        pictures = card.evidence.pictures if card.evidence else []
-        for picture in pictures[:_NOTEBOOK_PICTURES]:
+        strip = card.close_ups or card.evidence
+        for picture in strip.pictures[:_NOTEBOOK_PICTURES] if strip else ():
             with suppress(UnreadableImage):
                 sources[picture] = data_url(_thumbnail(maker, picture, 128).draw())
     return render(
@@ -178,5 +176,5 @@ def notebook_html(training: TrainingData, catalog: Catalog) -> str:
         outline=maker.outline(),
         cards=cards,
         pictures=_NOTEBOOK_PICTURES,
-        more=len(table) - len(cards),
+        more=len(maker.findings) - len(cards),
     )

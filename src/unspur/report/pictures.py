@@ -3,7 +3,7 @@
 from io import BytesIO
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageEnhance
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from unspur.data.boxes import Box
 from unspur.data.images import thumbnail
@@ -26,7 +26,9 @@ def drawn(file: str, size: int, box: Box | None, close: bool, scale: PixelScale 
         return thumbnail(file, size, scale=scale)
     if close:
         return close_up(thumbnail(file, _CLOSE_ZOOM * size, scale=scale), box, size)
-    return with_box(thumbnail(file, size, scale=scale), box)
+    picture = Image.open(BytesIO(thumbnail(file, size, scale=scale)))
+    enlarged = ImageOps.contain(picture, (size, size))  # or the frame would hide a small picture
+    return with_box(as_jpeg(enlarged), box)
 
 
 def close_up(jpeg: bytes, box: Box, size: int) -> bytes:

@@ -70,7 +70,8 @@ class Card:
     concept: str
     title: str
     class_name: str
-    rank: int
+    priority: int
+    """Its place in the run's order of review; 0 if it is not one of the findings."""
     role: str
     flagged: bool
     absent: bool
@@ -79,6 +80,8 @@ class Card:
     """The share of the class that shows it; None if that was not measured."""
     elsewhere: float | None
     uses: Uses
+    cost: str = ""
+    """What it costs the model on held-out images, in a sentence."""
     others: str = "other classes"
     also: list[str] = field(default_factory=list)
     low: bool = False
@@ -98,6 +101,15 @@ class ClassEntry:
     name: str
     images: int
     suspects: int
+
+
+@dataclass(frozen=True)
+class ClassSummary:
+    """A class, and the titles of the first few concepts that go with it."""
+
+    name: str
+    images: int
+    titles: list[str]
 
 
 @dataclass(frozen=True)

@@ -44,4 +44,11 @@ export function step(card, by) {
 addEventListener("scroll", () => makeCurrent(current()), { passive: true });
 document.addEventListener("focusin", ({ target }) => makeCurrent(cardOf(target)));
 makeCurrent($(".card"));
-if (location.hash === "#last" && $(".card")) goTo($$(".card").at(-1));
+
+/** An address may name a card by its number, or ask for the last. */
+function goToNamed() {
+  const card = location.hash === "#last" ? $$(".card").at(-1) : document.getElementById(location.hash.slice(1));
+  if (card?.matches(".card")) goTo(card);
+}
+addEventListener("hashchange", goToNamed);
+goToNamed();

@@ -117,6 +117,7 @@ export function paint() {
     part.hidden = part.dataset.reviewed !== (left ? "some" : "all");
   }
   for (const part of $$("[data-left]")) part.textContent = left;
+  for (const link of $$("[data-next]")) link.href = state.next ?? "./";
 }
 
 // A reason that a reload or a failed save left behind is sent again, but not in a tight loop.
