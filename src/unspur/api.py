@@ -18,6 +18,7 @@ from unspur.commands.revert import earlier_fix, restore_marks
 from unspur.concepts import scope
 from unspur.concepts.concept import Concept
 from unspur.data.reading import ReadingOptions
+from unspur.detect.recount import with_taught_counts
 from unspur.encode.spec import DEFAULT_ENCODER
 from unspur.errors import InputError, some
 from unspur.experiments.stored import has_lapsed_verdicts, with_current_verdicts
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from unspur.commands.probe import Probe
+    from unspur.commands.teach import Progress
     from unspur.evaluate.evaluation import Evaluation
 
 _CHANGES = {"inputs": "The data, the model, the encoder or the vocabulary", "marks": "The marks"}
@@ -213,7 +215,8 @@ class Run:
     @property
     def findings(self) -> pd.DataFrame:
         """What goes with each class, in the order of review. ``findings.csv`` holds the same."""
-        return with_current_verdicts(self.store.read(Findings).table, self.concepts)
+        counted = with_taught_counts(self.store.read(Findings).table, self.concepts)
+        return with_current_verdicts(counted, self.concepts)
 
     @property
     def conclusions(self) -> list[str]:
@@ -334,23 +337,47 @@ class Run:
         return undone
 
     def teach(
-        self, concept: str, answers: Any = None, *, count: int = 10, new: bool = False
+        self,
+        concept: str,
+        answers: Any = None,
+        *,
+        count: int = 10,
+        new: bool = False,
+        clear: bool = False,
     ) -> list[str]:
         """Record which training images show a concept, and return the next ones to judge.
 
         Args:
-            answers: a table of ``path, shows``, or a mapping from a path to True or False.
+            answers: a table of ``path, shows``, or a mapping from a path to True, False,
+                ``"unsure"``, or None to withdraw an answer. An image's latest answer counts.
             new: the answers alone define the concept; its name is not read as a phrase.
+            clear: first withdraw all the earlier answers.
 
         Returns:
             Paths as the training table spells them; none when more answers would not help.
         """
         from unspur.commands.teach import teach_concept
 
-        asked = teach_concept(self.training, self.concepts, concept, answers, count=count, new=new)
-        if answers is not None and has_lapsed_verdicts(self.concepts):
-            self.report()
+        asked = teach_concept(
+            self.training, self.concepts, concept, answers, count=count, new=new, clear=clear
+        )
+        if answers is not None or clear:
+            self._write_findings()
+            if has_lapsed_verdicts(self.concepts):
+                self.report()
         return asked
+
+    def answers(self, concept: str) -> pd.DataFrame:
+        """``path, shows``: what has been said of a concept, as `teach` reads it."""
+        from unspur.commands.teach import listed_answers, teachable
+
+        return listed_answers(teachable(self.concepts, concept))
+
+    def progress(self, concept: str) -> Progress:
+        """How well a concept's answers predict each other, and whether more would help."""
+        from unspur.commands.teach import progress, teachable
+
+        return progress(teachable(self.concepts, concept))
 
     def probe(self, *concepts: str) -> Probe:
         """Run experiments on the model, and on its repair if there is a current one.
@@ -500,11 +527,10 @@ class Run:
         otherwise has them beside it. A copy otherwise has none.
         """
         from unspur.commands.export import vacant
-        from unspur.data.tables import write_csv
         from unspur.report.document import write_report
 
         if out is None:
-            write_csv(self.findings, self.path / "findings.csv")
+            self._write_findings()
         else:
             out = vacant(Path(out).expanduser().absolute())
         return write_report(self.training, self.concepts, embed_images=embed_images, out=out)
@@ -516,6 +542,11 @@ class Run:
         from unspur.report.document import notebook_html
 
         return notebook_html(self.training, self.concepts)
+
+    def _write_findings(self) -> None:
+        from unspur.data.tables import write_csv
+
+        write_csv(self.findings, self.path / "findings.csv")
 
     def _findings_of(self, fix: Fix) -> list[Findings]:
         """A fixed bottleneck lists the concepts that it now uses."""

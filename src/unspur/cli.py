@@ -284,12 +284,25 @@ def teach(
     run: Run,
     concept: Annotated[str, typer.Argument(help="A phrase, pattern:12, or a set of examples.")],
     answers: Annotated[
-        Path | None, _option("A table of path, shows (yes or no).", metavar="FILE")
+        Path | None, _option("A table of path, shows (yes, no or unsure).", metavar="FILE")
     ] = None,
+    list_answers: Annotated[
+        bool, _option("Print the answers so far, as a table to edit and give again.", "--list")
+    ] = False,
+    clear: Annotated[bool, _option("First withdraw all the earlier answers.", "--clear")] = False,
 ) -> None:
     """Record which images show a concept, and print the next ten to judge."""
-    for path in unspur.Run(run).teach(concept, answers):
-        print(path)
+    opened = unspur.Run(run)
+    asked = []
+    if answers or clear or not list_answers:
+        asked = opened.teach(concept, answers, clear=clear)
+    if list_answers:
+        from unspur.data.tables import print_csv
+
+        print_csv(opened.answers(concept), sys.stdout)
+    else:
+        for path in asked:
+            print(path)
 
 
 @app.command()

@@ -51,4 +51,6 @@ def concept_catalog(training: TrainingData) -> Catalog:
         listed = listed_bottleneck(training)
         return listed if isinstance(listed, PrototypeBottleneck) else None
 
-    return Catalog(Sources(training.context, lambda: training.rows, prototypes))
+    return Catalog(
+        Sources(training.context, lambda: training.rows, training.listed_rows, prototypes)
+    )

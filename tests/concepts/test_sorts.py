@@ -13,9 +13,9 @@ from unspur import InputError
 from unspur.concepts import catalog, scope
 from unspur.concepts.column import Column
 from unspur.concepts.concept import Concept
-from unspur.concepts.examples import Examples
 from unspur.concepts.measurement import Measurement
 from unspur.concepts.phrase import Phrase
+from unspur.concepts.taught import Taught
 from unspur.data.measure import MEASUREMENTS
 from unspur.run.marks_file import Mark
 
@@ -97,7 +97,7 @@ def test_a_concept_keeps_its_examples_in_any_letter_case(found):
     found.mark("scanner tag", reason="Only site b has it.")
     found.mark("SCANNER TAG", class_name="red", accept=True)
     assert found.marks.concept.tolist() == ["Scanner tag"] * 2
-    assert isinstance(found.concepts.typed("scanner tag"), Examples)
+    assert isinstance(found.concepts.typed("scanner tag"), Taught)
     assert np.array_equal(found.concepts.scores(["scanner tag"], found.training.rows), scores)
 
 

@@ -6,13 +6,13 @@ import synthetic
 
 from unspur.concepts import vocabulary
 from unspur.concepts.directions import unit
-from unspur.concepts.presence import cut_high, quantity_level
 from unspur.concepts.thresholds import RankingSettings
 from unspur.concepts.word_space import WordSpace
 from unspur.detect.candidates import Candidates, LabelledRows, Measured
 from unspur.detect.findings import describe
 from unspur.detect.links import separation
 from unspur.detect.roles import Discovered
+from unspur.stats.two_groups import level_between
 
 CLASSES = ["horse", "guitar"]
 FILLER = np.mean([synthetic.VECTORS[word] for word in vocabulary.BACKGROUND_WORDS], axis=0)
@@ -156,13 +156,13 @@ def test_one_class_that_lacks_a_concept_does_not_mark_out_the_rest():
 def test_a_rare_cluster_is_found_above_the_rest_and_none_where_there_is_none():
     scores = np.random.default_rng(0).normal(0, 0.5, (2000, 2))
     scores[:20, 0] += 5
-    levels = cut_high(scores, np.full(2, 3.0))
+    levels = [level_between(column, least_high=3.0) for column in scores.T]
     assert list((scores > levels).sum(axis=0)) == [20, 0]
 
 
 def test_one_huge_value_does_not_set_a_quantitys_level():
     values = np.r_[np.linspace(0, 1, 100), np.linspace(9, 10, 100), 1e6, np.nan]
-    assert 1 < quantity_level(values) < 9
+    assert 1 < level_between(values) < 9
 
 
 def test_a_pattern_of_the_class_itself_is_not_flagged_and_a_tag_beside_it_is():

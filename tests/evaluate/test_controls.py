@@ -95,11 +95,12 @@ def test_unreadable_images_are_counted_aloud(run, command):
     assert evaluate(run).confusion["before"].to_numpy().tolist() == [[20, 20, 0], [10, 10, 20]]
 
 
-def test_each_marked_concept_splits_the_classes_by_itself(run):
+def test_each_marked_concept_that_can_be_measured_splits_the_classes_by_itself(run, caplog):
     pd.read_csv("data/test.csv").drop(columns="group").to_csv("data/plain.csv", index=False)
-    run.mark("column:site", "brightness", "sky", "sand")
+    run.mark("column:site", "brightness", "contrast", "sand")
     groups = evaluate(run, "data/plain.csv").before.groups
-    assert groups.groupby("class").n.sum().tolist() == [4 * 40] * 2
+    assert groups.groupby("class").n.sum().tolist() == [3 * 40] * 2
+    assert "Groups cannot be estimated for 'sand'" in caplog.text
     assert {"site a", "site b", "dark pictures", "bright pictures"} <= set(groups.group)
     assert groups.judged.tolist() == (groups.n >= 5).tolist()
 

@@ -15,11 +15,11 @@ from unspur.bottleneck.used_concepts import UsedConcepts
 from unspur.concepts import vocabulary
 from unspur.concepts.directions import from_phrases, project
 from unspur.concepts.phrase import is_seen
-from unspur.concepts.presence import cut
 from unspur.data.boxes import Box
 from unspur.models.portable import Portable, on_encoder
 from unspur.run.rows import Rows
 from unspur.run.training_data import TrainingData
+from unspur.stats.two_groups import levels_between
 
 if TYPE_CHECKING:
     from unspur.bottleneck.model import Bottleneck, Inputs
@@ -86,7 +86,7 @@ class TextBottleneck(BottleneckClassifier):
             names=self.ids,
             indices=indices,
             scores=scores,
-            levels=cut(scores),
+            levels=levels_between(scores),
             likeness=self.class_meanings @ self.meanings.T / _SYNONYM,
             least_reliance=_LEAST_RELIANCE,
             is_seen=lambda index: is_seen(self.context, self.ids[index]),

@@ -9,7 +9,7 @@ from typing import Literal
 
 from unspur.commands.mark import check_markable
 from unspur.concepts.catalog import Catalog
-from unspur.concepts.examples import Examples
+from unspur.concepts.taught import Taught
 from unspur.errors import InputError
 from unspur.run.marks_file import Mark
 from unspur.run.store import RunStore
@@ -46,7 +46,7 @@ def amend_mark(catalog: Catalog, amendment: Amendment) -> Change | None:
     with context.store.editing_marks() as marks:
         own = _find(marks, concept.name, amendment.class_name)
         before = own or _find(marks, concept.name, None)
-        examples = concept.untaught.files if isinstance(concept.untaught, Examples) else ()
+        examples = concept.examples if isinstance(concept, Taught) else ()
         blank = Mark(concept.name, amendment.class_name, examples=examples)
         after = None
         if amendment.verdict != "none" and (before or amendment.verdict):

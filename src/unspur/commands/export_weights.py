@@ -8,7 +8,7 @@ import pandas as pd
 
 from unspur.commands.export import vacant
 from unspur.concepts.catalog import Catalog
-from unspur.concepts.presence import fit_grouping
+from unspur.concepts.grouping import fit_grouping
 from unspur.data.tables import write_csv
 from unspur.errors import InputError
 from unspur.progress import log

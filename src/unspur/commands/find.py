@@ -152,8 +152,8 @@ def search(training: TrainingData, concept: Concept) -> pd.DataFrame:
     rows = training.sample(_SEARCH_ROWS)
     if isinstance(concept, Phrase):
         audit = Audit(rows, [concept.name], [])
-    elif concept.can_be_taught and concept.level is not None:
-        scores = concept.expand()[0].scores(rows)[:, None] - concept.level
+    elif concept.can_be_taught and concept.own_level is not None:
+        scores = concept.expand()[0].scores(rows)[:, None] - concept.own_level
         audit = Audit(rows, [], [], Discovered([concept.name], scores, 1, np.zeros(1, bool)))
     else:
         audit = Audit(rows, [], concept.expand())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,21 +12,20 @@ from unspur.concepts import scope
 from unspur.concepts.column import Column
 from unspur.concepts.concept import Concept, Sources
 from unspur.concepts.directions import from_scores
-from unspur.concepts.examples import Examples
 from unspur.concepts.marked import Marked
 from unspur.concepts.measurement import Measurement
 from unspur.concepts.pattern import Pattern
 from unspur.concepts.phrase import Phrase
+from unspur.concepts.presence import level_of
 from unspur.concepts.prototype import Prototype
-from unspur.concepts.self_training import sigmoid
-from unspur.concepts.taught import Taught, estimate
+from unspur.concepts.taught import Taught, chances
 from unspur.data.measure import MEASUREMENTS
 from unspur.data.names import check_phrase
 from unspur.errors import InputError
 from unspur.run.marks_file import Mark
 from unspur.run.rows import Rows
 
-SORTS: tuple[type[Concept], ...] = (Measurement, Column, Prototype, Pattern, Examples, Phrase)
+SORTS: tuple[type[Concept], ...] = (Measurement, Column, Prototype, Pattern, Taught, Phrase)
 """The first that can parse a name has it."""
 
 
@@ -52,12 +52,12 @@ class Catalog:
             return self.named(Measurement.PREFIX + concept.name.lower())
         return concept
 
-    def from_examples(self, name: str, files: Iterable[object]) -> Examples:
+    def from_examples(self, name: str, files: Iterable[object]) -> Taught:
         """A new concept, or a new definition of one, from image files."""
         known = self.named(check_phrase(name)).untaught
-        if not isinstance(known, Phrase | Examples | Taught):
+        if not isinstance(known, Phrase | Taught):
             raise InputError("Name what the examples share in plain words, such as 'scanner tag'.")
-        return Examples(known.name, self.sources, tuple(map(str, files)))
+        return Taught.from_examples(known.name, self.sources, list(map(str, files)))
 
     def scores(self, names: Iterable[str], rows: Rows) -> np.ndarray:
         """(n, s) `score_concepts`, by name."""
@@ -72,7 +72,7 @@ class Catalog:
     def of_mark(self, mark: Mark) -> Concept:
         """The concept of a mark, which may be one that has since left the file."""
         if mark.examples:
-            defined = Examples(mark.concept, self.sources, mark.examples)
+            defined = Taught.from_examples(mark.concept, self.sources, mark.examples)
             return self._unsaved.get(mark.concept.casefold()) or self._taught(defined)
         return self.named(mark.concept)
 
@@ -84,9 +84,10 @@ class Catalog:
     def marked(self, marks: Sequence[Mark], rows: Rows) -> Marked:
         """`shortcuts` as a repair needs them, on some of the training rows.
 
-        Where more is known of a concept than its own scores say, they are the probability of it.
+        The scores of a pattern or a taught concept are the probability of it.
         """
-        context, concepts = self.sources.context, self.shortcuts(marks)
+        context = self.sources.context
+        concepts = self.shortcuts(marks)
         classes = context.classes
         scope.check_classes(marks, classes)
         scores = self.scores_for_repair(concepts, rows, is_training=True)
@@ -94,28 +95,26 @@ class Catalog:
         forbidden = np.zeros((len(concepts), len(classes)), bool)
         for j, concept in enumerate(concepts):
             forbidden[j] = scope.verdicts(marks, concept, classes) == "shortcut"
-            is_replaced = not isinstance(concept, Taught) and estimate(concept) is not None
-            if not is_replaced and (vector := concept.text_vector) is not None:
-                text[j], directions[j] = vector, concept.untaught.direction
-            elif not is_replaced and (direction := concept.direction) is not None:
-                directions[j] = direction
+            vector = concept.text_vector
+            if vector is not None:
+                text[j] = vector
+                directions[j] = concept.untaught.direction
         fitted = ~directions.any(axis=1)
         directions[fitted] = from_scores(scores[:, fitted], rows.embeddings)
-        return Marked([concept.name for concept in concepts], scores, directions, text, forbidden)
+        levels = [0.5 if _has_log_odds(concept) else level_of(concept) for concept in concepts]
+        names = [concept.name for concept in concepts]
+        return Marked(names, scores, directions, text, forbidden, np.array(levels))
 
     def scores_for_repair(
         self, concepts: Sequence[Concept], rows: Rows, *, is_training: bool
     ) -> np.ndarray:
         """(n, s) as in `marked`, for training rows or others."""
-        known = [estimate(concept) for concept in concepts]
-        plain = [j for j, found in enumerate(known) if found is None]
+        plain = [j for j, concept in enumerate(concepts) if not _has_log_odds(concept)]
         scores = np.zeros((len(rows), len(concepts)), np.float32)
         scores[:, plain] = score_concepts([concepts[j] for j in plain], rows)
-        for j, found in enumerate(known):
-            if found and not is_training:  # what is usual in training may not be usual here
-                scores[:, j] = sigmoid(found.log_odds(rows))
-            elif found:
-                scores[:, j] = found.probabilities(rows)
+        for j, concept in enumerate(concepts):
+            if _has_log_odds(concept):
+                scores[:, j] = chances(concept, rows, is_training=is_training)
         return scores
 
     def definitions(self, marks: Sequence[Mark]) -> dict[str, str]:
@@ -125,10 +124,17 @@ class Catalog:
 
     def _taught(self, concept: Concept) -> Concept:
         answers = self.sources.context.store.answers().get(concept.name.casefold())
-        if answers is None or not concept.can_be_taught:
+        if answers is None or not answers.shows or not concept.can_be_taught:
             return concept
-        base = None if answers.name_only and isinstance(concept, Phrase) else concept
-        return Taught(answers.concept if base is None else base.name, self.sources, base, answers)
+        if isinstance(concept, Taught):
+            return replace(concept, answers=answers)
+        if answers.name_only and isinstance(concept, Phrase):
+            return Taught(answers.concept, self.sources, None, answers)
+        return Taught(concept.name, self.sources, concept, answers)
+
+
+def _has_log_odds(concept: Concept) -> bool:
+    return isinstance(concept, Pattern | Taught)
 
 
 def score_concepts(concepts: Sequence[Concept], rows: Rows) -> np.ndarray:

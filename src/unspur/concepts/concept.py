@@ -14,6 +14,7 @@ from unspur.data.boxes import Box
 from unspur.run.context import Context
 from unspur.run.marks_file import Mark
 from unspur.run.rows import Rows
+from unspur.stats.two_groups import level_between
 
 
 class PrototypeModel(Protocol):
@@ -35,6 +36,8 @@ class Sources:
     context: Context
     """The run's store, its encoder and the user's model."""
     training_rows: Callable[[], Rows]
+    listed_rows: Callable[[], Rows]
+    """Every training row, read or not."""
     prototypes: Callable[[], PrototypeModel | None]
 
 
@@ -90,18 +93,21 @@ class Concept(ABC):
         return False
 
     @property
-    def level(self) -> float | None:
-        """The score above which an image shows it, where the sort of concept decides that."""
+    def own_level(self) -> float | None:
+        """The score above which an image shows it, where the sort of concept decides that.
+
+        Ask `presence.level_of`, which has an answer for every concept.
+        """
         return 0.5 if self.is_category else None
+
+    def level_among(self, rows: Rows) -> float:
+        """For a concept with no `own_level`: the one that divides these training rows."""
+        return level_between(np.where(self.missing(rows), np.nan, self.scores(rows)))
 
     @property
     def untaught(self) -> Concept:
         """The concept as it is without a person's answers."""
         return self
-
-    def example_rows(self) -> Rows | None:
-        """Images that are known to show it."""
-        return None
 
     def boxes(self, rows: Rows) -> list[Box | None]:
         """For a close-up of where it lies in each image, if it lies in one place."""
@@ -129,7 +135,7 @@ class Concept(ABC):
 
     @property
     def direction(self) -> np.ndarray | None:
-        """(d,) the vector whose product with an embedding is the score, if there is one."""
+        """(d,) where it lies among the embeddings, if it lies along one direction."""
         return None
 
     @property

@@ -42,13 +42,6 @@ def from_phrases(
     return without(vectors, _class_axes(classes.astype(np.float32).tobytes(), len(classes)))
 
 
-def from_examples(examples: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """The direction (d,) in which a few ``examples`` (e, d) stand out from the images ``z``."""
-    z = thinned(z)
-    centre = z.mean(axis=0)
-    return unit(_whiten(z - centre, examples.astype(np.float32).mean(axis=0) - centre, 3.0))
-
-
 def from_scores(scores: np.ndarray, z: np.ndarray) -> np.ndarray:
     """Directions (s, d) that best reproduce ``scores`` (n, s), by ridge regression."""
     if not scores.shape[1]:

@@ -1,6 +1,7 @@
 """The features that patterns and taught concepts are scored from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,26 +12,32 @@ from unspur.run.pattern_files import DICTIONARY, PART_COUNT, Patterns
 from unspur.run.rows import Rows
 from unspur.stats.moments import even_sample
 
-_LEARNING_ROWS = 1500
+_FEWEST_SEARCHED = 1500
 _SEARCHED_IN_A_CLASS = 64
 _MOST_SEARCHED = 12_800
 _CHUNK = 256
 
 
-def learning_sample(rows: Rows) -> np.ndarray:
-    """The numbers of the rows to teach from: even over classes, in order of content."""
-    return even_sample(rows.y, rows.keys, _LEARNING_ROWS)
+@dataclass(frozen=True)
+class Detector:
+    """A linear score over `features`, side by side. It is above 0 where the pattern is."""
+
+    weight: np.ndarray  # (f,)
+    bias: float
+
+    def __call__(self, blocks: Sequence[np.ndarray]) -> np.ndarray:
+        return (np.hstack(blocks, dtype=np.float32) @ self.weight + self.bias).astype(np.float32)
 
 
 def search_sample(rows: Rows) -> np.ndarray:
-    """The same for the rows in which patterns are sought, which are more with many classes."""
+    """The numbers of the rows to seek patterns in: even over classes, in order of content."""
     return even_sample(rows.y, rows.keys, _most_searched(rows))
 
 
 def _most_searched(rows: Rows) -> int:
     """The patch features of so many images are kept in the cache."""
     wanted = _SEARCHED_IN_A_CLASS * len(rows.context.classes)
-    return int(np.clip(wanted, _LEARNING_ROWS, _MOST_SEARCHED))
+    return int(np.clip(wanted, _FEWEST_SEARCHED, _MOST_SEARCHED))
 
 
 def stored_dictionary(arrays: Mapping[str, np.ndarray]) -> PatchDictionary:
@@ -58,20 +65,35 @@ def features(rows: Rows, dictionary: PatchDictionary | None) -> list[np.ndarray]
     """
     if dictionary is None:
         return [rows.embeddings]
+    title = f"patch descriptions {dictionary.fingerprint}"
+    described = _from_patches(rows, title, dictionary.describe, sum(dictionary.clusters.shape))
+    return [*np.hsplit(described, [len(dictionary.clusters)]), rows.embeddings]
 
-    def describe(at: list[int]) -> np.ndarray:
-        keep = len(rows) <= _most_searched(rows)
-        return dictionary.describe(rows.take(np.array(at)).patch_features(keep))
 
-    described = np.zeros((len(rows), sum(dictionary.clusters.shape)), np.float32)
+def corners(rows: Rows, dictionary: PatchDictionary) -> np.ndarray:
+    """(n, r) the mean of the four corner patches, where frames, vignettes and tags lie."""
+
+    def describe(patches: np.ndarray) -> np.ndarray:
+        return dictionary.whitened(patches[:, [0, 0, -1, -1], [0, -1, 0, -1]]).mean(axis=1)
+
+    title = f"corner patches {dictionary.fingerprint}"
+    return _from_patches(rows, title, describe, dictionary.whitening.shape[1])
+
+
+def _from_patches(
+    rows: Rows, title: str, describe: Callable[[np.ndarray], np.ndarray], width: int
+) -> np.ndarray:
+    """(n, width), through the cache; zeros for an image that cannot be read."""
     if rows.is_edited:
-        described = dictionary.describe(rows.patch_features())
-    elif (ok := np.flatnonzero(rows.ok)).size:
-        spec = rows.context.encoder.spec
+        return describe(rows.patch_features())
+    described = np.zeros((len(rows), width), np.float32)
+    ok = np.flatnonzero(rows.ok)
+    keep = len(rows) <= _most_searched(rows)
+    if len(ok):
         described[ok] = cached(
-            f"patch descriptions {dictionary.fingerprint} {spec} {READER_VERSION}",
+            f"{title} {rows.context.encoder.spec} {READER_VERSION}",
             np.array(rows.cache_keys)[ok].tolist(),
-            lambda at: describe(ok[at].tolist()),
+            lambda at: describe(rows.take(ok[at]).patch_features(keep)),
             batch_size=_CHUNK,
         )
-    return [*np.hsplit(described, [len(dictionary.clusters)]), rows.embeddings]
+    return described

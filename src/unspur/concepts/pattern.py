@@ -9,10 +9,9 @@ import numpy as np
 
 from unspur.cache import digest
 from unspur.concepts.concept import Concept, Sources
-from unspur.concepts.image_features import features, stored_dictionary
+from unspur.concepts.image_features import Detector, features, stored_dictionary
 from unspur.concepts.patch_dictionary import PatchDictionary
 from unspur.concepts.regions import Regions
-from unspur.concepts.self_training import Detector
 from unspur.data.boxes import Box
 from unspur.errors import InputError
 from unspur.run import pattern_files
@@ -40,7 +39,7 @@ class Pattern(Concept):
         return int(digits) if digits.isdecimal() and len(digits) < 10 else None
 
     @property
-    def level(self) -> float:
+    def own_level(self) -> float:
         return 0.0
 
     @property

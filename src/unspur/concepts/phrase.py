@@ -9,7 +9,7 @@ from unspur.concepts import vocabulary
 from unspur.concepts.concept import EncoderConcept, Sources
 from unspur.concepts.directions import from_phrases
 from unspur.concepts.thresholds import RankingSettings
-from unspur.concepts.word_space import word_space
+from unspur.concepts.word_space import phrase_level, word_space
 from unspur.run.context import Context
 from unspur.run.records import VocabularySample
 from unspur.run.rows import Rows
@@ -36,6 +36,16 @@ class Phrase(EncoderConcept):
         context = concepts[0].sources.context
         text = vocabulary.vectors(context.encoder, [concept.name for concept in concepts])
         return from_phrases(text, context.text.centre, context.class_vectors)
+
+    def level_among(self, rows: Rows) -> float:
+        words = word_space(rows.context.encoder)
+        text = self.text_vector[None]
+        settings = RankingSettings()
+        scale = (
+            words.deviation(rows.embeddings, rows.context.class_vectors) * words.lengths(text)[0]
+        )
+        least_score = words.least_score(text, settings)[0]
+        return float(scale * phrase_level(self.scores(rows) / scale, least_score, settings))
 
     def doubt(self) -> str | None:
         if is_seen(self.sources.context, self.name):

@@ -53,6 +53,6 @@ def regions_of(
     dictionary: PatchDictionary, matches: np.ndarray, shown: np.ndarray, clusters: np.ndarray
 ) -> Regions:
     """`fit_regions`, where the ``clusters`` (c,) that lie on the concept are known."""
-    sides = (matches[side if side.any() else ~side][:, clusters] for side in (shown, ~shown))
-    with_it, without = (np.quantile(side, _HIGH, axis=0) for side in sides)
+    with_it = np.quantile(matches[shown][:, clusters], _HIGH, axis=0)
+    without = np.quantile(matches[~shown][:, clusters], _HIGH, axis=0)
     return Regions(dictionary, clusters, (with_it + without) / 2)

@@ -6,9 +6,9 @@ import numpy as np
 
 from unspur.cache import cached, digest
 from unspur.concepts.directions import unit
-from unspur.concepts.presence import cut
 from unspur.run.rows import Rows
 from unspur.stats.ridge import solve_ridge
+from unspur.stats.two_groups import level_between
 
 _ROUNDS = 2
 _CHUNK = 32
@@ -55,8 +55,8 @@ def subject_maps(
     covariance = x.T @ x / len(x)
     for _ in range(_ROUNDS):
         smooth = _smooth(level.reshape(patches.shape[:3]), 1.0)
-        smooth = (smooth - smooth.mean(axis=(1, 2), keepdims=True)).reshape(-1, 1)
-        label = (smooth > cut(smooth)).ravel().astype(np.float32)
+        smooth = (smooth - smooth.mean(axis=(1, 2), keepdims=True)).ravel()
+        label = (smooth > level_between(smooth)).astype(np.float32)
         direction = solve_ridge(covariance, x.T @ (label - label.mean()) / len(x), shrinkage=1.0)
         level = x @ direction.astype(np.float32) + label.mean()
     return _smooth(level.reshape(patches.shape[:3]), 0.7)

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from unspur.concepts import vocabulary
-from unspur.concepts.directions import project, unit, without
+from unspur.concepts.directions import from_phrases, project, unit, without
 from unspur.concepts.thresholds import RankingSettings
+from unspur.stats.sharpness import Tally, split
+from unspur.stats.two_groups import level_between
 
 if TYPE_CHECKING:
     from unspur.encode.encoder import Encoder
@@ -53,6 +55,20 @@ class WordSpace:
             found[is_new], cosines[is_new] = likeness.argmax(axis=1), likeness.max(axis=1)
         return found, cosines
 
+    def deviation(self, sample: np.ndarray, class_names: np.ndarray | None) -> float:
+        """Of an image's scores over the vocabulary, for embeddings ``sample`` (s, d)."""
+        scores = project(sample[:SCALE_ROWS], self.yardstick(class_names))
+        return float(scores.std(axis=1).mean().clip(1e-9))
+
+    def yardstick(self, class_names: np.ndarray | None) -> np.ndarray:
+        """(w, d) the directions that score the words, on one scale."""
+        directions = from_phrases(self.vectors, self.centre, class_names)
+        return directions / self.lengths(self.vectors)[:, None]
+
+    def lengths(self, text: np.ndarray) -> np.ndarray:
+        """(p,) General words ("person") lie near the centre, and would score low without this."""
+        return np.linalg.norm(text - self.centre, axis=1).clip(1e-9)
+
     def is_seen(
         self, text: np.ndarray, sample: np.ndarray, settings: RankingSettings
     ) -> np.ndarray:
@@ -66,6 +82,20 @@ class WordSpace:
         """(p,) what images must score to show each phrase. It is more for an unfamiliar one."""
         is_familiar = self.nearest(text)[1] >= settings.related
         return np.where(is_familiar, settings.seen, settings.seen_if_unfamiliar)
+
+
+def phrase_level(scores: np.ndarray, least_score: float, settings: RankingSettings) -> float:
+    """The level of a phrase's ``scores`` (n,), all in deviations over the vocabulary.
+
+    It is infinite if the encoder does not tell images with the phrase from those without it.
+    """
+    level = level_between(scores, least_high=least_score) - settings.faint
+    if not np.isfinite(level):
+        return np.inf
+    high = Tally.of(scores, scores > level)
+    low = Tally.of(scores, scores <= level)
+    is_divided = split(high, low) >= settings.split and high.mean - low.mean >= settings.contrast
+    return level if is_divided else np.inf
 
 
 def word_space(encoder: Encoder) -> WordSpace:

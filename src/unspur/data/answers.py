@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,19 +11,22 @@ from unspur.data.names import fold_name, is_blank
 from unspur.data.tables import as_text, open_table
 from unspur.errors import InputError, some
 
-_WORDS = {
+Answer = bool | Literal["unsure"] | None
+"""None withdraws an earlier answer."""
+
+_WORDS: dict[str, Answer] = {
     **dict.fromkeys(("yes", "y", "true", "1"), True),
     **dict.fromkeys(("no", "n", "false", "0"), False),
+    **dict.fromkeys(("unsure", "not sure", "?", "-", "skip"), "unsure"),
 }
-_NO_ANSWER = ("?", "-", "skip", "unsure", "not sure")
 
 
 def read_answers(
     source: Any, paths: Sequence[str], files: Sequence[str], root: Path
-) -> dict[int, bool | None]:
+) -> dict[int, Answer]:
     """The answer for each row of the training data that has one. A blank cell is no answer.
 
-    ``source`` is a table, or a mapping from a path to True, False, or None to withdraw an answer.
+    ``source`` is a table, or a mapping from a path to True, False, ``"unsure"`` or None.
     ``paths`` are the training rows' as their table spells them, and ``files`` where they are.
     """
     if isinstance(source, Mapping):
@@ -36,21 +39,21 @@ def read_answers(
         table = open_table(source, ("path", "shows"))
         title = table.title
         folder = table.folder
-        filled = [(path, said) for path, said in table.pairs("path", "shows") if not is_blank(said)]
-        if not filled:
+        cells = [(path, said) for path, said in table.pairs("path", "shows") if not is_blank(said)]
+        if not cells:
             raise InputError(f"{title} has no answers. Write yes or no in the column 'shows'.")
-        cells = [(path, said) for path, said in filled if _word(said) not in _NO_ANSWER]
     if odd := [said for _, said in cells if said is not None and _word(said) not in _WORDS]:
         raise InputError(
-            f"{title} has the answer {some(odd, 3)}. Write yes or no, or leave it blank."
+            f"{title} has the answer {some(odd, 3)}. Write yes, no or unsure, or leave it blank."
         )
 
-    answers: dict[int, bool | None] = {}
+    answers: dict[int, Answer] = {}
     rows = _rows([path for path, _ in cells], folder, paths, files, root, title)
     for row, (path, said) in zip(rows, cells, strict=True):
         shows = None if said is None else _WORDS[_word(said)]
         if answers.setdefault(row, shows) != shows:
-            raise InputError(f"{title} says both yes and no for {path!r}. Keep one.")
+            both = "two things" if "unsure" in (shows, answers[row]) else "both yes and no"
+            raise InputError(f"{title} says {both} for {path!r}. Keep one.")
     return answers
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from unspur.data.delimited import find_header, read_rows
 from unspur.data.formulas import escape, unescape
@@ -126,7 +126,13 @@ def is_hugging_face(source: object, kind: str) -> bool:
 
 
 def write_csv(frame: pd.DataFrame, path: StrPath) -> None:
-    """Write UTF-8 CSV atomically, with booleans as true and false and no live formulas."""
+    """Write UTF-8 CSV atomically."""
+    with atomic(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="") as text:
+        print_csv(frame, text)
+
+
+def print_csv(frame: pd.DataFrame, text: TextIO) -> None:
+    """With booleans as true and false, and no live formulas."""
     import pandas as pd
 
     def cell(value: Any) -> Any:
@@ -139,8 +145,7 @@ def write_csv(frame: pd.DataFrame, path: StrPath) -> None:
         if dtype.kind in "Ob":
             safe[i] = pd.Series([cell(value) for value in safe[i].tolist()], safe.index, object)
     header = [cell(str(name)) for name in frame.columns]
-    with atomic(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="") as text:
-        safe.to_csv(text, index=False, header=header, lineterminator="\n")
+    safe.to_csv(text, index=False, header=header, lineterminator="\n")
 
 
 def _rows_per_batch(columns: int, cells: int = _TYPED_CELLS_PER_BATCH) -> int:

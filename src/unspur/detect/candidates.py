@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.directions import project, unit
-from unspur.concepts.presence import quantity_level
+from unspur.concepts.presence import rows_for_levels
 from unspur.concepts.thresholds import RankingSettings
 from unspur.concepts.word_space import WordSpace
 from unspur.detect.phrases import phrase_levels, prepare_phrases
 from unspur.detect.ranking import Ranking
 from unspur.detect.roles import Discovered, Roles, Sorts
-from unspur.detect.survey import Survey, sample_rows, survey
+from unspur.detect.survey import Survey, survey
 from unspur.stats.moments import class_means, class_sums
+from unspur.stats.two_groups import levels_between
 
 _CENTRE_ROWS = 8192
 _LEAST_OWN_ROWS = 30
@@ -69,7 +70,7 @@ class Candidates:
         pattern_names = patterns.names if patterns else []
         self.names = [*phrases, *measured.names, *pattern_names]
         self._given = np.hstack([measured.scores, patterns.scores]) if patterns else measured.scores
-        sampled = sample_rows(rows.order)
+        sampled = rows_for_levels(rows.order)
         self.phrases = prepare_phrases(
             text,
             words,
@@ -82,7 +83,7 @@ class Candidates:
 
         def find_levels(sample: np.ndarray) -> np.ndarray:
             worded = phrase_levels(sample[:, : len(phrases)], self.phrases, settings)
-            given = [quantity_level(values) for values in measured.scores.T]
+            given = levels_between(measured.scores)
             return np.r_[worded, given, np.zeros(len(pattern_names))]
 
         found = survey(
@@ -114,7 +115,7 @@ class Candidates:
         k = self.rows.k
         if not len(patterns):
             return np.zeros((k, 0))
-        sample = self.rows.embeddings[sample_rows(self.rows.order)]
+        sample = self.rows.embeddings[rows_for_levels(self.rows.order)]
         named = project(sample, self.phrases.class_directions)
         named = (named - class_means(named, y, k)[y]).T
         scores = found.inside_classes(patterns)

@@ -71,7 +71,7 @@ def with_costs(
     concept or a column, and not for a pattern that comes by degrees: a model is rightly less sure
     of images with less of the real evidence.
     """
-    concepts = {name: catalog.named(name) for name in findings["concept"].unique()}
+    concepts = {name: catalog.named(name).untaught for name in findings["concept"].unique()}
     scores = _scores(list(concepts.values()), val)
     votes = unit_weights(val.units)
     table = findings.copy()

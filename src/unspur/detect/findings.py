@@ -99,10 +99,10 @@ def describe(
             record |= {
                 "share_in_class": round(float(found.shares[c, j]), 4),
                 "share_elsewhere": round(float(elsewhere[c, j]), 4),
-                "counterexamples": _exceptions(pick, shown, known),
+                "counterexamples": exceptions(c, pick.strength, shown, known),
                 "level": float(found.levels[j]),
             }
-            record["summary"] = _summary(record, roles.sorts.quantity[j], read.sum())
+            record["summary"] = summary(record, roles.sorts.quantity[j], read.sum())
         elif roles.is_counted[j]:
             record["summary"] = "It has no values in this class, or none outside it, to compare."
         record["summary"] = f"{record['summary']} {_ROLES[pick.role]}".strip()
@@ -138,10 +138,9 @@ def by_priority(findings: pd.DataFrame, verdicts: Mapping[str, Verdict]) -> pd.D
     return ordered.assign(rank=ordered.groupby("class").cumcount() + 1)
 
 
-def _exceptions(pick: Pick, shown: np.ndarray, known: np.ndarray) -> int:
+def exceptions(c: int, strength: float, shown: np.ndarray, known: np.ndarray) -> int:
     """How many of the rows that were read go against the link. Both arrays are (k,)."""
-    c = pick.class_index
-    usual = shown if pick.strength >= 0 else known - shown
+    usual = shown if strength >= 0 else known - shown
     # If few of a class show a concept, the rest of it are no exception to anything.
     lacking = known[c] - usual[c] if usual[c] >= known[c] / 2 else 0
     return int(lacking + usual.sum() - usual[c])
@@ -188,7 +187,7 @@ def _observations(
     ]
 
 
-def _summary(row: dict[str, Any], is_quantity: bool, read: int) -> str:
+def summary(row: dict[str, Any], is_quantity: bool, read: int) -> str:
     here = row["share_in_class"]
     elsewhere = row["share_elsewhere"]
     name = row["class"]
@@ -201,6 +200,6 @@ def _summary(row: dict[str, Any], is_quantity: bool, read: int) -> str:
         seen = "High in" if is_quantity else "In"
         shares = f"{seen} {about}{here:.0%} of {name} and {elsewhere:.0%} of the rest"
     count = row["counterexamples"]
-    exceptions = {0: "no exceptions", 1: "1 exception"}.get(count, f"{count:,} exceptions")
+    counted = {0: "no exceptions", 1: "1 exception"}.get(count, f"{count:,} exceptions")
     among = f" among the {read:,} images read" if row["estimated"] else ""
-    return f"{shares}, with {exceptions}{among}."
+    return f"{shares}, with {counted}{among}."

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.directions import unit
-from unspur.concepts.self_training import Detector, SelfTraining
+from unspur.concepts.image_features import Detector
+from unspur.detect.self_training import SelfTraining
 from unspur.detect.things import FEWEST_UNITS
 
 _NEIGHBOURHOODS = 2  # for a class
@@ -30,7 +31,7 @@ def find_looks(features: np.ndarray, y: np.ndarray, units: np.ndarray) -> list[L
     guesses = []
     for c in np.unique(y):
         guesses += [y == c, *_exclusive_neighbourhoods(directions, y == c, units)]
-    trainer = SelfTraining([features], units)
+    trainer = SelfTraining(features, units)
     refined = trainer.refine(np.column_stack(guesses))
     log_odds = trainer.log_odds(refined)
     return [

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.catalog import Catalog
-from unspur.concepts.image_features import dictionary_arrays, features, search_sample
+from unspur.concepts.image_features import Detector, dictionary_arrays, features, search_sample
 from unspur.concepts.patch_dictionary import PatchDictionary, fit_dictionary
 from unspur.concepts.pattern import Pattern
 from unspur.concepts.regions import fit_regions, regions_of
-from unspur.concepts.self_training import Detector
 from unspur.detect.links import SHARP, Links
 from unspur.detect.looks import Look, find_looks
 from unspur.detect.near_copies import layouts, with_copies_joined
@@ -25,7 +24,7 @@ from unspur.run.context import Context
 from unspur.run.pattern_files import Patterns
 from unspur.run.rows import Rows
 from unspur.run.store import RunStore
-from unspur.stats.sharpness import Tally
+from unspur.stats.two_groups import log_odds_slope
 
 _REFERENCE_ROWS = 400  # the dictionary is fitted on these, and each class is compared with them
 _REST_ROWS = 200
@@ -180,10 +179,7 @@ def _from_thing(placed: _PlacedThing, clusters: np.ndarray, blocks: list[np.ndar
     scores = matches[:, clusters].mean(axis=1)
     scores[placed.rows] = thing.left_out
     shown = scores > thing.level
-    # The log-odds between two normal groups of one variance rise with this slope.
-    high = Tally.of(scores, shown)
-    low = Tally.of(scores, ~shown)
-    slope = (high.mean - low.mean) / max((high.deviation**2 + low.deviation**2) / 2, 1e-6)
+    slope = float(log_odds_slope(scores, shown))
 
     weight = np.zeros(sum(block.shape[1] for block in blocks), np.float32)
     weight[clusters] = slope / len(clusters)

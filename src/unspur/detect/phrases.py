@@ -10,9 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.directions import from_phrases, project, unit
-from unspur.concepts.presence import cut_high
 from unspur.concepts.thresholds import RankingSettings
-from unspur.concepts.word_space import SCALE_ROWS, WordSpace
+from unspur.concepts.word_space import WordSpace, phrase_level
 from unspur.detect.survey import Survey
 from unspur.stats.moments import balanced, class_gaps
 
@@ -67,14 +66,8 @@ def prepare_phrases(
     ``class_names`` (k, d) are text vectors, if the classes have words. ``sample`` (s, d) holds
     embeddings of images with labels ``sample_y``, and ``class_centres`` (k, d) each class's mean.
     """
-
-    def length(vectors: np.ndarray) -> np.ndarray:
-        # General words ("person") lie near the centre, and would score low without this.
-        return np.linalg.norm(vectors - words.centre, axis=1).clip(1e-9)
-
-    yardstick = from_phrases(words.vectors, words.centre, class_names)
-    yardstick /= length(words.vectors)[:, None]
-    deviation = project(sample[:SCALE_ROWS], yardstick).std(axis=1).mean().clip(1e-9)
+    yardstick = words.yardstick(class_names)
+    deviation = words.deviation(sample, class_names)
     gap_scale = project(class_gaps(class_centres), yardstick).std(axis=1).clip(1e-9) / deviation
     kinds = words.kinds[words.nearest(text)[0]]
     is_name = np.zeros((len(class_centres), len(text)), bool)
@@ -94,7 +87,7 @@ def prepare_phrases(
         class_directions = class_gaps(class_names) * is_known[:, None]
     return Phrases(
         directions=from_phrases(text, words.centre, class_names),
-        scale=deviation * length(text),
+        scale=deviation * words.lengths(text),
         gap_scale=gap_scale,
         is_higher=project(class_gaps(class_centres), text - words.centre) > 0,
         least_score=words.least_score(text, settings),
@@ -108,14 +101,9 @@ def prepare_phrases(
 
 
 def phrase_levels(scores: np.ndarray, phrases: Phrases, settings: RankingSettings) -> np.ndarray:
-    """(p,) the score above which an image shows each phrase; infinite if none does."""
-    return (cut_high(scores / phrases.scale, phrases.least_score) - settings.faint) * phrases.scale
-
-
-def is_measurable(found: Survey, phrases: Phrases, settings: RankingSettings) -> np.ndarray:
-    """(p,) bool: the encoder tells the images with each phrase from those without it."""
-    is_divided = found.split[: len(phrases)] >= settings.split
-    return is_divided & (_contrast(found, phrases) >= settings.contrast)
+    """(p,) the score above which an image shows each phrase; infinite if it cannot be measured."""
+    pairs = zip((scores / phrases.scale).T, phrases.least_score, strict=True)
+    return np.array([phrase_level(one, least, settings) for one, least in pairs]) * phrases.scale
 
 
 def clarity(found: Survey, phrases: Phrases, is_absence: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 
 from unspur.concepts.thresholds import RankingSettings
 from unspur.detect.links import Links
-from unspur.detect.phrases import Phrases, clarity, is_measurable
+from unspur.detect.phrases import Phrases, clarity
 from unspur.detect.survey import Survey
 
 CHANCE = 0.01
@@ -87,9 +87,8 @@ class Roles:
         self.strength = links.strength
         """(k, m) Cohen's h; negative where the class lacks the concept."""
 
-        self.is_counted = np.ones(len(sorts.phrase), bool)
+        self.is_counted = ~sorts.phrase | np.isfinite(found.levels)
         """(m,) False for a phrase whose presence the encoder cannot measure here."""
-        self.is_counted[sorts.phrase] = is_measurable(found, phrases, settings)
         is_absence = self.strength[:, sorts.phrase] < 0
         self.clarity = np.full(self.strength.shape, np.inf)
         """(k, m) see `phrases.clarity`; infinite for a concept that is not a phrase."""

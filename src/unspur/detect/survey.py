@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from unspur.concepts.presence import rows_for_levels
 from unspur.stats.moments import class_sums, unit_weights
-from unspur.stats.sharpness import Tally, sharpness, split
+from unspur.stats.sharpness import Tally, sharpness
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 """From (r,) row numbers to their (r, m) scores. NaN is a missing value."""
 
-_SAMPLE_ROWS = 4000
 _CHUNK_ROWS = 4096
 
 
@@ -48,13 +48,8 @@ class Survey:
         return self.known - self.shown
 
     @property
-    def split(self) -> np.ndarray:
-        """(m,) between the images that show a concept and those that do not, in any class."""
-        return split(self.shown.pooled(), self.not_shown.pooled())
-
-    @property
     def sharpness(self) -> np.ndarray:
-        """(m,) of the same two groups."""
+        """(m,) between the images that show a concept and those that do not, in any class."""
         return sharpness(self.shown.pooled(), self.not_shown.pooled())
 
     @property
@@ -88,14 +83,6 @@ class Survey:
         return self.sample[concepts] > self.levels[concepts, None]
 
 
-def sample_rows(order: np.ndarray) -> np.ndarray:
-    """The rows on which levels are set and concepts compared: the first, sorted by ``order`` (n,).
-
-    The labels play no part, and with keys that follow from content neither does row order.
-    """
-    return np.argsort(order, kind="stable")[:_SAMPLE_ROWS]
-
-
 def survey(
     score: Scorer,
     y: np.ndarray,
@@ -106,7 +93,7 @@ def survey(
     units: np.ndarray,
 ) -> Survey:
     """``find_levels`` maps a sample's (s, m) scores to (m,) levels, and never sees the labels."""
-    sampled = sample_rows(order)
+    sampled = rows_for_levels(order)
     sample = score(sampled)
     levels = find_levels(sample)
     votes = unit_weights(units)

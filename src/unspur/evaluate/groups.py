@@ -8,7 +8,7 @@ import numpy as np
 
 from unspur.concepts.catalog import Catalog, score_concepts
 from unspur.concepts.concept import Concept
-from unspur.concepts.presence import cut, quantity_level
+from unspur.concepts.presence import level_of
 from unspur.errors import InputError
 from unspur.metrics.accuracy import Cells, split_into_cells
 from unspur.progress import log
@@ -17,8 +17,6 @@ from unspur.run.rows import Rows
 
 SMALLEST_CELL = 5
 """A smaller cell, given or estimated, is not judged: even all wrong, it could be a coin's luck."""
-
-_LEVEL_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -56,12 +54,9 @@ def _split(concept: Concept, rows: Rows) -> np.ndarray:
         names = np.array([*(v.title() for v in values), f"other {concept.title()}"], object)
         return names[np.where(scores.max(axis=1) > 0.5, scores.argmax(axis=1), -1)]
     (concept,) = values
-    level = 0.5
-    if not concept.is_category:  # from the training rows, so that every evaluation shares it
-        training = concept.sources.training_rows()
-        sample = training.take(np.argsort(training.keys)[:_LEVEL_ROWS])
-        usual = score_concepts(values, sample)
-        level = quantity_level(usual[:, 0]) if concept.is_quantity else cut(usual)[0]
+    level = level_of(concept)
+    if np.isinf(level):
+        raise InputError("The encoder cannot tell which images show it. `unspur teach` it first.")
     sides = [f"without {concept.title()}", f"with {concept.title()}"]
     if concept.is_quantity:
         sides = [concept.title(high=False), concept.title(high=True)]

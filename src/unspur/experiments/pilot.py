@@ -16,7 +16,7 @@ from unspur.concepts.concept import Concept, FieldConcept
 from unspur.concepts.edited_rows import EditedRows
 from unspur.concepts.measurement import Measurement
 from unspur.concepts.pattern import Pattern
-from unspur.concepts.presence_estimate import level_of
+from unspur.concepts.presence import level_of
 from unspur.concepts.subjects import patch_vectors, phrase_masks, subject_maps
 from unspur.concepts.taught import is_plain_phrase
 from unspur.experiments.editors import (

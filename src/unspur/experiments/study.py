@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from unspur.concepts.concept import Concept, FieldConcept
-from unspur.concepts.presence_estimate import Learner, level_of
-from unspur.concepts.taught import estimate, is_plain_phrase
+from unspur.concepts.presence import level_of, shown
+from unspur.concepts.taught import is_plain_phrase, teaching_pool
 from unspur.run.rows import Rows
 from unspur.stats.moments import position_in_class
 
@@ -42,21 +42,17 @@ class Study:
 
     @classmethod
     def of(cls, concept: Concept) -> Study:
-        sample = Learner.of(concept.sources).rows
+        sample = teaching_pool(concept.sources)
         if isinstance(concept, FieldConcept):
             return cls._of_field(concept, sample)
-        if known := estimate(concept):
-            return cls._with_presence(concept, sample, known.probabilities(sample) > 0.5)
-        return cls._with_presence(concept, sample, concept.scores(sample) > level_of(concept))
+        return cls._with_presence(concept, sample, shown(concept, sample))
 
     def shows(self, rows: Rows) -> np.ndarray:
         """(m,) bool for any pictures, edited or not, by the concept's own score."""
-        if is_plain_phrase(self.concept):  # a detector could not tell it from its class
-            words = self.concept.untaught
-            return words.scores(rows) > level_of(words)
-        if known := estimate(self.concept):
-            return known.log_odds(rows) > 0
-        return self.concept.scores(rows) > level_of(self.concept)
+        # What was taught of a phrase may lean on its class, which an edit leaves as it is.
+        words = self.concept.untaught
+        is_worded = is_plain_phrase(self.concept) and np.isfinite(level_of(words))
+        return shown(words if is_worded else self.concept, rows)
 
     def take(self, rows: np.ndarray) -> Study:
         return replace(self, rows=self.rows.take(rows), shown=self.shown[rows])
@@ -114,7 +110,7 @@ class Study:
     def _of_field(cls, concept: Concept, sample: Rows) -> Study:
         """Every row has a value, so the ``sample`` is filled up with any kind that it lacks."""
         rows = concept.sources.training_rows()
-        everything = cls._with_presence(concept, rows, concept.scores(rows) > level_of(concept))
+        everything = cls._with_presence(concept, rows, shown(concept, rows))
         everything = everything.take(~concept.missing(rows))
         is_sampled = np.isin(everything.rows.keys, sample.keys)
         sampled_first = np.lexsort((everything.rows.keys, ~is_sampled)).argsort()

@@ -10,6 +10,7 @@ from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.concepts.measurement import Measurement
 from unspur.concepts.phrase import Phrase
+from unspur.concepts.presence import level_of
 from unspur.data.measure import MEASUREMENTS
 from unspur.report.cards import Cards
 from unspur.report.clearest import lowest
@@ -45,9 +46,8 @@ def meant(cards: Cards, catalog: Catalog, text: str) -> tuple[Concept, bool]:
 
 def look_up(cards: Cards, asked: Concept, *, low: bool = False) -> Lookup:
     concept, table, scores = _across_classes(cards, asked)
-    # Each class has a level of its own, but bars side by side need the same one.
-    level = table.level.iloc[table.strength.abs().fillna(0).argmax()]
-    level = level if concept.level is None else concept.level
+    level = level_of(concept)
+    level = level if np.isfinite(level) else np.nan
     low = low and concept.is_quantity
     if low:
         scores = -scores

@@ -9,12 +9,13 @@ from unspur.commands.teach import record_answers, rows_to_ask
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.concepts.phrase import Phrase
-from unspur.concepts.presence_estimate import level_of
+from unspur.concepts.presence import level_of
 from unspur.errors import InputError
 from unspur.page import lookup
 from unspur.report.cards import Cards
 from unspur.report.clearest import lowest
 from unspur.report.views import Strip, Teaching
+from unspur.stats.two_groups import level_between
 
 _QUESTIONS = 10
 _EXCEPTIONS = 4
@@ -43,6 +44,8 @@ def so_far(cards: Cards, concept: Concept, skipped: Collection[int]) -> Teaching
     asked = cards.ids[rows_to_ask(concept, _QUESTIONS + len(skipped))].tolist()
     scores = cards.scores(concept)
     level = level_of(concept)
+    if np.isinf(level):  # until there are answers, its best matches stand in
+        level = level_between(scores)
     links = cards.links(scores, level)
     name = links[0].class_name
     class_index = cards.classes.index(name)

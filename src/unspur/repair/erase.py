@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.marked import Marked
-from unspur.concepts.presence import sharpened
 from unspur.stats.moments import balanced, class_means
+
+_DEGREES = 0.1  # what a deviation of the score counts, beside showing the concept
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ def fit_eraser(
 ) -> Eraser:
     """``z`` is (n, d) embeddings and ``y`` (n,) class indices."""
     k = barred.shape[1]
-    presence = sharpened(marked.scores.astype(np.float32))
+    # Differences among images that agree are mostly clutter, but count where nothing else varies.
+    degrees = marked.scores / marked.scores.std(axis=0).clip(1e-12)
+    presence = (marked.chances + _DEGREES * degrees).astype(np.float32)
     instrument = (presence - class_means(presence, y, k)[y]) / presence.std(axis=0).clip(1e-9)
     instrument *= (balanced(y, k) / len(y))[:, None]
     readouts = z @ marked.directions.T

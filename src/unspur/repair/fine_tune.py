@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 
 from unspur.cache import digest
-from unspur.concepts.presence import cut
 from unspur.errors import InputError
 from unspur.models.checkpoints import checkpoint_file
 from unspur.models.network import Layer
@@ -83,7 +82,7 @@ def fit(given: FixInput) -> Fix:
     # reason to use the concepts, and where that cannot be they count for little.
     weights = np.ones(len(y))
     n = len(real.y)
-    shown = (real.marked.scores > cut(real.marked.scores))[:, wanted]
+    shown = real.marked.shown[:, wanted]
     weights[:n] = overlap_weights(targets[:n], real.y, shown, data.barred[wanted])
     weights /= np.bincount(y, weights).clip(1e-9)[y]
     weights /= weights.mean()

@@ -20,6 +20,7 @@ from unspur.concepts.image_features import search_sample
 from unspur.concepts.pattern import Pattern
 from unspur.concepts.prototype import Prototype
 from unspur.concepts.taught import Taught
+from unspur.detect.recount import with_taught_counts
 from unspur.errors import InputError
 from unspur.kinds import listed_bottleneck, trained_bottleneck
 from unspur.methods import what_changed
@@ -191,11 +192,7 @@ class Cards:
         whose features are at hand.
         """
         scores = np.full(len(self.rows), np.nan, np.float32)
-        if isinstance(concept, Taught):
-            learner = concept.estimate.learner
-            chances = concept.estimate.probabilities(learner.rows).clip(1e-6, 1 - 1e-6)
-            scores[learner.numbers] = np.log(chances / (1 - chances))
-        elif isinstance(concept, Pattern):
+        if isinstance(concept, Pattern | Taught):
             sample = search_sample(self.rows)
             with suppress(InputError):  # its images have moved, and the cache has been emptied
                 scores[sample] = concept.scores(self.rows.take(sample))
@@ -211,7 +208,8 @@ class Cards:
         return self.has_images and concept.can_be_taught
 
     def has_heat(self, concept: Concept) -> bool:
-        return self.has_images and isinstance(concept, EncoderConcept)
+        is_by_example = isinstance(concept, Taught) and bool(concept.examples)
+        return self.has_images and (is_by_example or isinstance(concept, EncoderConcept))
 
     def row_of(self, picture_id: int) -> int | None:
         row = int(np.searchsorted(self.ids, picture_id))
@@ -220,8 +218,9 @@ class Cards:
     def cards(self, table: pd.DataFrame, *unsaved: Concept) -> list[Card]:
         """A card with pictures for each row of a findings table, which may name ``unsaved``."""
         catalog = self.catalog.including(*unsaved)
+        table = with_taught_counts(table, catalog)
         concepts = {name: catalog.named(name) for name in table.concept.unique()}
-        records = [self._current(row, concepts[row["concept"]]) for row in table.to_dict("records")]
+        records = [_upright(row, concepts[row["concept"]]) for row in table.to_dict("records")]
         if not self.has_images:
             return [self._card(record) for record in records]
         known = {
@@ -281,23 +280,6 @@ class Cards:
         above = np.bincount(self.rows.y, weights=scores > level, minlength=k)
         scored = np.bincount(self.rows.y, weights=~np.isnan(scores), minlength=k)
         return above / scored.clip(1)
-
-    def _current(self, record: Any, concept: Concept) -> Any:
-        """A finding as its card has it. A taught concept is counted again, from its answers."""
-        if isinstance(concept, Taught):
-            scores = self.scores(concept)
-            shares = self._shares(scores, concept.level)
-            c = self._index[record["class"]]
-            here = shares[c]
-            elsewhere = np.average(np.delete(shares, c), weights=np.delete(self.counts, c))
-            record = record | {
-                "level": concept.level,
-                "share_in_class": here,
-                "share_elsewhere": elsewhere,
-                "strength": here - elsewhere,
-                "estimated": np.isfinite(scores).sum() < sum(self.counts),
-            }
-        return _upright(record, concept)
 
     def _card(self, record: Any, strips: Sequence[Strip] = ()) -> Card:
         concept = record["object"]

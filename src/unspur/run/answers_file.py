@@ -23,6 +23,8 @@ class Answers:
     """From an image's content hash to whether it shows the concept."""
     name_only: bool = False
     """The answers alone define the concept; its name is not read as a phrase."""
+    unsure: frozenset[str] = frozenset()
+    """Images that could not be judged. They are not learned from, and not asked about again."""
 
     def to_json(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"concept": self.concept}
@@ -30,12 +32,15 @@ class Answers:
             entry["name_only"] = True
         entry["yes"] = sorted(key for key, shows in self.shows.items() if shows)
         entry["no"] = sorted(key for key, shows in self.shows.items() if not shows)
+        if self.unsure:
+            entry["unsure"] = sorted(self.unsure)
         return entry
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> Self:
         shows = dict.fromkeys(entry["no"], False) | dict.fromkeys(entry["yes"], True)
-        return cls(entry["concept"], shows, bool(entry.get("name_only")))
+        unsure = frozenset(entry.get("unsure", ()))
+        return cls(entry["concept"], shows, bool(entry.get("name_only")), unsure)
 
 
 def read(run: Path) -> dict[str, Answers]:
@@ -50,7 +55,7 @@ def editing(run: Path) -> Iterator[dict[str, Answers]]:
         answers = read(run)
         yield answers
         in_order = [answers[name] for name in sorted(answers)]
-        write_json(run / ANSWERS, [one.to_json() for one in in_order if one.shows])
+        write_json(run / ANSWERS, [one.to_json() for one in in_order if one.shows or one.unsure])
 
 
 @lru_cache(maxsize=4)

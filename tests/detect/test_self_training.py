@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from unspur.concepts.self_training import SelfTraining, with_class_shares
+from unspur.detect.self_training import SelfTraining
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def planted():
 
 def test_the_class_as_a_first_guess_ends_at_the_attribute_and_not_at_the_class(planted):
     matches, y, hidden = planted
-    trainer = SelfTraining([matches], np.arange(400))
+    trainer = SelfTraining(matches, np.arange(400))
     shown = trainer.refine(y[:, None] * 1.0)[:, 0]
     assert ((shown > 0.5) == hidden).all()
     assert ((trainer.detector(shown)([matches]) > 0) == hidden).all()
@@ -30,15 +30,7 @@ def test_images_of_one_patient_cannot_vouch_for_each_other():
     guess = (rng.random(50) < 0.5)[patient, None] * 1.0
 
     def agreement(units):
-        return ((SelfTraining([features], units).log_odds(guess) > 0) == guess).mean()
+        return ((SelfTraining(features, units).log_odds(guess) > 0) == guess).mean()
 
     assert agreement(np.arange(200)) > 0.95
     assert agreement(patient) < 0.7
-
-
-def test_it_takes_clearer_evidence_to_call_an_image_an_exception_and_an_answer_decides():
-    y = np.repeat([0, 1], 100)
-    log_odds = np.where(y, 6.0, -6.0)
-    log_odds[[0, 1, 2]] = 1.0, 9.0, 9.0
-    answers = np.where(np.arange(200) == 2, 0.0, np.nan)
-    assert (with_class_shares(log_odds, y, answers)[:3] > 0.5).tolist() == [False, True, False]
