@@ -100,7 +100,7 @@ def model(to_fit: Pictures) -> Iterator[Contender]:
         return found - found.mean(1, keepdims=True)
 
     def values(conversion: converted.Converted, inputs: Any) -> np.ndarray:
-        return conversion.outputs(inputs, maps=False)["values"]
+        return conversion.outputs(inputs)
 
     inputs = [prepare(picture) for picture in to_fit]
     graph = network.openvino_graph(inputs[0])

@@ -107,9 +107,8 @@ def test_the_users_model_agrees_with_the_cpu(resnet, files):
     model = load_model(resnet, classes=CLASSES)
     on_the_cpu = logits_on_the_cpu(resnet, files)
     assert_allclose(model.logits(files), on_the_cpu, atol=1e-3)
-    fast, found = model.logits_with_feature_maps(files)
+    fast = model.logits(files, fast=True)
     assert 0 < error(fast, on_the_cpu) < 0.02
-    assert found.maps.shape == (len(files), 14, 14, 1024)
     assert model.saliency(open_image(files[0]), 0).max() > 0
 
 

@@ -1,4 +1,4 @@
-"""Feature maps, saliency, and training a copy."""
+"""Saliency, and training a copy."""
 
 import numpy as np
 import pytest
@@ -34,68 +34,30 @@ def plain(size, **more):
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "size", "layer", "shape"),
+    ("name", "options", "size", "layer"),
     [
-        ("resnet10t", {}, 160, "layer3", (10, 10, 256)),
-        ("resnet10t", {}, 96, "layer2", (12, 12, 128)),
-        ("resnet10t", {}, [160, 224], "layer3", (10, 14, 256)),
-        ("test_convnext", {}, 160, "stages.2", (10, 10, 48)),
-        ("test_vit", {"img_size": 64}, 64, "blocks.2", (4, 4, 64)),
-        (
-            "swin_tiny_patch4_window7_224",
-            {"embed_dim": 6, "depths": (1,) * 4},
-            224,
-            "layers.2",
-            (14, 14, 24),
-        ),
+        ("resnet10t", {}, 160, "layer4"),
+        ("resnet10t", {}, 64, "layer3"),
+        ("resnet10t", {}, [160, 224], "layer4"),
+        ("test_convnext", {}, 160, "norm_pre"),
+        ("test_vit", {"img_size": 64}, 64, "blocks.4"),
+        ("swin_tiny_patch4_window7_224", {"embed_dim": 6, "depths": (1,) * 4}, 224, "norm"),
     ],
 )
-def test_the_feature_map_is_the_last_fine_stage_or_the_middle_block(
-    files, name, options, size, layer, shape
-):
+def test_grad_cam_reads_the_last_stage_or_the_last_block_but_one(name, options, size, layer):
     module = timm.create_model(name, num_classes=3, **options).eval()
-    model = load_model(module, transform=plain(size), **NAMED)
-    found = model.feature_maps(files[:2]).maps
-    assert (model.network.anatomy.feature_map, found.shape[1:]) == (layer, shape)
-    seen = []
-    module.get_submodule(layer).register_forward_hook(lambda *call: seen.append(call[2].detach()))
-    module(torch.tensor(model.network.prepare(Image.open(files[1])))[None])
-    theirs = seen[0][0].movedim(0, -1) if "net" in name or "next" in name else seen[0][0]
-    assert_allclose(
-        found[1].reshape(-1, shape[2]),
-        theirs.reshape(-1, shape[2])[-shape[0] * shape[1] :],
-        atol=0.01,
-        rtol=0.01,
-    )
+    assert load_model(module, transform=plain(size), **NAMED).network.anatomy.saliency == layer
 
 
-def test_a_graph_has_the_maps_of_its_source_and_a_function_has_none(tmp_path, files):
-    module = timm.create_model("resnet10t", num_classes=3).eval()
-    torch.onnx.export(module, (torch.zeros(1, 3, 160, 160),), tmp_path / "m.onnx", dynamo=False)
-    graph, source = (
-        load_model(one, transform=plain(160), **NAMED) for one in (tmp_path / "m.onnx", module)
-    )
-    assert_allclose(
-        graph.feature_maps(files[:3]).maps,
-        source.feature_maps(files[:3]).maps,
-        atol=0.01,
-        rtol=0.01,
-    )
-    function = load_model(lambda pictures: np.ones((len(pictures), 3)), **NAMED)
-    assert function.feature_maps(files) is None
-
-
-def test_maps_and_logits_share_one_pass_and_the_cache(tmp_path, files):
+def test_features_and_logits_share_one_pass_and_the_cache(tmp_path, files):
     model, calls = load_model(tiny.save_timm(tmp_path / "timm"), classes=CLASSES), []
     model.network.module.register_forward_hook(lambda _, x, __: calls.append(len(x[0])))
-    logits, found = model.logits_with_feature_maps([*files, str(tmp_path / "absent.png")])
-    assert_array_equal(model.logits(files, fast=True), logits[:-1])
-    assert_array_equal(model.feature_maps(files).maps, found.maps[:-1])
+    logits = model.logits([*files, str(tmp_path / "absent.png")], fast=True)
+    assert_allclose(model.layer(model.features(files, fast=True)), logits[:-1], atol=1e-6)
     assert sum(calls) == len(files)
-    assert np.isnan(logits[-1]).all() and not found.maps[-1].any()
+    assert np.isnan(logits[-1]).all()
     pictures = [Image.open(file) for file in files]
     assert_allclose(model.picture_logits(pictures), logits[:-1], atol=1e-5)
-    assert model.feature_maps([]).maps.shape == (0, *found.maps.shape[1:])
 
 
 CROPPING = transforms.Compose(
@@ -107,8 +69,10 @@ CROPPING = transforms.Compose(
     "transform", [plain(36, resize=45), CROPPING, lambda picture: CROPPING(picture) * 2 - 1]
 )
 def test_the_box_is_what_a_centre_crop_leaves(files, transform):
-    found = load_model(tiny.module(), transform=transform, **NAMED).feature_maps(files[:1])
-    assert_allclose(found.boxes[0], [12 / 60, 4 / 45, 48 / 60, 40 / 45], atol=0.01)
+    model = load_model(tiny.module(), transform=transform, **NAMED)
+    assert_allclose(
+        model._runner.box(Image.open(files[0])), [12 / 60, 4 / 45, 48 / 60, 40 / 45], atol=0.01
+    )
 
 
 def redness():
@@ -153,7 +117,7 @@ def test_saliency_lies_on_the_evidence_though_the_model_crops(tmp_path, two_squa
         assert_allclose(swapped, red, atol=1e-4)
 
 
-def test_saliency_of_a_transformer_is_taken_before_its_last_block(tmp_path, two_squares):
+def test_saliency_of_a_transformer_is_taken_before_its_last_block(two_squares):
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "image_size": 32, "patch_size": 8}
     config = transformers.ViTConfig(num_hidden_layers=4, num_attention_heads=2, **sizes)
@@ -167,9 +131,6 @@ def test_saliency_of_a_transformer_is_taken_before_its_last_block(tmp_path, two_
     expected = saliency.over_picture(evidence.detach().reshape(4, 4).numpy(), (0, 0, 1, 1))
     assert_allclose(model.saliency(two_squares, 0), expected, atol=1e-3)
     assert expected.max() == 1
-    middle = output.hidden_states[2][0, 1:].detach().reshape(4, 4, 16)
-    two_squares.save(tmp_path / "squares.png")
-    assert_allclose(model.feature_maps([tmp_path / "squares.png"]).maps[0], middle, atol=0.01)
 
 
 @pytest.mark.parametrize("kind", ["transformers", "timm", "state dict", "module"])

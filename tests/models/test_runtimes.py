@@ -64,12 +64,12 @@ def test_a_large_job_converts_once_and_a_small_one_does_not(tmp_path, files, mon
         source = tmp_path / "m.onnx"
         torch.onnx.export(resnet(), (torch.zeros(1, 3, 48, 48),), source, external_data=False)
     model = load_model(source, **OPTIONS)
-    few = model.feature_maps(files[:8]).maps
+    few = model.features(files[:8], fast=True)
     assert precision(model) is None
-    fast, found = model.logits_with_feature_maps(files)
+    fast = model.logits(files, fast=True)
     assert precision(model) == "int8" or "avx512_vnni" not in hardware.cpu_flags()
     assert 0 < error(fast, model.logits(files)) < 0.15
-    assert error(found.maps[:8].astype(float), few.astype(float)) < 0.2
+    assert error(model.features(files[:8], fast=True), few) < 0.2
 
     monkeypatch.setattr(converted, "convert", lambda *_: pytest.fail("converted again"))
     again = load_model(source, **OPTIONS)
@@ -96,8 +96,7 @@ def test_equalising_channels_alone_changes_nothing(files):
     equalised = quantise.quantised(graph, quantise.ranges(graph, inputs), unrounded=99)
     before, after = (converted._saved("f32", g) for g in (graph, equalised))
     assert before.weights != after.weights
-    for name, values in before.outputs(inputs, maps=True).items():
-        assert_allclose(after.outputs(inputs, maps=True)[name], values, rtol=2e-3, atol=1e-3)
+    assert_allclose(after.outputs(inputs), before.outputs(inputs), rtol=2e-3, atol=1e-3)
 
 
 def test_a_precision_that_strays_is_passed_over(files, monkeypatch):

@@ -63,17 +63,17 @@ def test_a_module_that_keeps_a_computed_weight_can_be_copied(files):
     assert_allclose(model.logits(files), logits(module, files), atol=1e-5)
 
 
-def test_a_table_of_positions_is_not_a_feature_map(files):
+def test_a_table_of_positions_is_not_a_feature_map():
     sizes = {"embed_dim": 8, "num_heads": [2, 2], "depths": [1, 1], "window_size": 8}
     config = transformers.Swinv2Config(image_size=64, num_labels=3, **sizes)
     model = load(transformers.Swinv2ForImageClassification(config), 64)
-    assert model.feature_maps(files).maps.shape == (len(files), 16, 16, 8)
+    assert model.network.anatomy.saliency == "swinv2"
 
 
-def test_an_attention_matrix_is_not_a_feature_map(files):
+def test_an_attention_matrix_is_not_a_feature_map():
     sizes = {"dims": (24, 24, 40, 40), "depths": (1, 1, 1, 1), "heads": (4, 4, 4, 4)}
     model = load(timm.create_model("edgenext_xx_small", num_classes=3, **sizes), 128)
-    assert model.feature_maps(files[:2]).maps.shape == (2, 16, 16, 24)
+    assert model.network.anatomy.saliency == "norm_pre"
 
 
 class HandWritten(nn.Module):

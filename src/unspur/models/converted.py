@@ -16,7 +16,7 @@ from unspur.encode import hardware
 from unspur.encode.calibration import agreement
 from unspur.encode.int8.queue import Queue, cpu_settings
 from unspur.errors import InputError
-from unspur.models.network import Network, first_line, to_float16
+from unspur.models.network import Network, first_line
 from unspur.progress import log
 
 EXAMPLES = 32
@@ -34,7 +34,7 @@ _PRECISIONS = ("int8", "bf16", "f32")
 
 @dataclass(frozen=True)
 class Converted:
-    """A graph in OpenVINO's own format, with the network's values and any feature maps."""
+    """A graph in OpenVINO's own format that gives the network's values."""
 
     precision: str
     xml: bytes
@@ -45,18 +45,15 @@ class Converted:
         """Everything that decides its outputs."""
         return digest(self.precision, self.xml, self.weights, version("openvino"))
 
-    def outputs(self, inputs: Sequence[np.ndarray], *, maps: bool) -> dict[str, np.ndarray]:
+    def outputs(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """As `Network.outputs`, for arrays from `Network.graph_input`."""
-        values, *grids = self._queue(inputs, outputs=2 if maps else 1)
-        arrays = {"values": values.reshape(len(values), -1).astype(np.float32)}
-        if grids:
-            arrays["maps"] = to_float16(grids[0])
-        return arrays
+        [values] = self._queue(inputs)
+        return values.reshape(len(values), -1).astype(np.float32)
 
     def agrees(self, network: Network, examples: Sequence[Any], exact: np.ndarray) -> bool:
         """Whether what differs between ``examples`` is as in their ``exact`` values."""
         inputs = [network.graph_input(example) for example in examples]
-        fast = self.outputs(inputs, maps=False)["values"]
+        fast = self.outputs(inputs)
         with np.errstate(all="ignore"):  # examples that are all alike prove nothing
             if network.layer is not None:
                 if not agreement(fast, exact) >= _LEAST_FEATURE_AGREEMENT:
@@ -113,7 +110,7 @@ def convert(
     """
     to_fit = examples[::2]
     to_check = examples[1::2]
-    exact = network.outputs(to_check, fast=False)["values"]
+    exact = network.outputs(to_check, fast=False)
     if earlier is not None and earlier.agrees(network, to_check, exact):
         return earlier
     log.info("Converting the model for this machine, once.")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from unspur.errors import InputError
-from unspur.models.network import Arrays, Layer
+from unspur.models.network import Layer
 from unspur.models.resizing import Resizing
 
 
@@ -18,7 +18,6 @@ class FunctionNetwork:
     labels: list[str] | None = None
     layer: Layer | None = None
     resizing: Resizing | None = None
-    has_maps = False
     on_gpu = False
     operations = 0.0
     parameters = 0
@@ -33,7 +32,7 @@ class FunctionNetwork:
     def inspect(self, prepared: Any) -> None:
         """There is nothing to look into."""
 
-    def outputs(self, batch: Sequence[Any], *, fast: bool, maps: bool = False) -> Arrays:
+    def outputs(self, batch: Sequence[Any], *, fast: bool) -> np.ndarray:
         scores = self._function(list(batch))
         if hasattr(scores, "detach"):  # a torch tensor
             scores = scores.detach().cpu()
@@ -43,7 +42,7 @@ class FunctionNetwork:
                 f"The model returned {scores.dtype} values of shape {scores.shape} for "
                 f"{len(batch)} images. Return one row of logits or probabilities per image."
             )
-        return {"values": scores.reshape(len(batch), -1).astype(np.float32)}
+        return scores.reshape(len(batch), -1).astype(np.float32)
 
     def graph_input(self, prepared: Any) -> np.ndarray:
         raise NotImplementedError("A function has no graph.")

@@ -1,4 +1,4 @@
-"""A torch classifier's final linear layer and its feature maps, found by running it."""
+"""A torch classifier's final linear layer and its layer for Grad-CAM, found by running it."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from unspur.encode.hooks import as_grid, first_tensor
-from unspur.models.network import MAP_CELLS
 from unspur.models.torch_modules import is_compiled
 
 WATCHED_PICTURES = 2
@@ -23,9 +22,8 @@ _EXTRA_TOKENS = 16  # class, distillation and register tokens
 
 @dataclass(frozen=True)
 class Anatomy:
-    """Names of submodules, where there are such, and the work of one forward pass."""
+    """The name of Grad-CAM's submodule, if there is one, and the work of one forward pass."""
 
-    feature_map: str | None = None  # a CNN's last fine stage, or a transformer's middle block
     saliency: str | None = None  # a CNN's last stage, or a transformer's last block but one
     operations: float = 0.0
 
@@ -85,13 +83,10 @@ def find_layers(module: nn.Module, forward: Callable[[], Any], aspect: float) ->
         return Anatomy(operations=operations)
     blocks = _transformer_blocks(module, grids)
     if not blocks:
-        return Anatomy(
-            _last_stage(grids, MAP_CELLS), _last_stage(grids, _SALIENCY_CELLS), operations
-        )
-    middle = blocks[max(len(blocks) // 2 - 1, 0)]
+        return Anatomy(_last_stage(grids), operations)
     # After the last block only the class token may count, and the patches have no gradient.
     before_last = blocks[-2] if len(blocks) > 1 else None
-    return Anatomy(middle, before_last, operations)
+    return Anatomy(before_last, operations)
 
 
 def _watch(
@@ -159,10 +154,10 @@ def _grid_of(output: Any, aspect: float) -> _Grid | None:
     return _Grid(side, is_tokens)
 
 
-def _last_stage(grids: dict[str, _Grid], least: int) -> str:
-    """The outermost layer that ends with the coarsest grid of at least so many cells a side."""
+def _last_stage(grids: dict[str, _Grid]) -> str:
+    """The outermost layer that ends with the coarsest grid that is still fine enough."""
     sides = {grid.side for grid in grids.values()}
-    side = min((side for side in sides if side >= least), default=max(sides))
+    side = min((side for side in sides if side >= _SALIENCY_CELLS), default=max(sides))
     last_first = [name for name in reversed(grids) if grids[name].side == side]
     return min(last_first, key=lambda name: name.count("."))
 

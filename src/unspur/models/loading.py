@@ -108,7 +108,7 @@ def _has_sigmoids(runner: Runner) -> bool:
     if network.layer is None or runner.example is None:
         return False
     batch = [runner.example]
-    logits = network.layer(network.outputs(batch, fast=False)["values"])
+    logits = network.layer(network.outputs(batch, fast=False))
     scale = OutputScale.behind_layer(network.scores(batch), logits)
     return scale.form == "sigmoids"
 

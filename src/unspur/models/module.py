@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -15,11 +15,11 @@ from torch import nn
 
 from unspur.cache import digest
 from unspur.encode import hardware
-from unspur.encode.hooks import as_float16, as_grid, recording
+from unspur.encode.hooks import recording
 from unspur.encode.quiet import quiet_export, quiet_transformers
 from unspur.errors import InputError
 from unspur.models.layers import WATCHED_PICTURES, Anatomy, find_final_layer, find_layers
-from unspur.models.network import Arrays, Layer, first_line
+from unspur.models.network import Layer, first_line
 from unspur.models.preprocessing import in_words, resizing_of
 from unspur.models.resizing import Pixels, as_array
 from unspur.models.torch_modules import fresh_copy, load_tensors
@@ -52,7 +52,6 @@ class ModuleNetwork:
         self.layer: Layer | None = None
         self.layer_name: str | None = None
         self.anatomy = Anatomy()
-        self.has_maps = False
         self.operations = 0.0
         self.on_gpu = hardware.has_gpu()
         self.parameters = sum(parameter.numel() for parameter in self.module.parameters())
@@ -79,7 +78,6 @@ class ModuleNetwork:
         except RuntimeError:
             self._channels_last = False
             self.anatomy = find_layers(self.module, run, aspect)
-        self.has_maps = self.anatomy.feature_map is not None
         self.operations = self.anatomy.operations
 
     def _find_final_layer(self, prepared: Any) -> None:
@@ -105,13 +103,9 @@ class ModuleNetwork:
         self.layer_name = name
         self.layer = Layer(weight.reshape(len(weight), -1), bias)
 
-    def outputs(self, batch: Sequence[Any], *, fast: bool, maps: bool = False) -> Arrays:
+    def outputs(self, batch: Sequence[Any], *, fast: bool) -> np.ndarray:
         dtype = self._fast_dtype if fast else torch.float32
-        values, *grids = self._tapped(lambda: self._forward(batch, dtype), maps=maps)
-        arrays = {"values": _array(values)}
-        if grids:
-            arrays["maps"] = as_float16(grids[0])
-        return arrays
+        return self._values(batch, dtype)
 
     def before_softmax(self, batch: Sequence[Any] | torch.Tensor) -> torch.Tensor:
         """(n, k) differentiable outputs of the final layer, or the module's own if it has none."""
@@ -258,24 +252,19 @@ class ModuleNetwork:
                 hashes.append(digest(name, content))
         return digest(*hashes)
 
-    def _example_values(self, dtype: torch.dtype) -> np.ndarray:
-        [values] = self._tapped(lambda: self._forward([self._example], dtype), maps=False)
-        return _array(values)
+    def _values(self, batch: Sequence[Any], dtype: torch.dtype) -> np.ndarray:
+        return _array(self._tapped(lambda: self._forward(batch, dtype)))
 
-    def _tapped(self, forward: Callable[[], torch.Tensor], *, maps: bool) -> list[torch.Tensor]:
-        """The values of `outputs` while ``forward`` runs, and the maps if asked."""
-        with ExitStack() as stack:
-            features: list[torch.Tensor] = []
-            grids: list[torch.Tensor] = []
-            if self.layer_name is not None:
-                last = self.module.get_submodule(self.layer_name)
-                features = stack.enter_context(recording(last, inputs=True))
-            if maps and self.anatomy.feature_map is not None:
-                inner = self.module.get_submodule(self.anatomy.feature_map)
-                grids = stack.enter_context(recording(inner))
+    def _example_values(self, dtype: torch.dtype) -> np.ndarray:
+        return self._values([self._example], dtype)
+
+    def _tapped(self, forward: Callable[[], torch.Tensor]) -> torch.Tensor:
+        """The values of `outputs` while ``forward`` runs."""
+        if self.layer_name is None:
+            return forward()
+        with recording(self.module.get_submodule(self.layer_name), inputs=True) as features:
             scores = forward()
-        values = features[0].reshape(scores.shape[0], -1) if features else scores
-        return [values, *map(as_grid, grids)]
+        return features[0].reshape(scores.shape[0], -1)
 
     @torch.no_grad()
     def _forward(self, batch: Sequence[Any], dtype: torch.dtype) -> torch.Tensor:
@@ -297,15 +286,15 @@ class ModuleNetwork:
 
 
 class _Tapped(nn.Module):
-    """A network from pixels to its values and maps, to be traced."""
+    """A network from pixels to its values, to be traced."""
 
     def __init__(self, network: ModuleNetwork) -> None:
         super().__init__()
         self.network = network.copy()  # tracing must not meet another thread's hooks
         self.module = self.network.module
 
-    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(self.network._tapped(lambda: self.network._call(pixels), maps=True))
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.network._tapped(lambda: self.network._call(pixels))
 
 
 def scores_of(output: Any) -> torch.Tensor:

@@ -10,11 +10,6 @@ from PIL import Image
 
 from unspur.models.resizing import Resizing
 
-Arrays = dict[str, np.ndarray]
-
-MAP_CELLS = 9
-"""A feature map is the last one with at least so many cells a side."""
-
 PASS_THE_MODULE = (
     "build and load the model in Python, and pass it: "
     "unspur.find(DATA, OUT, model=module, transform=transform, model_classes=[...])."
@@ -42,7 +37,6 @@ class Network(Protocol):
     layer: Layer | None
     transform: Callable[[Any], Any]
     resizing: Resizing | None  # what ``transform`` seems to do, if it is the usual
-    has_maps: bool
     on_gpu: bool
     operations: float  # of one picture's pass, or 0 where they cannot be counted
     parameters: int
@@ -51,19 +45,16 @@ class Network(Protocol):
         """One image as the network takes it. It also takes the `Pixels` of ``resizing``."""
 
     def inspect(self, prepared: Any) -> None:
-        """Look for the final linear layer and the feature maps by running one prepared image."""
+        """Look for the layers that matter by running one prepared image."""
 
-    def outputs(self, batch: Sequence[Any], *, fast: bool, maps: bool = False) -> Arrays:
-        """``values``, and if asked the (n, h, w, c) float16 ``maps``.
-
-        The values are the (n, d) inputs of ``layer``, or without a layer the (n, k) outputs.
-        """
+    def outputs(self, batch: Sequence[Any], *, fast: bool) -> np.ndarray:
+        """The *values*: the (n, d) inputs of ``layer``, or without a layer the (n, k) outputs."""
 
     def graph_input(self, prepared: Any) -> np.ndarray:
         """A batch of one for `openvino_graph`."""
 
     def openvino_graph(self, example: np.ndarray) -> Any:
-        """A graph for inputs like ``example``, whose outputs are the values and any maps."""
+        """A graph for inputs like ``example``, which gives the values of `outputs`."""
 
     def identity(self) -> str:
         """A hash of the weights and preprocessing that is the same on every machine."""
@@ -92,9 +83,3 @@ def first_line(error: Exception) -> str:
     """A library's error, cut down to fit in a one-line message."""
     lines = str(error).strip().splitlines()
     return lines[0][:200] if lines else type(error).__name__
-
-
-def to_float16(values: np.ndarray) -> np.ndarray:
-    """Half precision, in which large values stay finite."""
-    largest = float(np.finfo(np.float16).max)
-    return values.clip(-largest, largest).astype(np.float16)

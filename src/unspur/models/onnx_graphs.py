@@ -1,4 +1,4 @@
-"""Finding the scores, the final layer and the feature maps in an ONNX graph."""
+"""Finding the scores and the final layer in an ONNX graph, and counting its work."""
 
 import copy
 import math
@@ -11,15 +11,13 @@ import onnx
 from onnx import TensorProto, helper
 
 from unspur.errors import InputError
-from unspur.models.network import MAP_CELLS
 
 _RESHAPES = {"Identity", "Flatten", "Reshape", "Squeeze"}
 _ENDINGS = {"Softmax", "LogSoftmax", "Sigmoid", *_RESHAPES}
 _CHOICES = {"ArgMax", "TopK", "ReduceMax", "Greater", "GreaterOrEqual", "Round"}
 _LOOKUPS = {"Cast", "Unsqueeze", "Gather", "ArrayFeatureExtractor", "LabelEncoder", *_RESHAPES}
-_SHRINKING = {"Conv", "MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean"}
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
-_USUAL_SIDE = 224  # assumed of a graph that takes any size, only to choose among its layers
+_USUAL_SIDE = 224  # assumed of a graph that takes any size, only to estimate its work
 
 
 @dataclass(frozen=True)
@@ -77,21 +75,6 @@ def with_outputs(model: onnx.ModelProto, names: Iterable[str | None]) -> onnx.Mo
     return tapped
 
 
-def find_map(model: onnx.ModelProto) -> tuple[str | None, float]:
-    """A CNN's (n, c, h, w) tensor at the end of its last fine stage, and a picture's operations."""
-    try:
-        shapes = _shapes_for_one_picture(model)
-    except onnx.shape_inference.InferenceError:  # the runtime may run it all the same
-        return None, 0.0
-    operations = _count_operations(model.graph, shapes)
-    stages = _stage_ends(model.graph, shapes)
-    sides = [side for side in stages if side > 1]
-    if not sides:  # as in a transformer, whose tokens are not laid out as a map
-        return None, operations
-    side = min((side for side in sides if side >= MAP_CELLS), default=max(sides))
-    return stages[side], operations
-
-
 def _shapes_for_one_picture(model: onnx.ModelProto) -> dict[str, list[int]]:
     """The shape of each inner tensor."""
     sized = copy.deepcopy(model)
@@ -110,7 +93,13 @@ def _shapes_for_one_picture(model: onnx.ModelProto) -> dict[str, list[int]]:
     }
 
 
-def _count_operations(graph: onnx.GraphProto, shapes: dict[str, list[int]]) -> float:
+def count_operations(model: onnx.ModelProto) -> float:
+    """Of one picture's pass, or 0 where they cannot be counted."""
+    try:
+        shapes = _shapes_for_one_picture(model)
+    except onnx.shape_inference.InferenceError:  # the runtime may run it all the same
+        return 0.0
+    graph = model.graph
     stored = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     operations = 0.0
     for node in graph.node:
@@ -121,24 +110,6 @@ def _count_operations(graph: onnx.GraphProto, shapes: dict[str, list[int]]) -> f
         products_each = math.prod(weight_shape[1:]) if node.op_type == "Conv" else weight_shape[0]
         operations += 2 * outputs * products_each
     return operations
-
-
-def _stage_ends(graph: onnx.GraphProto, shapes: dict[str, list[int]]) -> dict[int, str]:
-    """For each size of grid, the last tensor that is shrunk from it: there its stage ends."""
-    ends = {}
-    for node in graph.node:
-        if node.op_type not in _SHRINKING:
-            continue
-        before = shapes.get(node.input[0], [])
-        after = shapes.get(node.output[0], [])
-        if len(before) != 4:
-            continue
-        _, channels, *grid = before
-        is_picture = channels <= 3
-        pools_channels = node.op_type != "Conv" and after[1:2] != [channels]
-        if after[2:] != grid and not is_picture and not pools_channels:
-            ends[min(grid)] = node.input[0]
-    return ends
 
 
 def find_head(graph: onnx.GraphProto, scores: str) -> Head | None:

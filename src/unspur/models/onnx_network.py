@@ -21,7 +21,7 @@ from unspur.cache import digest
 from unspur.encode import hardware
 from unspur.errors import InputError
 from unspur.models import onnx_graphs
-from unspur.models.network import Arrays, Layer, first_line, to_float16
+from unspur.models.network import Layer, first_line
 from unspur.models.preprocessing import (
     EXAMPLE,
     Transform,
@@ -53,7 +53,9 @@ def open_session(model: onnx.ModelProto, *, gpu: bool = False) -> Any:
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
 
 
-def run_in_batches(session: Any, outputs: list[str], inputs: Arrays) -> list[np.ndarray]:
+def run_in_batches(
+    session: Any, outputs: list[str], inputs: Mapping[str, np.ndarray]
+) -> list[np.ndarray]:
     """The named outputs. A graph with a fixed batch size gets its inputs in padded parts."""
     count = len(next(iter(inputs.values())))
     batch_sizes = [value.shape[0] for value in session.get_inputs()]
@@ -83,8 +85,8 @@ class OnnxNetwork:
             self.model = onnx.load(file, format="protobuf")
             self._scores = onnx_graphs.score_tensor(self.model.graph)
             self._head = onnx_graphs.find_head(self.model.graph, self._scores)
-            self._map, self.operations = onnx_graphs.find_map(self.model)
-            taps = [self._scores, self._head.features if self._head else None, self._map]
+            self.operations = onnx_graphs.count_operations(self.model)
+            taps = [self._scores, self._head.features if self._head else None]
             self._session = open_session(onnx_graphs.with_outputs(self.model, taps), gpu=True)
         except InputError:
             raise
@@ -114,7 +116,6 @@ class OnnxNetwork:
         self.transform = transform or from_settings(self.settings or {})
         self.resizing = resizing_of(self.transform)
         self.layer = self._read_layer()
-        self.has_maps = self._map is not None
         self.on_gpu = _CUDA in self._session.get_providers()
         self.parameters = sum(math.prod(tensor.dims) for tensor in self.model.graph.initializer)
 
@@ -189,43 +190,36 @@ class OnnxNetwork:
                 f"The model takes images of shape {wanted}, but its preprocessing gives "
                 f"{list(prepared.shape)}. Correct it with --preprocess."
             )
-        values = self.outputs([prepared], fast=False)["values"]
+        values = self.outputs([prepared], fast=False)
         if self.layer and values.shape[1] != self.layer.weight.shape[1]:
             # It is applied at each place, so it is not a classifier's head.
             self._head = None
             self.layer = None
 
-    def outputs(self, batch: Sequence[Any], *, fast: bool, maps: bool = False) -> Arrays:
-        values, *grids = self._fetch(self._taps(maps), batch)
-        arrays = {"values": values.reshape(len(batch), -1).astype(np.float32)}
-        if grids:
-            arrays["maps"] = to_float16(grids[0].transpose(0, 2, 3, 1))
-        return arrays
+    def outputs(self, batch: Sequence[Any], *, fast: bool) -> np.ndarray:
+        return self._fetch(self._values_tensor, batch)
 
     def scores(self, batch: Sequence[Any]) -> np.ndarray:
         """(n, k), the graph's own scores."""
-        [scores] = self._fetch([self._scores], batch)
-        return scores.reshape(len(batch), -1).astype(np.float32)
+        return self._fetch(self._scores, batch)
 
     def graph_input(self, prepared: Any) -> np.ndarray:
         return self._laid_out(prepared)[None]
 
     def openvino_graph(self, example: np.ndarray) -> Any:
-        from unspur.encode.int8.ops import op, ov
+        from unspur.encode.int8.ops import ov
 
-        tapped = onnx_graphs.with_outputs(self.model, self._taps(maps=True))
-        graph = ov.convert_model(io.BytesIO(tapped.SerializeToString()), input=list(example.shape))
-        values, *grids = (result.input_value(0) for result in graph.get_results())
-        grids = [op.transpose(grid, [0, 2, 3, 1]).output(0) for grid in grids]
-        return ov.Model([values, *grids], graph.get_parameters())
+        tapped = onnx_graphs.with_outputs(self.model, [self._values_tensor])
+        return ov.convert_model(io.BytesIO(tapped.SerializeToString()), input=list(example.shape))
 
-    def _taps(self, maps: bool) -> list[str]:
-        values = self._head.features if self._head else self._scores
-        return [values, self._map] if maps and self._map else [values]
+    @property
+    def _values_tensor(self) -> str:
+        return self._head.features if self._head else self._scores
 
-    def _fetch(self, outputs: list[str], batch: Sequence[Any]) -> list[np.ndarray]:
+    def _fetch(self, tensor: str, batch: Sequence[Any]) -> np.ndarray:
         pixels = np.stack([self._laid_out(one) for one in batch])
-        return run_in_batches(self._session, outputs, {self._input.name: pixels})
+        [values] = run_in_batches(self._session, [tensor], {self._input.name: pixels})
+        return values.reshape(len(batch), -1).astype(np.float32)
 
     def identity(self) -> str:
         return digest(self.model.SerializeToString(), json.dumps(self.settings, sort_keys=True))

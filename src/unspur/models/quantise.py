@@ -140,7 +140,7 @@ def _equalise(
         for name in sources:
             seen[name] = seen[name].divided(scale)
 
-        # Any other reader, such as the feature map's output, gets the values that it had.
+        # Any other reader, such as the pooling before the head, gets the values that it had.
         inside = {*group, *(_name(one.node) for one in readers)}
         for name in group:
             for reader in nodes[name].output(0).get_target_inputs():

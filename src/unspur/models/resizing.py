@@ -63,11 +63,11 @@ class Resizing:
 
     def read_file(
         self, file: str, _names: object, *, reduced: bool, scale: PixelScale | None
-    ) -> tuple[Pixels, Box]:
-        """A file's pixels and `box`. If ``reduced``, a large JPEG is not decoded in full."""
+    ) -> Pixels:
+        """A file's pixels. If ``reduced``, a large JPEG is not decoded in full."""
         at_least = 2 * int(np.max(self.resize)) if reduced else None
         picture = open_image(file, at_least=at_least, scale=scale)
-        return self(picture), self.box(picture.size)
+        return self(picture)
 
     def box(self, size: tuple[int, int]) -> Box:
         """The part that is kept of a picture with this width and height."""

@@ -33,6 +33,9 @@ from unspur.models.network import Network, sample_pictures
 from unspur.models.resizing import WHOLE, Resizing, measured_box
 from unspur.progress import bar, log
 
+VALUES = "values"
+"""The name of the one array in what `Runner.files` finds."""
+
 _LOADED_AT_ONCE = 64
 _CPU_BATCH = 8  # larger batches leave the CPU's cache, and are slower
 # Mean grey levels by which Pillow alone may differ from the model's own preprocessing.
@@ -49,7 +52,7 @@ class Shipment:
 
 
 class Runner:
-    """Gives the ``values`` and ``maps`` of `Network.outputs`, and the ``boxes`` that maps cover."""
+    """Gives `Network.outputs` for files and pictures."""
 
     def __init__(
         self,
@@ -112,16 +115,14 @@ class Runner:
         resizing = self._resizing(fast=True)
         return resizing.box(picture.size) if resizing else self._measured_box(picture.size)
 
-    def files(
-        self, files: Sequence[str], names: Sequence[str], *, fast: bool, ray: str | None = None
-    ) -> Found:
-        """The arrays called ``names`` for each file, through the cache."""
+    def files(self, files: Sequence[str], *, fast: bool, ray: str | None = None) -> Found:
+        """The `VALUES` of each file, through the cache."""
         files = [str(file) for file in files]
         if self.loader is not None:
-            return self._loaded(files, names, fast)
+            return self._loaded(files, fast)
         keys = content_keys(files)
         stored_as = pixel_keys(files, keys, self.scale)
-        conversion = self._conversion_for(files, stored_as, names[0]) if fast else None
+        conversion = self._conversion_for(files, stored_as) if fast else None
 
         def compute(missing: list[Missing]) -> Generator[list[Computed], None, None]:
             jobs = Job.of(missing, files, keys)
@@ -131,26 +132,24 @@ class Runner:
                 log.info("A model made of Python objects runs on this machine, not on Ray.")
             return run_files(jobs, self._stages(fast, conversion))
 
-        namespaces = {name: self._namespace(name, fast, conversion) for name in names}
+        namespaces = {VALUES: self._namespace(fast, conversion)}
         return compute_missing(namespaces, stored_as, compute, progress="Running the model")
 
-    def pictures(
-        self, pictures: Sequence[Any], *, fast: bool, maps: bool = False
-    ) -> dict[str, np.ndarray]:
-        """``values``, and ``maps`` if asked, for one or more pictures in memory. Not cached."""
+    def pictures(self, pictures: Sequence[Any], *, fast: bool) -> np.ndarray:
+        """The values of one or more pictures in memory. Not cached."""
         conversion = self._conversion_for_pictures(pictures) if fast else None
-        return self._picture_outputs(pictures, fast, conversion, maps)
+        return self._picture_outputs(pictures, fast, conversion)
 
     def cached_pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:
-        """Fast ``values`` of pictures in memory, cached by their pixels."""
+        """Fast values of pictures in memory, cached by their pixels."""
         conversion = self._conversion_for_pictures(pictures)
 
         def compute(rows: list[int]) -> np.ndarray:
             missing = [pictures[row] for row in rows]
-            return self._picture_outputs(missing, fast=True, conversion=conversion)["values"]
+            return self._picture_outputs(missing, fast=True, conversion=conversion)
 
         keys = [digest(np.asarray(picture)) for picture in pictures]
-        namespace = self._namespace("values", fast=True, conversion=conversion)
+        namespace = self._namespace(fast=True, conversion=conversion)
         return cached(namespace, keys, compute, batch_size=4 * batch_size())
 
     def _inspect(self, image: Any) -> None:
@@ -173,51 +172,44 @@ class Runner:
         resizing = self.network.resizing
         return resizing.difference(self.network.transform) if resizing else np.inf
 
-    def _namespace(self, name: str, fast: bool, conversion: Converted | None) -> str | None:
+    def _namespace(self, fast: bool, conversion: Converted | None) -> str | None:
         network = conversion.name if conversion else self.network.namespace(fast=fast)
         if network is None:
             return None
         is_reduced = fast and self._resizing(fast=True) is not None
         reading = f"{READER_VERSION} {self._preprocessing} {is_reduced}"
-        return f"model {name} {digest(network, reading)}"
+        return f"model {VALUES} {digest(network, reading)}"
 
     def _outputs(
-        self, prepared: Sequence[Any], fast: bool, conversion: Converted | None, maps: bool
-    ) -> dict[str, np.ndarray]:
+        self, prepared: Sequence[Any], fast: bool, conversion: Converted | None
+    ) -> np.ndarray:
         if conversion:
-            inputs = [self.network.graph_input(one) for one in prepared]
-            arrays = conversion.outputs(inputs, maps=maps)
+            values = conversion.outputs([self.network.graph_input(one) for one in prepared])
         else:
-            run = partial(self.network.outputs, fast=fast, maps=maps)
+            run = partial(self.network.outputs, fast=fast)
             size = batch_size() if self.network.on_gpu else max(_CPU_BATCH, hardware.threads())
             parts = []
             for batch in batches(prepared, size):
                 parts += hardware.within_memory(run, batch)
-            arrays = _joined(parts)
-        if np.isnan(arrays["values"]).any() or np.isposinf(arrays["values"]).any():
+            values = np.concatenate(parts)
+        if np.isnan(values).any() or np.isposinf(values).any():
             raise InputError("The model's outputs hold NaN. Check its weights and preprocessing.")
-        return arrays
+        return values
 
     def _picture_outputs(
-        self, pictures: Sequence[Any], fast: bool, conversion: Converted | None, maps: bool = False
-    ) -> dict[str, np.ndarray]:
+        self, pictures: Sequence[Any], fast: bool, conversion: Converted | None
+    ) -> np.ndarray:
         size = 4 * batch_size()
         prepared = read_ahead(self.prepare(fast=fast), pictures, size, processes=False)
-        parts = [self._outputs(batch, fast, conversion, maps) for batch in batches(prepared, size)]
-        return _joined(parts)
+        parts = [self._outputs(batch, fast, conversion) for batch in batches(prepared, size)]
+        return np.concatenate(parts)
 
     def _stages(self, fast: bool, conversion: Converted | None) -> Stages:
-        def run(inputs: list[tuple[Any, Box]], names: tuple[str, ...]) -> dict[str, np.ndarray]:
-            prepared, boxes = zip(*inputs, strict=True)
-            arrays = {"boxes": np.array(boxes, np.float32)}
-            if names != ("boxes",):
-                arrays |= self._outputs(prepared, fast, conversion, "maps" in names)
-            return arrays
+        def run(prepared: list[Any], _names: object) -> dict[str, np.ndarray]:
+            return {VALUES: self._outputs(prepared, fast, conversion)}
 
-        def read(file: str, names: tuple[str, ...]) -> tuple[Any, Box]:
-            picture = open_image(file, scale=self.scale)
-            box = self.box(picture) if "boxes" in names else WHOLE
-            return self.network.prepare(picture), box
+        def read(file: str, _names: object) -> Any:
+            return self.network.prepare(open_image(file, scale=self.scale))
 
         resizing = self._resizing(fast=fast)
         return Stages(
@@ -249,7 +241,7 @@ class Runner:
         model = RemoteModel(name, shipment.files, stages, self.network.on_gpu)
         return run_on_ray(jobs, model, address)
 
-    def _loaded(self, files: list[str], names: Sequence[str], fast: bool) -> Found:
+    def _loaded(self, files: list[str], fast: bool) -> Found:
         """A loader cannot be hashed, but what it loads can. So every file is loaded each time."""
         self.inspect_with(files)
         arrays: dict[str, np.ndarray] = {}
@@ -260,7 +252,7 @@ class Runner:
         with bar("Running the model", len(files)) as advance:
             for rows in batches(range(len(files)), _LOADED_AT_ONCE):
                 images = [self.open(files[row]) for row in rows]
-                found = self._of_images(images, names, fast, conversion)
+                found = self._of_images(images, fast, conversion)
                 for name, part in found.arrays.items():
                     if name not in arrays:
                         arrays[name] = np.zeros((len(files), *part.shape[1:]), part.dtype)
@@ -269,20 +261,16 @@ class Runner:
                 advance(len(rows))
         return Found(arrays, ok, _loader_failures(ok))
 
-    def _of_images(
-        self, images: list[Any], names: Sequence[str], fast: bool, conversion: Converted | None
-    ) -> Found:
+    def _of_images(self, images: list[Any], fast: bool, conversion: Converted | None) -> Found:
         prepared = [None if image is None else self.network.prepare(image) for image in images]
 
         def compute(missing: list[Missing]) -> Generator[list[Computed], None, None]:
             rows = [one.row for one in missing]
-            arrays = self._outputs([prepared[i] for i in rows], fast, conversion, "maps" in names)
-            if "boxes" in names:
-                arrays["boxes"] = np.array([self.box(images[row]) for row in rows], np.float32)
-            yield Computed.each(rows, arrays)
+            values = self._outputs([prepared[row] for row in rows], fast, conversion)
+            yield Computed.each(rows, {VALUES: values})
 
         keys = ["" if one is None else _content(one) for one in prepared]
-        namespaces = {name: self._namespace(name, fast, conversion) for name in names}
+        namespaces = {VALUES: self._namespace(fast, conversion)}
         return compute_missing(namespaces, keys, compute)
 
     @cached_property
@@ -294,11 +282,11 @@ class Runner:
     def _name(self) -> str:
         return digest(self.network.namespace(fast=False) or "", self._preprocessing)
 
-    def _conversion_for(self, files: list[str], keys: list[str], name: str) -> Converted | None:
+    def _conversion_for(self, files: list[str], keys: list[str]) -> Converted | None:
         """Convert, or check again, if enough of ``files``, and half of them, are not cached."""
         if not self._would_check(len(files)):
             return self._conversion
-        namespace = self._namespace(name, fast=True, conversion=self._conversion)
+        namespace = self._namespace(fast=True, conversion=self._conversion)
         known = {key for key, _ in ArrayCache(namespace or "").items(keys)}
         new = set(keys) - known - {""}
         if self._would_check(len(new)) and 2 * len(new) >= len(keys):
@@ -333,10 +321,6 @@ class Runner:
 
 def _loader_failures(ok: np.ndarray) -> dict[int, str]:
     return dict.fromkeys(np.flatnonzero(~ok).tolist(), "the loader failed")
-
-
-def _joined(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _content(prepared: Any) -> str:

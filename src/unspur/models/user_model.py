@@ -1,22 +1,20 @@
 """The user's classifier, speaking the data's class order, with its outputs cached."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from unspur.cache import Found
 from unspur.data.scale import PixelScale
 from unspur.errors import InputError
 from unspur.models import saliency
 from unspur.models.network import Layer, sample_pictures
 from unspur.models.one_label import OneLabel
 from unspur.models.output_scale import OutputScale
-from unspur.models.runner import Runner
+from unspur.models.runner import VALUES, Runner
 
 if TYPE_CHECKING:
     from unspur.models.module import ModuleNetwork
@@ -24,17 +22,6 @@ if TYPE_CHECKING:
     from unspur.models.trainable import Trainable
 
 _SAMPLE_SCORES = "probe"  # the key under which runs store a model's scores on the sample pictures
-
-
-@dataclass(frozen=True)
-class FeatureMaps:
-    """A CNN's last stage with at least 9 by 9 cells, or a transformer's middle block.
-
-    A file that cannot be read has zeros.
-    """
-
-    maps: np.ndarray  # (n, h, w, c) float16
-    boxes: np.ndarray  # (n, 4): left, top, right, bottom of each map, as fractions of its picture
 
 
 class Model:
@@ -156,7 +143,11 @@ class Model:
 
         ``ray`` is the address of a Ray cluster to do the work, or ``"local"``.
         """
-        return self._found_logits(self._runner.files(files, ["values"], fast=fast, ray=ray))
+        found = self._runner.files(files, fast=fast, ray=ray)
+        logits = np.full((len(found.ok), len(self.classes)), np.nan)
+        if found.ok.any():
+            logits[found.ok] = self._logits(found.arrays[VALUES][found.ok])
+        return logits
 
     def features(
         self, files: Sequence[str], *, fast: bool = False, ray: str | None = None
@@ -164,8 +155,8 @@ class Model:
         """(n, d) inputs of the final linear layer; NaN for a file that cannot be read."""
         self.find_layers(files)
         layer = self.required_layer()
-        found = self._runner.files(files, ["values"], fast=fast, ray=ray)
-        features = found.array("values", lambda: layer.weight.shape[1:], np.float32)
+        found = self._runner.files(files, fast=fast, ray=ray)
+        features = found.array(VALUES, lambda: layer.weight.shape[1:], np.float32)
         features[~found.ok] = np.nan
         return features
 
@@ -173,10 +164,10 @@ class Model:
         """The probability (n,) of each output but the ``label``; NaN for an unreadable file."""
         if self.label is None:
             return {}
-        found = self._runner.files(files, ["values"], fast=False, ray=None)
+        found = self._runner.files(files, fast=False, ray=None)
         shares = np.full((len(files), self.label.count), np.nan)
         if found.ok.any():
-            shares[found.ok] = self._all_probabilities(found.arrays["values"][found.ok], self.label)
+            shares[found.ok] = self._all_probabilities(found.arrays[VALUES][found.ok], self.label)
         others = [index for index in range(self.label.count) if index != self.label.index]
         return {self.outputs[index]: shares[:, index] for index in others}
 
@@ -192,30 +183,6 @@ class Model:
             logits = values
         return softmax(logits, axis=1) if label.softmax else expit(logits)
 
-    def feature_maps(self, files: Sequence[str], *, ray: str | None = None) -> FeatureMaps | None:
-        """The fast feature maps of files, through the cache. None if the model has none.
-
-        A ResNet-50 takes 0.4 MB an image, so ask for many in chunks.
-        """
-        self.find_layers(files)
-        if not self.network.has_maps:
-            return None
-        _, maps = self.logits_with_feature_maps(files, ray=ray)
-        return maps
-
-    def logits_with_feature_maps(
-        self, files: Sequence[str], *, ray: str | None = None
-    ) -> tuple[np.ndarray, FeatureMaps | None]:
-        """Fast `logits` and `feature_maps`, from one pass."""
-        self.find_layers(files)
-        if not self.network.has_maps:
-            return self.logits(files, fast=True, ray=ray), None
-        found = self._runner.files(files, ["values", "maps", "boxes"], fast=True, ray=ray)
-        example = partial(self.network.outputs, [self._runner.example], fast=True, maps=True)
-        maps = found.array("maps", lambda: example()["maps"].shape[1:], np.float16)
-        boxes = found.array("boxes", lambda: [4], np.float32)
-        return self._found_logits(found), FeatureMaps(maps, boxes)
-
     def picture_logits(self, pictures: Sequence[Image.Image], *, fast: bool = True) -> np.ndarray:
         """(n, k) logits of pictures in memory. Not cached.
 
@@ -224,7 +191,7 @@ class Model:
         """
         if not len(pictures):
             return np.zeros((0, len(self.classes)))
-        return self._logits(self._runner.pictures(pictures, fast=fast)["values"])
+        return self._logits(self._runner.pictures(pictures, fast=fast))
 
     def picture_features(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         """(n, d) fast features of pictures in memory, cached by their pixels."""
@@ -240,7 +207,7 @@ class Model:
         """
 
         def logits(pictures: Sequence[Image.Image]) -> np.ndarray:
-            values = self._runner.pictures(pictures, fast=False)["values"]
+            values = self._runner.pictures(pictures, fast=False)
             return layer(values) if layer else self._logits(values)
 
         logits([picture])  # with a loader, this finds the layers
@@ -353,13 +320,7 @@ class Model:
 
     def _values(self, prepared: Sequence[Any]) -> np.ndarray:
         """The inputs of the last layer, or else the model's outputs, at full precision."""
-        return self.network.outputs(prepared, fast=False)["values"]
-
-    def _found_logits(self, found: Found) -> np.ndarray:
-        logits = np.full((len(found.ok), len(self.classes)), np.nan)
-        if found.ok.any():
-            logits[found.ok] = self._logits(found.arrays["values"][found.ok])
-        return logits
+        return self.network.outputs(prepared, fast=False)
 
     def _scores(self, values: np.ndarray) -> np.ndarray:
         """The last layer's outputs, or else the model's, one column per class of the data."""
