@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 import synthetic
 from sklearn.linear_model import LogisticRegression
-from tagged import write_tagged
+from tagged import CLASSES as STRIPES
+from tagged import by_the_tag, tag_pattern, write_tagged
 
 import unspur
 from unspur.concepts import taught
@@ -157,3 +158,25 @@ def test_an_interrupted_fit_leaves_nothing_half_made(tagged, monkeypatch):
             patch.setattr(taught, step, interrupt)
             again.scores("tagged/train.csv")
     assert again.scores("tagged/train.csv")["fog"].equals(expected)
+
+
+def test_another_find_keeps_what_was_taught_and_passes_once_its_cards_are_accepted(
+    work, find, caplog
+):
+    table = write_tagged(work / "tagged", size=80)
+    write_tagged(work / "tagged", "val", size=60, exceptions=0.5)
+    options = {"model": by_the_tag, "model_classes": STRIPES, "phrases": ["fog"]}
+    run = find("tagged/train.csv", **options)
+    pattern = tag_pattern(run)
+    run.mark(pattern, accept=True)
+    run.teach(pattern, dict(zip(table.path[:14], table.group[:14] == "tag", strict=True)))
+    run.mark("fog", examples=["tagged/train/9.png", "tagged/train/11.png"], accept=True)
+    before = run.findings
+
+    again = find("tagged/train.csv", **options)
+    same = before.columns.drop(["uses", "evidence"])  # the verdicts had lapsed
+    pd.testing.assert_frame_equal(again.findings[same], before[same])
+    assert "could not be measured on the held-out" not in caplog.text
+    for concept in again.suspects.concept.unique():
+        again.mark(concept, accept=True)
+    assert find("tagged/train.csv", **options).suspects.empty

@@ -137,3 +137,31 @@ def test_a_phrase_that_cannot_be_measured_says_so_and_how_to_teach_it(tmp_path, 
         run = unspur.find(data, tmp_path / "run", embeddings=z, phrases=["tractor"])
     assert set(run.findings.query("concept == 'tractor'").role) == {"unseen"}
     assert f"unspur teach {run.path} tractor" in caplog.text
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
+def test_outputs_without_paths_are_not_taken_for_those_of_as_many_held_out_images(
+    find, devices, caplog, form
+):
+    by_position = form(pd.read_csv("outputs.csv").head(240)[CLASSES])
+    assert find("train.csv", predictions=by_position).findings.cost.isna().all()
+    assert "val.csv was not used" in caplog.text
+    with pytest.raises(unspur.InputError, match="only for the training images"):
+        find("train.csv", predictions=by_position, val="val.csv")
+
+
+def test_held_out_images_that_cannot_be_read_stop_only_if_they_were_named(find, devices, caplog):
+    for file in Path("val").iterdir():
+        file.write_text("not an image")
+    assert find("train.csv", predictions="outputs.csv").findings.cost.isna().all()
+    assert "val.csv was not used" in caplog.text
+    with pytest.raises(unspur.InputError, match="No held-out image can be read"):
+        find("train.csv", predictions="outputs.csv", val="val.csv")
+
+
+def test_a_unit_that_spans_a_whole_class_is_named_as_the_reason_for_no_flag(tmp_path, caplog):
+    classes = ["horse", "guitar"]
+    y, _, z = synthetic.rows(classes, {"ruler": [0.9, 0.1]}, n=50)
+    data = synthetic.table(y, classes, site=np.where(y, np.arange(len(y)), 0))
+    unspur.find(data, tmp_path / "run", embeddings=z, unit="site")
+    assert "--unit site has one value in all of 'horse', so" in caplog.text

@@ -31,7 +31,7 @@ from unspur.detect.findings import COLUMNS, by_priority
 from unspur.detect.patterns import encode_with_patches, find_patterns, keep_marked_patterns
 from unspur.detect.ranking import Pick
 from unspur.detect.roles import Discovered
-from unspur.errors import InputError
+from unspur.errors import InputError, some
 from unspur.experiments.stored import current_experiments
 from unspur.files import StrPath
 from unspur.kinds import concept_catalog, original_classifier
@@ -112,6 +112,7 @@ def find_shortcuts(
     ) as (training, rows):
         if not trust_outputs and training.context.has_table:
             check_training_outputs(rows)
+        _warn_of_single_units(rows)
         held_out = read_validation(rows, source, val, predictions)
         catalog = concept_catalog(training)
         named = dict.fromkeys([columns] if isinstance(columns, str) else columns or ())
@@ -145,6 +146,21 @@ def _kind(predictions: Any, model: Any) -> RunKind:
     if predictions is not None:
         return RunKind.TABLE
     return RunKind.NO_MODEL if model is None else RunKind.MODEL
+
+
+def _warn_of_single_units(rows: Rows) -> None:
+    """Nothing can be flagged in such a class, which would pass for a clean result."""
+    if not rows.has_units:
+        return
+    classes = rows.context.classes
+    single = [name for c, name in enumerate(classes) if np.ptp(rows.units[rows.y == c]) == 0]
+    if single:
+        log.warning(
+            "--unit %s has one value in all of %s, so no link there can be told from chance. Name "
+            "a finer column, such as a patient's, or audit this one with --column.",
+            rows.context.settings.unit,
+            some(single),
+        )
 
 
 def search(training: TrainingData, concept: Concept) -> pd.DataFrame:

@@ -44,6 +44,8 @@ class Progress:
     def __repr__(self) -> str:
         if not self.answers:
             return f"{self.concept!r} has no answers yet."
+        if self.answers == 1:
+            return f"{self.concept!r} has one answer. More answers may help."
         outlook = {
             "learning": "More answers may help.",
             "settled": "It has settled, so more answers would not help.",
@@ -202,7 +204,8 @@ def _least_certain_first(rows: np.ndarray, shows: np.ndarray, count: int) -> np.
     for ten in range(0, count, 10):
         for place, side in zip(_SPOT_CHECKS, sides, strict=True):
             unasked = (row for row in side if row not in order[: ten + 10])
-            if (check := next(unasked, None)) is not None:
+            check = next(unasked, None)
+            if check is not None:
                 order.remove(check)
                 order.insert(ten + place, check)
     return np.array(order, int)

@@ -85,6 +85,15 @@ def output_names(source: Any) -> list[str]:
     return [*names, *(undecorated(name, fold=False) for name in names)]
 
 
+def has_paths(source: Any, data: Data, classes: Sequence[str]) -> bool:
+    """Whether outputs say which image each is for. Otherwise they go with ``data`` by position."""
+    opened = _open(source)
+    if not isinstance(opened, Table):
+        return False
+    _, path_at = first_rows(opened, data, classes)
+    return path_at is not None
+
+
 def choose_layout(
     source: Any, data: Data, classes: Sequence[str], model_classes: Sequence[str] | None = None
 ) -> OutputLayout:

@@ -12,6 +12,8 @@ from unspur.concepts.catalog import Catalog
 from unspur.concepts.column import Column
 from unspur.concepts.concept import Concept, FieldConcept
 from unspur.concepts.pattern import Pattern
+from unspur.concepts.phrase import Phrase
+from unspur.concepts.taught import Taught
 from unspur.detect.roles import CHANCE
 from unspur.detect.survey import fisher_test
 from unspur.detect.things import FEWEST_UNITS
@@ -71,7 +73,7 @@ def with_costs(
     concept or a column, and not for a pattern that comes by degrees: a model is rightly less sure
     of images with less of the real evidence.
     """
-    concepts = {name: catalog.named(name).untaught for name in findings["concept"].unique()}
+    concepts = {name: _as_ranked(name, catalog) for name in findings["concept"].unique()}
     scores = _scores(list(concepts.values()), val)
     votes = unit_weights(val.units)
     table = findings.copy()
@@ -98,6 +100,12 @@ def with_costs(
             table.loc[at, ["role", "flagged"]] = "suspect", True
             table.loc[at, "prominence"] = max(findings["prominence"][at], 1) + size
     return table
+
+
+def _as_ranked(name: str, catalog: Catalog) -> Concept:
+    """What a finding's ``level`` is for. Examples may since have taken over a phrase's name."""
+    concept = catalog.named(name).untaught
+    return Phrase(name, catalog.sources) if isinstance(concept, Taught) else concept
 
 
 def _scores(concepts: list[Concept], val: Rows) -> dict[str, np.ndarray]:

@@ -79,6 +79,7 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
     """Store the patterns of the ``rows`` that were read, and score those rows with them.
 
     Patterns that were marked or taught in an earlier run keep their names and definitions.
+    The scores are those before any teaching, which `recount` adds.
     """
     if not _can_be_searched(rows):
         return None
@@ -104,10 +105,9 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
     # The order settles ties between cards, so it must not depend on which patterns are marked.
     numbers = sorted(left_out)
     patterns = [Pattern(f"{Pattern.PREFIX}{number}", catalog.sources) for number in numbers]
-    names = [pattern.name for pattern in patterns]
     return Discovered(
-        names=names,
-        scores=catalog.scores(names, rows),
+        names=[pattern.name for pattern in patterns],
+        scores=Pattern.score_together(patterns, rows),
         chosen_from=len(sample),
         is_distinct=np.array([pattern.is_distinct for pattern in patterns]),
         left_out=_survey([left_out[number] for number in numbers], sample, units),

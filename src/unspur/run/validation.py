@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from unspur.data.dataset import Data
+from unspur.data.images import UnreadableImage
+from unspur.data.predictions import has_paths
 from unspur.errors import InputError
 from unspur.progress import log, quiet
 from unspur.run import relocation
+from unspur.run.context import Context
 from unspur.run.records import ValidationRows
 from unspur.run.rows import Rows
 from unspur.run.training_data import TrainingData
@@ -65,8 +68,6 @@ def keep_validation(rows: Rows) -> Rows:
     _ = rows.ok, rows.embeddings, rows.measurements  # computed now, so that `take` keeps them
     if not rows.ok.all():
         log.warning("Left out %d held-out images that cannot be read.", (~rows.ok).sum())
-    if not rows.ok.any():
-        raise InputError("No held-out image can be read. Mend them, or give `--val none`.")
     rows = rows.take(rows.ok)
     table = pd.DataFrame({"path": rows.data.paths, "file": rows.files}, dtype=object)
     record = ValidationRows(
@@ -110,14 +111,31 @@ def _read(training: Rows, source: Any, predictions: Any) -> Rows:
     if not len(rows):
         return rows
     if training.context.has_table:  # read now: a fault in it should not wait for the encoder
+        if not has_paths(predictions, training.data, training.context.classes):
+            raise InputError(
+                "The predictions have no paths, so they are only for the training images. Give a "
+                "table with a 'path' column that lists the held-out images too."
+            )
         _ = rows.logits
-    return rows.take(even_sample(rows.y, rows.keys, _MOST_ROWS))
+    rows = rows.take(even_sample(rows.y, rows.keys, _MOST_ROWS))
+    if not any(_can_be_read(rows.context, file) for file in rows.files):
+        raise InputError("No held-out image can be read. Mend them, or give `--val none`.")
+    return rows
+
+
+def _can_be_read(context: Context, file: str) -> bool:
+    try:
+        context.open_image(file, at_least=1)
+    except UnreadableImage:
+        return False
+    return True
 
 
 def _named_alike(source: Any) -> Iterator[Path]:
     if not isinstance(source, str | os.PathLike):
         return
     path = Path(source).expanduser()
+    path = path if path.name else Path.cwd()  # it was `.`
     wanted = {_TRAIN.sub(spelling, path.name).casefold() for spelling in _SPELLINGS}
     if _TRAIN.search(path.name):
-        yield from sorted(one for one in path.parent.iterdir() if one.name.casefold() in wanted)
+        yield from sorted(one for one in path.parent.glob("*") if one.name.casefold() in wanted)
