@@ -15,13 +15,13 @@ WORDS = ["grass", "sky", "ruler", "stripes", "sand", "wall", "snow", "logo", "wo
 CLASSES = ["<img src=x onerror=alert(1)>", "plain"]
 
 
-def draw(folder, name, count, seed):
+def draw(folder, name, count, seed, exceptions=8):
     """Red and blue squares, mostly on light and on dark ground, in files that name a patient."""
     rng, rows = np.random.default_rng(seed), []
     exif = Image.Exif()
     exif[ExifTags.Base.Artist] = "Patient Lovelace"
     for number in range(count):
-        label, light = number % 2, (number + (number < 8)) % 2
+        label, light = number % 2, (number + (number < exceptions)) % 2
         image = Image.fromarray(rng.integers(60, size=(40, 48, 3), dtype=np.uint8) + 150 * light)
         left, top = rng.integers(20, size=2).tolist()
         image.paste(("red", "blue")[label], (left, top, left + 20, top + 20))
@@ -37,7 +37,7 @@ def draw(folder, name, count, seed):
 @pytest.fixture(scope="package")
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
-    outputs = pd.concat([draw(folder, "train", 48, 0), draw(folder, "val", 20, 1)])
+    outputs = pd.concat([draw(folder, "train", 48, 0), draw(folder, "val", 20, 1, exceptions=10)])
     outputs.to_csv(folder / "outputs.csv", index=False)
     return folder
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from unspur import methods
 from unspur.commands.amend import Amendment, Change, amend_mark, take_back_change
 from unspur.commands.explain import explain_prediction
-from unspur.commands.mark import add_marks, remove_marks
+from unspur.commands.mark import add_marks, forget_concept, name_concept, remove_marks
 from unspur.commands.output_files import OutputFile
 from unspur.commands.predict import concept_scores, prediction_table
 from unspur.commands.revert import earlier_fix, restore_marks
@@ -300,15 +301,28 @@ class Run:
         undo: bool = False,
         examples: Sequence[StrPath] | None = None,
         reason: str | None = None,
+        name: str | None = None,
     ) -> list[str]:
         """Record that concepts must not matter to a class (default: any), or are fine.
 
         ``examples`` are images that define a new concept. Without a ``reason``, a mark keeps the
-        one that it had. Returns what was done, in sentences.
+        one that it had. ``name`` is the title that people read; given alone, it leaves a marked
+        concept's marks as they are. Returns what was done, in sentences.
         """
         if not concepts:
             raise InputError("Name at least one concept to mark.")
         class_name = None if class_name is None else str(class_name)
+        if name is not None:
+            if len(concepts) > 1 or undo:
+                raise InputError(
+                    "--name is the title of one concept. Give just one, and no --undo."
+                )
+            is_marked = any(map(self.concepts.typed(concepts[0]).is_covered_by, self.store.marks()))
+            said = []
+            if not is_marked or class_name or accept or examples or reason is not None:
+                how: dict[str, Any] = {"accept": accept, "examples": examples, "reason": reason}
+                said = self.mark(*concepts, class_name=class_name, **how)
+            return [*said, self.rename(concepts[0], name)]
         if undo:
             said = remove_marks(self.concepts, concepts, class_name=class_name)
         else:
@@ -323,6 +337,17 @@ class Run:
             )
         refresh_report_marks(self.concepts)
         return said
+
+    def rename(self, concept: str, name: str) -> str:
+        """Give a concept the title that people read, with no mark. It keeps its id."""
+        said = name_concept(self.concepts, self.concepts.typed(concept), name)
+        self.report()
+        return said
+
+    def forget(self, concept: str) -> None:
+        """Remove a concept's marks, answers and title. One that they defined is then gone."""
+        forget_concept(self.concepts, self.concepts.typed(concept).name)
+        self.report()
 
     def amend(self, amendment: Amendment, *unsaved: Concept) -> Change | None:
         """Change single fields of one mark, and no other. Returns the change, if there was one."""
@@ -441,6 +466,14 @@ class Run:
                 restore_marks(marks, leaving, fix)
             self.report()
         return fix
+
+    def restore_marks(self) -> None:
+        """Take back the changes of marks that have outdated the stored fix."""
+        fix = self.store.read(Fix)
+        as_marked_now = replace(fix, marks=self.concepts.marks_in_force())
+        with self.store.editing_marks() as marks:
+            restore_marks(marks, as_marked_now, fix)
+        self.report()
 
     def predict(
         self, data: Any, *, predictions: Any = None, out: StrPath | None = None, **reading: Any

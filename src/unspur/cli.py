@@ -268,13 +268,22 @@ def mark(
         list[str] | None, _option("Images that show the one concept named.", metavar="FILE...")
     ] = None,
     reason: Annotated[str | None, _option("Why, for whoever reads the marks next.")] = None,
+    name: Annotated[
+        str | None, _option("The title that people read. The id stays.", metavar="TEXT")
+    ] = None,
 ) -> None:
     """Record that concepts must not matter."""
     if examples:  # only the first file after --examples is parsed as its value
         examples = [*examples, *concepts[1:]]
         concepts = concepts[:1]
     said = unspur.Run(run).mark(
-        *concepts, class_name=class_name, accept=accept, undo=undo, examples=examples, reason=reason
+        *concepts,
+        class_name=class_name,
+        accept=accept,
+        undo=undo,
+        examples=examples,
+        reason=reason,
+        name=name,
     )
     print("\n".join(said))
 

@@ -112,6 +112,7 @@ def test_rows_that_the_fix_was_fitted_on_are_reported_everywhere(found, caplog):
     assert said in caplog.text
     assert said in str(result)
     assert Review(found).outcome().measured is None
-    assert said in Review(found, val="data/val.csv").outcome().measured.notes[0]
+    shown = Review(found, val="data/val.csv").outcome()
+    assert said in shown.sets[0].note and shown.conclusion.outcome == "unknown"
     found.export("out.onnx")
     assert said in next(Path().glob("out*.card.md")).read_text()

@@ -1,6 +1,7 @@
 import io
 import mimetypes
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -15,10 +16,11 @@ import pytest
 from PIL import Image
 from starlette.testclient import TestClient
 
+import unspur
 from unspur.errors import InputError
 from unspur.page.app import build_app
 from unspur.page.guard import COOKIE, Keys
-from unspur.page.held_out_sets import uploaded
+from unspur.page.held_out_sources import choices, uploaded
 from unspur.page.server import start
 from unspur.page.session import Review
 
@@ -144,7 +146,8 @@ def test_the_chart_is_what_evaluate_says(run, data):
     shown = outcome.measured
     scored = run.evaluate(data / "val.csv", predictions=data / "outputs.csv")
     worst, _, overall = shown.headline
-    assert (worst.before.value, worst.after.value) == (0, scored.after.worst_group)
+    at = scored.before.groups.accuracy.idxmin()
+    assert (worst.before.value, worst.after.value) == (0, scored.after.groups.accuracy[at])
     assert (overall.after.low, overall.after.high) == scored.after.accuracy_interval
     gained, lost = (strip.count for strip in outcome.changed)
     assert gained - lost == round(20 * (scored.after.accuracy - scored.before.accuracy))
@@ -159,6 +162,21 @@ def test_the_held_out_images_that_find_kept_are_the_default(run):
     assert Review(run).outcome().measured.count == 20
 
 
+def test_a_copied_project_offers_its_own_files_and_only_splits_that_exist(run, data, tmp_path):
+    first = shutil.copytree(data, tmp_path / "first")
+    splits = [pd.read_csv(data / f"{name}.csv").assign(split=name) for name in ("train", "val")]
+    pd.concat(splits).to_csv(first / "all.csv", index=False)
+    encoder = run.context.settings.encoder["name"]
+    unspur.find(first / "all.csv", first / "test-run", encoder=encoder, vocabulary=["sand", "fog"])
+    copy = shutil.copytree(first, tmp_path / "copy")
+    assert choices(unspur.Run(copy / "test-run").training) == {
+        "all.csv, val split": (copy / "all.csv", "val"),
+        "val.csv": (copy / "val.csv", "val"),
+    }
+    review = Review(unspur.Run(copy / "test-run"))
+    assert review.why(0).answers[0].title.startswith("No model was given")
+
+
 def test_without_held_out_images_no_accuracy_is_shown(run):
     run.mark("sand")
     run.fix()
@@ -166,8 +184,9 @@ def test_without_held_out_images_no_accuracy_is_shown(run):
     client = signed_in(run)
     text = client.get("/result").text
     assert "Measure it on images" in text and "tiles" not in text and "truly" not in text
-    assert "Fix again to download" in text and "download/model" not in text
-    assert "fix again" in client.post("/download/model").json()["detail"]
+    assert "Unknown whether" in text and "`unspur" not in text
+    assert "Earlier repaired model" in text and "download/predictions" not in text
+    assert "fix again" in client.post("/download/predictions").json()["detail"]
     why = client.get("/why/0").text
     assert "Before the fix" in why and "After the fix" in why
 

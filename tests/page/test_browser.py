@@ -8,6 +8,7 @@ from browsing import home, loaded, marks, press, search, visit
 from playwright.sync_api import expect
 
 import unspur
+from unspur.evaluate.audit_record import repair_hash
 from unspur.page.server import start
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -79,7 +80,7 @@ def test_open_search_mark_fix_and_see_why(page, run):
     assert [mark.concept for mark in run.last_fix.marks if not mark.accepted] == [concept]
     assert page.locator(".shift").count() == 2 * run.context.settings.is_bottleneck
 
-    page.get_by_role("link", name="Review").click()
+    page.get_by_role("link", name="1 Review").click()
     page.wait_for_load_state()
     page.locator(".shot button").first.click()
     why = page.get_by_role("dialog", name="Why this image got its answer")
@@ -108,11 +109,16 @@ def test_markup_in_names_stays_text_and_controls_are_labelled(page, run):
 
 
 def test_the_report_reads_alone_on_a_phone(tab, run, data, tmp_path):
-    run.mark("column:site", reason="the clinic")
+    run.mark("column:site", reason="the clinic", name="the ward")
     run.fix()
     run.evaluate(data / "val.csv", predictions=data / "outputs.csv")
     tab.set_viewport_size({"width": 375, "height": 700})
     tab.goto((run.path / "report.html").as_uri())
+    cover = tab.locator(".cover")
+    for text in ("is better", "Worse for", "the ward", repair_hash(run.last_fix), "signature"):
+        expect(cover).to_contain_text(text)
+    assert cover.evaluate("(cover) => cover.getBoundingClientRect().bottom <= innerHeight")
+    loaded(cover.locator("img"), "thumbnails/")
     loaded(tab.locator(".card .evidence img").first, "thumbnails/")
     expect(tab.locator(".no-pictures")).to_be_hidden()
 

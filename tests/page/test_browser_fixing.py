@@ -1,7 +1,10 @@
 """The Fix view shows the run's true state, whatever happens to the fix."""
 
+import re
+import shutil
 import threading
 
+import pandas as pd
 import pytest
 from browsing import press, visit
 from playwright.sync_api import expect
@@ -9,6 +12,7 @@ from playwright.sync_api import expect
 import unspur
 from unspur import methods, progress
 from unspur.errors import InputError
+from unspur.page.server import start
 from unspur.run.records import Fix
 
 
@@ -56,6 +60,7 @@ def test_a_fix_survives_two_enters_and_a_reload_and_cancel_keeps_the_earlier(fix
     fixed.keyboard.press("Enter")
     fixed.reload()
     expect(fixed.locator("progress")).to_have_attribute("value", "4")
+    expect(fixed.locator("#working")).to_contain_text(re.compile(r"Step 1 of 2.*4 of 10"))
     press(fixed, "Cancel")
     expect(fixed.locator("#ended")).to_contain_text("Cancelled")
     expect(fixed.locator(".tiles")).to_have_text(figures, use_inner_text=True)
@@ -64,6 +69,7 @@ def test_a_fix_survives_two_enters_and_a_reload_and_cancel_keeps_the_earlier(fix
 
 def test_cancel_when_the_bar_is_full_says_too_late_and_offers_the_way_back(fixed, run, hold):
     earlier, go_on = run.store.version(Fix), hold(methods, "fit", reports=False)
+    run.mark("sand")
     press(fixed, "Fix again")
     expect(fixed.locator("progress")).to_have_attribute("value", "10")
     press(fixed, "Cancel")
@@ -127,3 +133,56 @@ def test_held_out_images_beside_the_data_can_be_chosen(page, run):
     expect(page.locator("#outcome")).to_contain_text("The same fix with no marks")
     expect(page.locator("#working")).to_be_hidden()
     assert "20 held-out images" in (run.path / "report.html").read_text()
+
+
+def test_an_outdated_result_says_why_and_its_marks_can_be_restored(fixed, run):
+    expect(fixed.locator(".conclusion")).to_have_attribute("data-outcome", "better")
+    expect(fixed.locator(".conclusion .outdated")).to_be_hidden()
+    run.mark("column:site", undo=True)
+    run.mark("sand")
+    expect(fixed.locator("#stale")).to_contain_text(
+        "“sand” is now a shortcut for every class; “site” is no longer a shortcut"
+    )
+    expect(fixed.locator(".conclusion .outdated")).to_be_visible()
+    expect(fixed.get_by_role("link", name="Earlier repaired model")).to_be_visible()
+    press(fixed, "Restore that fix\N{RIGHT SINGLE QUOTATION MARK}s marks")
+    expect(fixed.locator("#outdated")).to_be_hidden()
+    assert list(run.marks.concept) == ["column:site"] and not run.outdated()
+
+
+@pytest.mark.parametrize("run", ["model"], indirect=True)
+def test_a_small_upload_is_named_kept_and_removed_and_is_not_the_headline(tab, run, data, tmp_path):
+    run.mark("column:site")
+    run.fix("last-layer")
+    table = pd.concat([pd.read_csv(data / "val.csv")[:5], pd.read_csv(data / "train.csv")[:1]])
+    table.iloc[3, 1] = "plane"
+    (folder := tmp_path / "clinic").mkdir()
+    table.to_csv(folder / "labels.csv", index=False)
+    for path in table.path:
+        shutil.copy(data / path, folder)
+    (folder / table.path.iloc[4]).write_text("damaged")
+
+    def shows_both():
+        upload = tab.locator("#sets li", has_text="Ward 3")
+        expect(upload).to_contain_text("3 images")
+        expect(upload).to_contain_text("('plane'), 1 training image, 1 unreadable file.")
+        expect(tab.locator(".conclusion")).to_contain_text("20 held-out images")
+
+    with start(run, val=data / "val.csv") as served:
+        tab.goto(served.url)
+        visit(tab, "fix")
+        tab.get_by_text("Measure on other images").click()
+        tab.locator("[name=images]").set_input_files(folder)
+        tab.get_by_label("Name them").fill("Ward 3")
+        press(tab, "Measure on these")
+        shows_both()
+        expect(tab.locator("#working")).to_be_hidden()
+    run.fix("none")
+    with start(run, val=data / "val.csv") as served:
+        tab.goto(served.url)
+        visit(tab, "fix")
+        shows_both()
+        press(tab, "Remove Ward 3")
+        expect(tab.locator("#sets li")).to_have_count(1)
+    assert not list(run.path.glob("held-out/**/*.jpg"))
+    assert "Ward 3" not in (run.path / "report.html").read_text()

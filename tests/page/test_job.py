@@ -1,11 +1,16 @@
 import threading
 import time
+from unittest.mock import Mock
 
 import pytest
 
 from unspur import progress
 from unspur.errors import InputError
-from unspur.page.job import Job, Task
+from unspur.page.job import Job, Step, Task
+
+
+def task(name, work, *rest, **options):
+    return Task(name, [Step("Working", work)], *rest, **options)
 
 
 def ending(job):
@@ -14,7 +19,7 @@ def ending(job):
     return job.status
 
 
-def paused(job, *, stored=False, reports_again=True):
+def paused(job, *, stored=False, reports_again=True, gives_way=False):
     """Start work that waits halfway. Returns the event that lets it go on, and what it finished."""
     halfway, go_on, finished = threading.Event(), threading.Event(), []
 
@@ -27,7 +32,7 @@ def paused(job, *, stored=False, reports_again=True):
                 advance(1)
         finished.append(True)
 
-    job.start(Task("the fix", work, lambda: stored))
+    job.start(task("the fix", work, lambda: stored, gives_way=gives_way))
     halfway.wait()
     return go_on, finished
 
@@ -35,16 +40,16 @@ def paused(job, *, stored=False, reports_again=True):
 def test_progress_shows_and_cancel_stops_the_work_before_its_end():
     job = Job()
     go_on, finished = paused(job)
-    job.start(Task("the fix", lambda: finished.append("twice")))  # a second click, or tab
+    job.start(task("the fix", lambda: finished.append("twice")))  # a second click, or tab
     with pytest.raises(InputError, match="Wait for the fix"):
-        job.start(Task("the experiment", print))
+        job.start(task("the experiment", print))
     assert (job.status.what, job.status.done, job.status.total) == ("Fitting", 1, 2)
     job.cancel()
     go_on.set()
     assert ending(job).state == "cancelled"
     assert not finished
 
-    job.start(Task("the fix", lambda: finished.append(True)))
+    job.start(task("the fix", lambda: finished.append(True)))
     assert (ending(job).state, job.status.what, finished) == ("done", "", [True])
 
 
@@ -65,10 +70,10 @@ def test_bad_input_is_shown_once_and_a_crash_is_only_logged(caplog):
         raise errors.pop(0)
 
     job = Job()
-    job.start(Task("the fix", work))
+    job.start(task("the fix", work))
     first = ending(job)
     assert (first.state, first.what) == ("failed", "Mark something first.")
-    job.start(Task("the fix", work))
+    job.start(task("the fix", work))
     ending(job)
     job.dismiss(first.number)
     assert job.status.state == "failed"
@@ -76,3 +81,29 @@ def test_bad_input_is_shown_once_and_a_crash_is_only_logged(caplog):
     assert "ada.png" in caplog.text
     job.dismiss(job.status.number)
     assert job.status.state == "idle"
+
+
+def test_work_that_gives_way_is_dropped_for_the_next():
+    job = Job()
+    go_on, finished = paused(job, gives_way=True)
+    assert job.status.what == ""
+    job.start(task("the experiment", lambda: finished.append("next")))
+    go_on.set()
+    assert (ending(job).state, job.status.name, finished) == ("done", "the experiment", ["next"])
+
+
+def test_a_step_has_its_number_and_the_time_left_at_its_own_pace(monkeypatch):
+    job, seen, now = Job(), [], [0.0]
+    monkeypatch.setattr("unspur.page.job.time", Mock(monotonic=lambda: now[0], time=time.time))
+
+    def work():
+        with progress.bar("Fitting", 10) as advance:
+            for seconds in (60, 2):
+                now[0] += seconds
+                advance(1)
+                seen.append((job.status.step, job.status.seconds_left))
+
+    job.start(Task("the fix", [Step("Reading", work), Step("Repairing", work)]))
+    ending(job)
+    steps = ("Step 1 of 2: Reading", "Step 2 of 2: Repairing")
+    assert seen == [(step, left) for step in steps for left in (None, 16)]

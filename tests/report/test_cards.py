@@ -3,8 +3,11 @@ import re
 import numpy as np
 import pytest
 
+from unspur.errors import InputError
+from unspur.evaluate.audit_record import repair_hash
 from unspur.report import thumbnails
 from unspur.report.cards import NEAREST, Cards
+from unspur.report.outcome import repair
 from unspur.report.shifts import shifts
 from unspur.run.records import Findings
 
@@ -94,6 +97,38 @@ def test_the_report_reuses_its_thumbnails_or_holds_them_itself(run, monkeypatch)
     assert not re.search("lovelace|<script|<link|https?:", re.sub(r"base64,[^\"]*", "", whole))
 
 
+def test_the_pictures_inside_a_report_have_a_budget(run, monkeypatch):
+    whole = sum(map(len, sources(run.report(embed_images=True).read_text())))
+    monkeypatch.setattr("unspur.report.document._MOST_BYTES_INSIDE", whole // 4)
+    assert whole // 5 < sum(map(len, sources(run.report().read_text()))) < whole // 2
+
+
+def test_a_name_titles_a_concept_and_changes_neither_its_mark_nor_the_fix(run):
+    run.mark("sand", reason="a beach")
+    run.mark("fog", accept=True)
+    run.fix()
+    run.mark("sand", name="the <shore>")
+    run.mark("fog", name="haze")
+    run.mark("sky", name="blue", accept=True)
+    assert list(run.marks.verdict) == ["shortcut", "fine", "fine"] and not run.outdated()
+    assert [mark.title for mark in cards_of(run).marks()] == ["the <shore>", "haze", "blue"]
+    assert "the &lt;shore&gt;" in (run.path / "report.html").read_text()
+    with pytest.raises(InputError, match="Another concept"):
+        run.rename("sky", "Haze")
+    run.rename("sand", "")
+    assert run.store.names() == {"fog": "haze", "sky": "blue"}
+
+
+def test_repeating_a_fix_keeps_the_way_back_and_the_hash(run):
+    run.mark("sand")
+    first = repair_hash(run.fix())
+    run.mark("column:site")
+    second = repair_hash(run.fix())
+    run.fix()
+    assert repair_hash(run.last_fix) == second != first
+    assert repair_hash(run.revert()) == first
+
+
 def test_the_report_follows_the_marks_and_a_fix_keeps_its_pictures(run):
     def section():
         return (
@@ -107,7 +142,8 @@ def test_the_report_follows_the_marks_and_a_fix_keeps_its_pictures(run):
     assert all(s.startswith("data:") for s in sources((run.path / "report.html").read_text()))
     assert "a beach" in section() and "changed since" not in section()
     run.mark("sand", undo=True)
-    assert "sand" not in section() and "fog" in section() and "changed since" in section()
+    assert "<b>sand" not in section() and "<b>fog" in section()
+    assert "“sand” is no longer a shortcut" in section()
 
 
 @pytest.mark.parametrize("limit, value", [("MOST_PICTURES", 6), ("MOST_BYTES", 4000)])
@@ -133,6 +169,9 @@ def test_prototypes_show_ten_boxed_patches_and_the_report_shows_a_round(run):
     assert card.concept not in [used.concept for used in shift.after]
     assert shift.before[0].title == card.title == cards_of(run).marks()[0].title
     assert not any(used.change for used in shift.after)  # removal alone brings in nothing new
+    [(_, uses)] = repair(cards_of(run), run.last_fix).tested
+    assert (uses.before.words, uses.after.words) == ("Yes", "Removed")
+    assert not re.search("(?i)cannot tell|not tested", (run.path / "report.html").read_text())
     assert "What the model looks at" in (run.path / "report.html").read_text()
 
 

@@ -74,6 +74,29 @@ def remove_marks(catalog: Catalog, names: Sequence[str], *, class_name: str | No
     return [f"Removed the mark on {name!r}." for name in names]
 
 
+def name_concept(catalog: Catalog, concept: Concept, name: str) -> str:
+    """Give a concept the title that people read. An empty ``name`` restores its own."""
+    store = catalog.sources.context.store
+    name = check_phrase(name) if name.strip() else ""
+    for other, taken in store.names().items():
+        if taken.casefold() == name.casefold() and other.casefold() != concept.name.casefold():
+            raise InputError(f"Another concept is called “{name}”. Choose another name.")
+    concept.expand()
+    concept.keep()  # so that its number means the same after another `find`
+    store.name(concept.name, "" if name == concept.title() else name)
+    return f"{concept.name!r} is called {name or concept.title()!r}."
+
+
+def forget_concept(catalog: Catalog, name: str) -> None:
+    """Remove all that people have said of a concept: its marks, its answers and its title."""
+    store = catalog.sources.context.store
+    with _editing(store) as marks:
+        marks[:] = [mark for mark in marks if not _replaces(name, None, mark)]
+    with store.editing_answers() as answers:
+        answers.pop(name.casefold(), None)
+    store.name(name, "")
+
+
 def check_markable(concept: Concept, new: Mark, settings: Settings) -> None:
     if new.class_name not in (None, *settings.classes):
         listed = some(settings.classes, 20)

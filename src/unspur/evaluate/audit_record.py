@@ -4,14 +4,21 @@ It is plain text in a few kinds of block, so the model card and the report say t
 Making it reads only what the run has stored.
 """
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
+
+from unspur.cache import digest
 from unspur.concepts import scope
 from unspur.concepts.catalog import Catalog
+from unspur.concepts.titles import title, with_titles
 from unspur.errors import some
 from unspur.evaluate import wording
+from unspur.evaluate.checks import checks_of
+from unspur.evaluate.conclusion import conclude, leading, with_names
 from unspur.evaluate.wording import Figures
 from unspur.experiments.stored import current_experiments
 from unspur.methods import what_changed
@@ -65,7 +72,7 @@ Block = Paragraph | Heading | Bullets | Table
 @dataclass(frozen=True)
 class Section:
     key: str
-    """``data``, ``marks``, ``method``, ``experiments``, ``evaluations`` or ``unknown``."""
+    """One of conclusion, data, marks, method, experiments, evaluations and unknown."""
     title: str
     blocks: list[Block]
 
@@ -77,16 +84,40 @@ def assemble(training: TrainingData, catalog: Catalog) -> list[Section]:
     fix = store.optional(Fix)
     changed = what_changed(fix, catalog) if fix else None
     evaluations = [] if changed == "inputs" else store.evaluations()
+    evaluations = [with_names(figures, catalog) for figures in evaluations]
     fix = None if changed == "inputs" else fix
+    if fix:
+        fix = replace(fix, checks=checks_of(fix, training, catalog))
+    method = f"Method: {fix.method}" if fix else "Method"
     experiments = current_experiments(catalog)
     return [
+        Section("conclusion", "Conclusion", _conclusion(fix, evaluations)),
         Section("data", "Data", _data(training)),
-        Section("marks", "Marks", _marks(marks)),
-        Section("method", f"Method: {fix.method}" if fix else "Method", _method(fix, changed)),
-        Section("experiments", "Experiments", _experiments(experiments, fix)),
+        Section("marks", "Marks", _marks(marks, catalog)),
+        Section("method", method, _method(fix, changed, catalog)),
+        Section("experiments", "Experiments", _experiments(experiments, fix, catalog)),
         Section("evaluations", "Measured effect", _evaluations(evaluations)),
         Section("unknown", "What is still unknown", _unknown(training, catalog, fix, evaluations)),
     ]
+
+
+def repair_hash(fix: Fix) -> str:
+    """Of the repaired model: the original, and all that the repair added to it."""
+    parts: list[str | np.ndarray] = [fix.method, fix.inputs or fix.stamp, repr(fix.threshold)]
+    for name, value in sorted(fix.state.items()):
+        if not isinstance(value, np.ndarray):
+            value = value.to_csv() if hasattr(value, "to_csv") else json.dumps(value)
+        parts += [name, value]
+    return digest(*parts)[:12]
+
+
+def _conclusion(fix: Fix | None, evaluations: Sequence[Figures]) -> list[Block]:
+    if fix is None:
+        return [Paragraph("The model has not been repaired.")]
+    found = conclude(leading(evaluations))
+    lines = [f"{asked} {'; '.join(said)}." for asked, said in found.answers.items()]
+    lines.append(f"The repaired model has the hash {repair_hash(fix)}.")
+    return [Paragraph(f"{found.title}. {found.basis}"), Bullets(lines)]
 
 
 def _data(training: TrainingData) -> list[Block]:
@@ -113,9 +144,14 @@ def _data(training: TrainingData) -> list[Block]:
     return [Bullets(facts), *map(Paragraph, training.store.read(Findings).conclusions)]
 
 
-def _marks(marks: Sequence[Mark]) -> list[Block]:
+def _marks(marks: Sequence[Mark], catalog: Catalog) -> list[Block]:
+    def called(mark: Mark) -> str:
+        concept = catalog.of_mark(mark)
+        is_named = title(concept) != concept.title()
+        return f"{title(concept)} ({mark.concept})" if is_named else mark.concept
+
     lines = [
-        f"{mark.concept} {'may' if mark.accepted else 'must not'} matter to "
+        f"{called(mark)} {'may' if mark.accepted else 'must not'} matter to "
         + (mark.class_name or "any class")
         + (f": {mark.reason}" if mark.reason else "")
         for mark in marks
@@ -123,15 +159,16 @@ def _marks(marks: Sequence[Mark]) -> list[Block]:
     return [Bullets(lines) if lines else Paragraph("None.")]
 
 
-def _method(fix: Fix | None, changed: str | None) -> list[Block]:
+def _method(fix: Fix | None, changed: str | None, catalog: Catalog) -> list[Block]:
     outdated: list[Block] = [Paragraph(_OUTDATED[changed])] if changed else []
     if fix is None:
         return outdated or [Paragraph("The model has not been repaired.")]
     threshold = [] if fix.threshold is None else [f"The threshold is {fix.threshold:g}."]
-    return [*outdated, Bullets([*fix.reasons, *threshold])]
+    reasons = [with_titles(reason, catalog) for reason in fix.reasons]
+    return [*outdated, Bullets([*reasons, *threshold])]
 
 
-def _experiments(experiments: Experiments, fix: Fix | None) -> list[Block]:
+def _experiments(experiments: Experiments, fix: Fix | None, catalog: Catalog) -> list[Block]:
     def said(verdict: Verdict | None) -> str:
         return f"{verdict.uses}. {verdict.evidence}" if verdict else "not tested"
 
@@ -143,7 +180,7 @@ def _experiments(experiments: Experiments, fix: Fix | None) -> list[Block]:
     if fix and fix.checks:
         rows = [
             [
-                c.concept,
+                title(catalog.named(c.concept)),
                 said(c.before),
                 said(c.after),
                 result(c),
@@ -153,7 +190,10 @@ def _experiments(experiments: Experiments, fix: Fix | None) -> list[Block]:
         columns = ["marked concept", "used before the repair", "used after it", "result"]
         blocks += [Heading("Before and after the repair"), Table(columns, rows)]
     if experiments.verdicts:
-        rows = [[v.concept, v.uses, v.evidence] for v in experiments.verdicts.values()]
+        rows = [
+            [title(catalog.named(v.concept)), v.uses, v.evidence]
+            for v in experiments.verdicts.values()
+        ]
         blocks += [Heading("The unrepaired model"), Table(["concept", "used", "evidence"], rows)]
     if experiments.standard:
         sentences = [experiment.sentence for experiment in experiments.standard]
@@ -178,9 +218,8 @@ def _evaluation(figures: Figures) -> list[Block]:
     ]
     for key in ("sensitivity", "specificity", "auroc"):
         if figures["before"][key] is not None:
-            rows.append(
-                [key.replace("auroc", "AUROC"), *(_percent(s[key]) for s in stages.values())]
-            )
+            name = "AUROC" if key == "auroc" else f"{key} for {wording.positive_class(figures)}"
+            rows.append([name, *(_percent(s[key]) for s in stages.values())])
     rows += _worst_cells(stages)
     about = f"On {figures['before']['n']:,} images. {wording.GROUPS_FROM[figures['groups_from']]}"
     columns = ["percent (95% interval)", *(wording.STAGES[key] for key in stages)]
@@ -215,16 +254,19 @@ def _worst_cells(stages: dict[str, Figures]) -> list[list[str]]:
 def _unknown(
     training: TrainingData, catalog: Catalog, fix: Fix | None, evaluations: Sequence[Figures]
 ) -> list[Block]:
-    said = list(fix.caveats) if fix else []
+    def listed(concepts: list[str]) -> str:
+        return some([title(catalog.named(concept)) for concept in concepts], 12)
+
+    said = [with_titles(caveat, catalog) for caveat in fix.caveats] if fix else []
     if undecided := _undecided(training, catalog):
-        said.append(f"Nobody has decided on these flagged concepts: {some(undecided, 12)}.")
+        said.append(f"Nobody has decided on these flagged concepts: {listed(undecided)}.")
     outcomes = {check.concept: check.outcome for check in fix.checks} if fix else {}
     shortcuts = dict.fromkeys(m.concept for m in fix.marks if not m.accepted) if fix else {}
     covered = [name.partition("=")[0] for name in outcomes] + list(outcomes)
     unproven = [name for name, outcome in outcomes.items() if outcome != "removed"]
     unproven += [name for name in shortcuts if name not in covered]
     if unproven:
-        said.append(f"No experiment shows that the repair removed {some(unproven, 12)}.")
+        said.append(f"No experiment shows that the repair removed {listed(unproven)}.")
     unseen = [one for one in evaluations if one["shared_with_training"] < one["before"]["n"]]
     if not unseen:
         said.append("How well the model does on images that it was not fitted on.")

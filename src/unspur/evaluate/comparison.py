@@ -1,6 +1,6 @@
 """The one before-and-after comparison, for ``evaluate``, the page and the model card."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from unspur.metrics.paired import (
     SAME_PROBABILITY,
     Difference,
     auroc_gain,
+    mean_difference,
     mean_group_gain,
 )
 from unspur.metrics.separation import sensitivity_at
@@ -84,6 +85,8 @@ def compare(
         unit=rows.context.settings.unit,
         no_control=no_control,
     )
+    if fix:
+        result = replace(result, gains=_gains(rows, groups, decisions))
     positive = y == 1
     if fix and len(classes) == 2 and 0 < positive.sum() < len(y):
         specificity = float(result.before.specificity or 0)
@@ -136,6 +139,20 @@ def named(result: Evaluation, rows: Rows, name: str | None) -> Evaluation:
     choices += [f"{base} ({number})" for number in range(2, len(taken) + 3)]
     free = next(choice for choice in choices if choice not in taken)
     return replace(result, name=free, origin=" ".join(origins))
+
+
+def _gains(rows: Rows, groups: Groups, decisions: dict[str, np.ndarray]) -> dict[str, Any]:
+    """`Evaluation.gains`. The groups are in the order of `Scores.groups`."""
+    right = decisions["after"] == rows.y
+    was_right = decisions["before"] == rows.y
+    gain = right.astype(int) - was_right
+    cells = groups.cells(rows.y, np.ones(len(rows), bool))
+    members = (cells.rows[cells.cell == cell] for cell in range(len(cells.labels)))
+    return {
+        "changed": int((decisions["after"] != decisions["before"]).sum()),
+        "mean_group": asdict(mean_group_gain(right, was_right, cells, rows.units)),
+        "groups": [asdict(mean_difference(gain[at], rows.units[at])) for at in members],
+    }
 
 
 def _marks_helped(effect: Difference, groups: Groups, y: np.ndarray, unseen: np.ndarray) -> str:

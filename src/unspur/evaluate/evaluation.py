@@ -48,6 +48,11 @@ class Evaluation:
     """For two classes: after, less before."""
     matched_sensitivity: dict[str, float] = field(default_factory=dict)
     """For two classes: each stage's sensitivity at the specificity of ``before``."""
+    gains: dict[str, Any] | None = None
+    """After, less before, with paired intervals: for ``mean_group``, and for each of ``groups``.
+
+    ``changed`` counts the answers that differ.
+    """
     name: str = ""
     origin: str = ""
     """Hashes by which the data is known again, separated by spaces."""

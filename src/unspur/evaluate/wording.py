@@ -46,11 +46,11 @@ def data_warnings(figures: Figures) -> list[str]:
 
 
 def conclusions(figures: Figures) -> list[str]:
-    found = (describe(figures) for describe in (_marks, _zero_shot, _ranking, _small_cells))
+    found = (describe(figures) for describe in (marks_in_words, _zero_shot, _ranking, _small_cells))
     return [sentence for sentence in found if sentence]
 
 
-def _marks(figures: Figures) -> str | None:
+def marks_in_words(figures: Figures) -> str | None:
     if not figures["after"]:
         return None
     helped = _HELPED[figures.get("marks_helped", "unknown")]
@@ -84,6 +84,11 @@ def _zero_shot(figures: Figures) -> str | None:
     return None
 
 
+def positive_class(figures: Figures) -> str:
+    """Of two classes, the one whose images sensitivity is measured on."""
+    return figures["before"]["classes"][-1]["class"]
+
+
 def _ranking(figures: Figures) -> str | None:
     """Whether the model is better, or has only moved its threshold."""
     gain = figures.get("auroc_gain")
@@ -97,8 +102,8 @@ def _ranking(figures: Figures) -> str | None:
         ranking = f"It ranks these images {'better' if gain['low'] > 0 else 'worse'} than before"
     return (
         f"{ranking}: AUROC changed by {_points(gain)}. At the unrepaired model's specificity "
-        f"({figures['before']['specificity']:.1%}), sensitivity went from {matched['before']:.1%} "
-        f"to {matched['after']:.1%}."
+        f"({figures['before']['specificity']:.1%}), sensitivity for {positive_class(figures)} "
+        f"went from {matched['before']:.1%} to {matched['after']:.1%}."
     )
 
 

@@ -212,14 +212,12 @@ def _add_fixing(app: FastAPI, review: Review, views: _Views) -> None:
     @app.get("/result", response_class=HTMLResponse)
     def result() -> str:
         outcome = review.outcome()
-        if outcome is None:
-            return ""
         return views.part(
             "result.html",
             outcome=outcome,
             stale=review.state()["stale"],
-            downloads=review.downloads.offered(review.held_out),
-            choices=list(review.choices),
+            downloads=review.downloads.offered(review.sets.largest()),
+            choices=list(review.sets.choices) if outcome else [],
             needs_outputs=review.run.context.has_table,
         )
 
@@ -254,9 +252,21 @@ def _add_fixing(app: FastAPI, review: Review, views: _Views) -> None:
 
     @app.post("/held-out")
     def measure(
-        choice: Annotated[str | None, Body()] = None, batch: Annotated[int | None, Body()] = None
+        name: Annotated[str, Body()] = "",
+        choice: Annotated[str | None, Body()] = None,
+        batch: Annotated[int | None, Body()] = None,
     ) -> State:
-        review.start_measuring(choice, batch)
+        review.start_measuring(name, choice, batch)
+        return review.state()
+
+    @app.post("/held-out/remove")
+    def remove_set(name: Text) -> State:
+        review.remove_set(name)
+        return review.state()
+
+    @app.post("/marks/restore")
+    def restore_marks() -> State:
+        review.run.restore_marks()
         return review.state()
 
     @app.post("/controls")

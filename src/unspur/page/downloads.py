@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unspur.api import Run
+from unspur.commands import export
 from unspur.errors import InputError
 from unspur.report.outcome import HeldOut
 from unspur.report.render import counted
 from unspur.report.views import Download
+from unspur.run.records import Fix
 
 _FORMATS = {
     "transformers": "A transformers folder, as your model was, in a zip file.",
@@ -37,18 +39,24 @@ class Downloads:
         self._lock = threading.Lock()
 
     def offered(self, held_out: HeldOut | None) -> list[Download]:
-        """While a fix is outdated, only the reports."""
+        """Once the marks have changed, the last fix's model and card are left, and the reports."""
         run = self._run
+        outdated = run.outdated()
         offered = []
-        if run.last_fix and not run.outdated():
+        if run.last_fix and outdated != "inputs":
+            model = _FORMATS[run.classifier(run.last_fix).native_format]
+            offered += [
+                Download(
+                    "model", "Earlier repaired model" if outdated else "Repaired model", model
+                ),
+                Download("card", "Model card", "How to load it, the marks, and the results."),
+            ]
+        if run.last_fix and not outdated:
             if held_out:
                 images = counted(len(held_out.rows), "held-out image")
             else:
                 images = counted(len(run.training.rows), "training image")
-            model = _FORMATS[run.classifier(run.last_fix).native_format]
-            offered = [
-                Download("model", "Repaired model", model),
-                Download("card", "Model card", "How to load it, the marks, and the results."),
+            offered += [
                 Download("predictions", "Predictions", f"For {images}, by file name."),
                 Download("weights", "Image weights", "To train your own model with."),
             ]
@@ -82,7 +90,7 @@ class Downloads:
         if name == "model":
             out = folder / f"{stem}-repaired"
             out.mkdir()
-            made = run.export(out)
+            made = export.write(run.store.read(Fix), run.classifier(None), run.concepts, out)
             if made.is_dir():
                 return Path(shutil.make_archive(str(out), "zip", folder, out.name))
             return made

@@ -4,6 +4,7 @@ import threading
 
 from unspur.api import Run
 from unspur.commands.amend import Amendment, Change
+from unspur.concepts import titles
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.errors import InputError
@@ -60,7 +61,7 @@ class History:
     def _title(self, change: Change) -> str:
         mark = change.after or change.before
         assert mark is not None
-        return f"“{self._run.concepts.of_mark(mark).title()}”"
+        return f"“{titles.title(self._run.concepts.of_mark(mark))}”"
 
 
 def _scope(mark: Mark) -> str:

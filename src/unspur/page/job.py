@@ -1,6 +1,7 @@
 """Long work in the background, one piece at a time, with progress and cancel."""
 
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -9,17 +10,24 @@ from unspur.errors import InputError
 
 
 @dataclass(frozen=True)
+class Step:
+    title: str
+    work: Callable[[], object]
+
+
+@dataclass(frozen=True)
 class Task:
-    """``name`` says what ``work`` is, as in "the fix".
+    """``name`` says what the work is, as in "the fix".
 
     ``stored`` tells whether the work has changed the run yet. From then on it cannot be cancelled.
-    ``then`` may give a task to follow this one.
+    ``then`` may give a task to follow this one. One that ``gives_way`` is dropped for any other.
     """
 
     name: str
-    work: Callable[[], object]
+    steps: list[Step]
     stored: Callable[[], bool] = lambda: False
     then: Callable[[], "Task | None"] = lambda: None
+    gives_way: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,13 @@ class Status:
     name: str = ""
     number: int = 0
     can_cancel: bool = False
+    step: str = ""
+    """The step's title, and which it is of how many. ``what`` is a part of it."""
+    seconds_left: float | None = None
+    """Of that part."""
+    started: float = 0.0
+    """When the task began, in seconds since 1970."""
+    gives_way: bool = False
 
 
 class _Cancelled(BaseException):
@@ -45,7 +60,9 @@ class _Cancelled(BaseException):
 class Job:
     def __init__(self) -> None:
         self.status = Status("idle")
-        self._task = Task("", lambda: None)
+        self._task = Task("", [])
+        self._waiting: Task | None = None
+        self._pace_from = (0.0, 0)
         self._lock = threading.Lock()
         self._cancelled = False
 
@@ -53,8 +70,13 @@ class Job:
         """Start the task. If it is running already, as after a second click, it goes on."""
         with self._lock:
             if self.status.state == "running":
-                if task.name != self._task.name:
+                if task.name == self._task.name:
+                    return
+                if not self._task.gives_way:
                     raise InputError(f"Wait for {self._task.name} to finish, or cancel it.")
+                self._waiting = task
+                self._cancelled = True
+                self.status = replace(self.status, step=f"Starting {task.name}", gives_way=False)
                 return
             self._begin(task)
 
@@ -63,6 +85,7 @@ class Job:
         with self._lock:
             if self.status.state == "running":
                 self._cancelled = True
+                self._waiting = None
                 self._show("Stopping", 0, 0)
 
     def dismiss(self, number: int) -> None:
@@ -75,29 +98,60 @@ class Job:
         self._task = task
         self._cancelled = False
         number = self.status.number + 1
-        what = f"Starting {task.name}"
-        self.status = Status("running", what, name=task.name, number=number, can_cancel=True)
+        self._waiting = None
+        self.status = Status(
+            "running",
+            name=task.name,
+            number=number,
+            can_cancel=True,
+            step=f"Starting {task.name}",
+            started=time.time(),
+            gives_way=task.gives_way,
+        )
         threading.Thread(target=self._run, daemon=True).start()
 
     def _heard(self, what: str, done: int, total: int) -> None:
         with self._lock:
             if self._cancelled and not self._task.stored():
                 raise _Cancelled
-            self._show(what, done, total)
+            self._show("" if self._task.gives_way else what, done, total)
 
     def _show(self, what: str, done: int, total: int) -> None:
         stored = self._task.stored()
         if self._cancelled and stored:
             what = "Too late to cancel. Finishing"
         can_cancel = not (self._cancelled or stored)
-        self.status = replace(self.status, what=what, done=done, total=total, can_cancel=can_cancel)
+        left = self._seconds_left(done, total)
+        self.status = replace(
+            self.status, what=what, done=done, total=total, can_cancel=can_cancel, seconds_left=left
+        )
+
+    def _seconds_left(self, done: int, total: int) -> float | None:
+        """The pace is measured from a part's first advance, which may also have loaded a model."""
+        since, done_then = self._pace_from
+        if not done_then or done < done_then:
+            self._pace_from = (time.monotonic(), done)
+            return None
+        if done == done_then:
+            return None
+        return (time.monotonic() - since) * (total - done) / (done - done_then)
+
+    def _take_steps(self) -> None:
+        steps = self._task.steps
+        for number, step in enumerate(steps, start=1):
+            place = f"Step {number} of {len(steps)}: " if len(steps) > 1 else ""
+            with self._lock:
+                self.status = replace(self.status, step=place + step.title)
+                if not self._cancelled:
+                    self._show("", 0, 0)
+            step.work()
 
     def _run(self) -> None:
         name = self._task.name
         following = None
         try:
             with progress.listen(self._heard):
-                self._task.work()
+                self._take_steps()
             following = self._task.then()
             state = "done"
             what = ""
@@ -114,7 +168,9 @@ class Job:
         with self._lock:
             if state == "done" and self._cancelled:
                 what = f"Too late to cancel: {name} had already finished."
-            if following and not self._cancelled:
+            if self._waiting:
+                self._begin(self._waiting)
+            elif following and not self._cancelled:
                 self._begin(following)
             else:
                 self.status = Status(state, what, name=name, number=self.status.number)

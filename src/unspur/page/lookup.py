@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from unspur.commands.find import search
+from unspur.concepts import titles
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.concepts.measurement import Measurement
@@ -39,7 +40,7 @@ def meant(cards: Cards, catalog: Catalog, text: str) -> tuple[Concept, bool]:
             continue
         concept = catalog.named(name)
         for high in (None, True, False):
-            if concept.title(high=high).casefold() == typed.name.casefold():
+            if titles.title(concept, high=high).casefold() == typed.name.casefold():
                 return concept, high is False
     return typed, False
 
@@ -59,7 +60,7 @@ def look_up(cards: Cards, asked: Concept, *, low: bool = False) -> Lookup:
     doubt = f"Few of these images seem to show “{concept.name}”, so the matches may be poor."
     return Lookup(
         concept=concept.name,
-        title=concept.title(high=not low),
+        title=titles.title(concept, high=not low),
         gallery=cards.pictures(rows[lowest(-scores[rows])], _GALLERY, concept.name, captions=True),
         cards=cards.cards(_most_linked(table, low=low), concept),
         links=cards.links(scores, level),

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection
-from functools import cached_property, lru_cache, partial
+from collections.abc import Collection
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +12,27 @@ import numpy as np
 
 from unspur.api import Run
 from unspur.cache import digest
+from unspur.concepts import titles
 from unspur.data.names import check_phrase
 from unspur.errors import InputError
-from unspur.page import held_out_sets, lookup, questions, why
+from unspur.page import lookup, questions, why
 from unspur.page.downloads import Downloads
+from unspur.page.held_out_sets import HeldOutSets
 from unspur.page.history import History
-from unspur.page.job import Job, Task
+from unspur.page.job import Job, Step, Task
 from unspur.page.uploads import Uploads
 from unspur.report import views
 from unspur.report.cards import Cards
-from unspur.report.marks import refresh_report_marks, staleness
+from unspur.report.marks import can_restore_marks, refresh_report_marks, staleness
 from unspur.report.outcome import Compared, HeldOut, compared, outcome
 from unspur.report.pictures import drawn, with_heat, with_map
 from unspur.run.classifier import Classifier
 from unspur.run.records import Experiments, Findings, Fix, StoredRows
 from unspur.run.rows import Rows
-from unspur.run.validation import stored_validation
 
 CARDS_A_PAGE = 8
 PICTURES_A_PAGE = 60
+_MOST_SETS = 16
 _SMALL = 320
 _LARGE = 1024
 
@@ -51,21 +53,16 @@ class Review:
         self.job = Job()
         self.uploads = Uploads()
         self.downloads = Downloads(run)
-        self.held_out: HeldOut | None = None
+        self.sets = HeldOutSets(run.training, val, predictions)
         self._warmed = False
         self._reading = threading.Lock()
         self._encoding = threading.Lock()
         self._measuring = threading.Lock()
         self._cards = lru_cache(1)(lambda versions: Cards(run.training, run.concepts))
         self._page = lru_cache(1)(_page_of_cards)
-        self._compared = lru_cache(1)(self._compare)
+        self._compared = lru_cache(_MOST_SETS)(self._compare)
         self._patches = lru_cache(128)(self._encode_patches)
         self._drawn = lru_cache(512)(drawn)
-        if val is not None:
-            name = Path(val).name if isinstance(val, str | Path) else "the given images"
-            self._hold_out(name, run.training.held_out(val, predictions))
-        elif kept := stored_validation(run.training):
-            self._hold_out("validation set", kept)
 
     def close(self) -> None:
         self.job.cancel()
@@ -84,7 +81,6 @@ class Review:
         maker = self.maker
         marks = maker.marks()
         stale = staleness(self.run.concepts)
-        held_out_id = self.held_out.first_id if self.held_out else None
         return {
             "run": self.run.path.name,
             "job": vars(job),
@@ -93,7 +89,8 @@ class Review:
             "next": _first_unmarked(maker, marks),
             "fix": self.run.store.version(Fix) if self.maker.fix else None,
             "stale": stale,
-            "version": [*self._versions(), held_out_id],
+            "can_restore": can_restore_marks(self.run.concepts),
+            "version": [*self._versions(), *self.sets.version],
             "answers": self._answers_version(),
             "evaluated": self.run.store.evaluations_version(),
         }
@@ -134,7 +131,7 @@ class Review:
             teachable = maker.is_teachable(concept)
             answers = len(maker.answers(concept.name))
             entries.append(
-                views.Entry(concept.name, concept.title(), class_name, teachable, answers)
+                views.Entry(concept.name, titles.title(concept), class_name, teachable, answers)
             )
         return entries
 
@@ -215,44 +212,39 @@ class Review:
     def start_probe(self, concept: str) -> None:
         before = self._versions()
         work = partial(self.run.probe, concept)
-        self.job.start(Task("the experiment", work, lambda: self._versions() != before))
+        self.job.start(
+            Task(
+                "the experiment",
+                [Step("Testing the model", work)],
+                lambda: self._versions() != before,
+            )
+        )
 
     def start_fix(self) -> None:
         last = self.run.last_fix
-        self._start("the fix", lambda: self.run.fix(threshold=last.threshold if last else None))
+        work = partial(self.run.fix, threshold=last.threshold if last else None)
+        self._start("the fix", Step("Repairing the model and testing the repair", work))
 
     def start_revert(self, shown: str) -> None:
         """``shown`` is the fix that the tab showed, so that a second click does not undo this."""
         if shown != self.run.store.version(Fix):
             raise InputError("The fix has changed since this result was shown.")
-        self._start("the way back", self.run.revert)
+        self._start("the way back", Step("Going back", self.run.revert))
 
-    def start_measuring(self, choice: str | None, batch: int | None) -> None:
-        """Measure on one of `choices`, or on an upload. A batch may also hold a model's outputs."""
-        training = self.run.training
+    def start_measuring(self, name: str, choice: str | None, batch: int | None) -> None:
+        """Add a held-out set, as `HeldOutSets.add` does, and measure on it."""
         folder = self.uploads.folder(batch) if batch else None
+        work = partial(self.sets.add, name, choice, folder)
+        self._start("the measuring", Step("Reading the images", work))
 
-        def read() -> None:
-            if choice in self.choices:
-                name = choice
-                data, split = self.choices[choice]
-            elif folder and (folder / "images").is_dir():
-                name, data = held_out_sets.uploaded(training, folder / "images")
-                split = "val"
-            else:
-                raise InputError("Choose the held-out images first.")
-            outputs = next((folder / "outputs").glob("*"), None) if folder else None
-            self._hold_out(name, training.held_out(data, outputs, split=split))
-
-        self._start("the measuring", read)
+    def remove_set(self, name: str) -> None:
+        with self._measuring:
+            self.sets.remove(name)
+            self.run.report()
 
     def start_controls(self) -> None:
         if task := self._controls():
             self.job.start(task)
-
-    @cached_property
-    def choices(self) -> dict[str, tuple[Path, str]]:
-        return held_out_sets.choices(self.run.training)
 
     def outcome(self) -> views.Outcome | None:
         """What the stored fix does, even if the marks have moved on. None before any fix."""
@@ -261,7 +253,8 @@ class Review:
             maker = self.maker
             if maker.fix is None or version is None:
                 return None
-            return outcome(maker, maker.fix, self._compared(version, self.held_out))
+            sets: list[HeldOut | None] = [*self.sets.all()] or [None]
+            return outcome(maker, maker.fix, [self._compared(version, one) for one in sets])
 
     def changed(self, kind: int) -> views.Strip:
         shown = self.outcome()
@@ -273,31 +266,20 @@ class Review:
         self.outcome()  # the card and the report hold its figures
         state = self.state()
         version = repr([state[key] for key in ("version", "marks", "answers", "evaluated")])
-        return self.downloads.file(name, version, self.held_out)
+        return self.downloads.file(name, version, self.sets.largest())
 
-    def _start(self, name: str, work: Callable[[], object]) -> None:
-        """Do ``work`` in the background, then make the result that its tab will ask for."""
-
-        def and_compare() -> None:
-            work()
-            self.outcome()
-
-        versions = self._versions()
-        held_out = self.held_out
+    def _start(self, name: str, step: Step) -> None:
+        """Take ``step`` in the background, then make the result that its tab will ask for."""
+        before = (self._versions(), self.sets.version)
 
         def stored() -> bool:
-            return self._versions() != versions or self.held_out is not held_out
+            return (self._versions(), self.sets.version) != before
 
-        self.job.start(Task(name, and_compare, stored, then=self._controls))
+        steps = [step, Step("Comparing before and after", self.outcome)]
+        self.job.start(Task(name, steps, stored, then=self._controls))
 
     def _versions(self) -> tuple[str | None, ...]:
         return tuple(map(self.run.store.version, (StoredRows, Findings, Experiments, Fix)))
-
-    def _hold_out(self, name: str, rows: Rows) -> None:
-        """Each set gets new picture ids, so that an old view cannot show another set's image."""
-        last = self.held_out
-        first_id = last.first_id + len(last.rows) if last else sum(self.maker.counts)
-        self.held_out = HeldOut(name, rows, first_id)
 
     def _compare(self, version: str, held_out: HeldOut | None) -> Compared:
         maker = self.maker
@@ -312,20 +294,22 @@ class Review:
     def _controls(self) -> Task | None:
         """Fitting the fix again without its marks takes as long again, so it is a task apart."""
         shown = self.outcome()
-        held_out = self.held_out
-        if not (held_out and shown and shown.measured and shown.measured.lacks_controls):
+        held_out = self.sets.largest()
+        if not (held_out and shown and shown.can_compare and not self.run.outdated()):
             return None
-        if self.run.outdated():
+        if not (shown.measured and shown.measured.lacks_controls):
             return None
         before = self.run.store.evaluations_version()
+        work = partial(self.run.evaluate, held_out.rows, name=held_out.name)
         return Task(
             "the comparison without marks",
-            partial(self.run.evaluate, held_out.rows, name=held_out.name),
+            [Step("Checking whether the marks helped. You can go on meanwhile", work)],
             lambda: self.run.store.evaluations_version() != before,
+            gives_way=True,
         )
 
     def _answers_version(self) -> str:
-        return digest(repr(self.run.store.answers()))
+        return digest(repr(self.run.store.answers()), repr(self.run.store.names()))
 
     def _stages(self) -> list[Classifier]:
         fix = self.maker.fix
@@ -339,9 +323,8 @@ class Review:
 
     def _row(self, picture_id: int) -> Rows:
         maker = self.maker
-        other = self.held_out
-        if other and 0 <= picture_id - other.first_id < len(other.rows):
-            return other.rows.take(np.array([picture_id - other.first_id]))
+        if held_out := self.sets.row(picture_id):
+            return held_out
         return maker.rows.take(np.array([self._training_row(picture_id)]))
 
     def _training_row(self, picture_id: int) -> int:

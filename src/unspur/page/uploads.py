@@ -1,4 +1,4 @@
-"""Held-out images that a browser sends, kept in a private folder until the server stops."""
+"""Held-out images that a browser sends, kept in a private folder until they are read."""
 
 import shutil
 import tempfile

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from unspur.commands.explain import explain_prediction
+from unspur.concepts import titles
 from unspur.concepts.column import Column
 from unspur.concepts.concept import Concept
 from unspur.concepts.phrase import Phrase
@@ -13,6 +14,7 @@ from unspur.report.cards import Cards
 from unspur.report.views import Answer, Picture, Reason, Why
 from unspur.run.classifier import Classifier
 from unspur.run.marks_file import Mark
+from unspur.run.records import RunKind
 from unspur.run.rows import Rows
 
 _CHANCES = 3
@@ -24,13 +26,17 @@ def explain(
     cards: Cards, row: Rows, picture_id: int, stages: list[Classifier], marks: list[Mark]
 ) -> Why:
     """``stages`` are the original classifier, then any fixed one, which followed ``marks``."""
-    titles = ["Before the fix", "After the fix"] if len(stages) > 1 else ["The model says"]
+    who = "The model says"
+    if row.context.settings.kind == RunKind.NO_MODEL:
+        who = "No model was given. A simple stand-in says"
+    headings = ["Before the fix", "After the fix"] if len(stages) > 1 else [who]
     answers = [
         _answer(cards, row, classifier, marks, title, stage)
-        for classifier, title, stage in zip(stages, titles, ("before", "after"), strict=False)
+        for classifier, title, stage in zip(stages, headings, ("before", "after"), strict=False)
     ]
     picture = Picture(picture_id, cards.classes[row.y[0]])
-    change = _change(*answers) if len(answers) > 1 else ""
+    gone = cards.evidence.unused(after_fix=True)
+    change = _change(*answers, gone=gone) if len(answers) > 1 else ""
     return Why(picture, answers, change, row.context.settings.is_bottleneck)
 
 
@@ -90,22 +96,24 @@ def _largest(table: Any) -> list[Any]:
 
 def _reason(cards: Cards, row: Rows, record: Any, is_exact: bool) -> Reason:
     concept = cards.catalog.named(record["concept"])
-    reason = Reason(concept.name, concept.title(), record["contribution"], record.get("box"))
+    reason = Reason(concept.name, titles.title(concept), record["contribution"], record.get("box"))
     if concept.is_quantity:
-        return replace(reason, title=concept.title(high=bool(record["score"] > 0)))
+        return replace(reason, title=titles.title(concept, high=bool(record["score"] > 0)))
     if not is_exact and record["score"] < 0:
-        return replace(reason, title=f"no {reason.title}")
+        return replace(reason, title=f"the lack of {reason.title}")
     return replace(reason, box=reason.box or concept.boxes(row)[0], heat=cards.has_heat(concept))
 
 
-def _change(before: Answer, after: Answer) -> str:
+def _change(before: Answer, after: Answer, *, gone: set[str]) -> str:
+    """``gone`` are the concepts, in lower case, that the fix is shown to have removed."""
     if _chosen(before) == _chosen(after):
         return "The fix did not change this answer."
     change = f"Before the fix: {_in_words(before)}. After it: {_in_words(after)}."
     if before.reasons:
         leading = before.reasons[0]
         remaining = {reason.concept for reason in after.reasons}
-        if leading.amount > 0 and leading.concept not in remaining:
+        is_gone = leading.concept.casefold() in gone and leading.concept not in remaining
+        if leading.amount > 0 and is_gone:
             change += f" “{leading.title}” is no longer among the reasons."
     return change
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from unspur.bottleneck.classifier import BottleneckClassifier
 from unspur.bottleneck.prototype_classifier import PrototypeBottleneck
+from unspur.concepts import titles
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept, EncoderConcept, FieldConcept
 from unspur.concepts.image_features import search_sample
@@ -139,7 +140,7 @@ class Cards:
     def title(self, finding: Any) -> str:
         """What a finding's card is called."""
         concept = self.catalog.named(finding["concept"])
-        return concept.title(high=_upright(finding, concept)["sign"] > 0)
+        return titles.title(concept, high=_upright(finding, concept)["sign"] > 0)
 
     def shuffled(self, class_index: int | None = None) -> np.ndarray:
         """Rows of one class or all, in an order that follows from their content alone."""
@@ -247,7 +248,7 @@ class Cards:
         return [
             views.Mark(
                 mark.concept,
-                self.catalog.named(mark.concept).title(),
+                titles.title(self.catalog.named(mark.concept)),
                 mark.class_name,
                 mark.verdict,
                 mark.reason,
@@ -289,7 +290,7 @@ class Cards:
         has_map = bool(close) and concept.usual_place() is not None
         return Card(
             concept=record["concept"],
-            title=concept.title(high=record["sign"] > 0),
+            title=titles.title(concept, high=record["sign"] > 0),
             class_name=record["class"],
             priority=int(np.nan_to_num(record["priority"])),
             role=_ROLES.get(record["role"], ""),
@@ -302,7 +303,11 @@ class Cards:
             cost=record["cost_evidence"],
             low=record["sign"] < 0,
             others=self.others(record["class"]),
-            also=[self.catalog.named(name).title() for name in record["also"].split("; ") if name],
+            also=[
+                titles.title(self.catalog.named(name))
+                for name in record["also"].split("; ")
+                if name
+            ],
             evidence=strips[0] if strips else None,
             exceptions=list(strips[1:]),
             close_ups=Strip("Close-ups", None, close) if close else None,

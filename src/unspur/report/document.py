@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import threading
 from contextlib import suppress
+from dataclasses import replace
+from datetime import date
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
 
+import numpy as np
+
 from unspur.cache import digest
 from unspur.concepts.catalog import Catalog
 from unspur.data.images import UnreadableImage
-from unspur.evaluate.audit_record import assemble
-from unspur.evaluate.wording import overlap_in_words
+from unspur.errors import InputError
+from unspur.evaluate.audit_record import assemble, repair_hash
+from unspur.evaluate.conclusion import conclude, leading, with_names
 from unspur.report import thumbnails
 from unspur.report.cards import NEAREST, Cards
-from unspur.report.marks import REPORT, write_with_marks
+from unspur.report.clearest import lowest
+from unspur.report.marks import REPORT, picture_key, write_with_marks
 from unspur.report.outcome import measured, repair
 from unspur.report.pictures import drawn
 from unspur.report.render import data_url, render
@@ -25,6 +31,7 @@ from unspur.run.training_data import TrainingData
 _SUSPECTS = 20
 _TITLES_A_CLASS = 3
 _PAIRS = 3
+_MOST_BYTES_INSIDE = 4_400_000  # so that the file stays under 5 MB, and can be mailed
 _FOLDER = "thumbnails"
 _SWITCH = "show.css"
 _SHOW_PICTURES = ":root { --picture: block; --pictures: grid; --no-pictures: none; }\n"
@@ -50,14 +57,19 @@ def write_report(
     suspects = maker.cards(flagged.head(_SUSPECTS))
     others = maker.cards(nearest.head(NEAREST))
     fixed = repair(maker, maker.fix) if maker.fix else None
-    unseen = [one for one in store.evaluations() if not overlap_in_words(one)]
+    figures = leading([with_names(one, catalog) for one in store.evaluations()])
     if embed_images:
         pictures = "inside"
     elif out:
         pictures = "none"
     else:
         pictures = "beside"
-    wanted = [] if pictures == "none" else _of_repair(fixed) + _by_need(suspects + others)
+    of_concepts = {}
+    wanted = []
+    if pictures != "none":
+        of_concepts = _of_concepts(maker, suspects + others)
+        twice = 2 * list(of_concepts.values())  # held ready, and then beside a mark
+        wanted = twice + _of_repair(fixed) + _by_need(suspects + others)
     html = render(
         "report.html",
         source=_sources(maker, wanted, inside=embed_images).get,
@@ -70,7 +82,11 @@ def write_report(
         suspects=suspects,
         more_suspects=len(flagged) - len(suspects),
         repair=fixed,
-        measured=measured(unseen[-1]) if unseen else None,
+        measured=measured(figures) if figures else None,
+        conclusion=conclude(figures) if maker.fix else None,
+        repair_hash=repair_hash(maker.fix) if maker.fix else None,
+        today=date.today().isoformat(),
+        of_concepts=of_concepts,
     )
     file = out or store.path / REPORT
     write_with_marks(html.encode(errors="replace"), file, catalog)
@@ -83,6 +99,25 @@ def _summaries(maker: Cards) -> list[ClassSummary]:
     for finding in present.groupby("class").head(_TITLES_A_CLASS).to_dict("records"):
         titles[finding["class"]].append(maker.title(finding))
     return list(map(ClassSummary, maker.classes, maker.counts, titles.values()))
+
+
+def _of_concepts(maker: Cards, cards: list[Card]) -> dict[str, Picture]:
+    """By `picture_key`, one picture of each card's concept and of each marked one."""
+    clearest = {}
+    for card in reversed(cards):
+        if strip := card.close_ups or card.evidence:
+            clearest[card.concept] = strip.pictures
+    for mark in maker.training.store.marks()[:_SUSPECTS]:
+        if maker.has_images and mark.concept not in clearest:
+            with suppress(InputError):  # the concept was an earlier model's, or another run's
+                concept = maker.catalog.of_mark(mark).expand()[0]
+                rows = lowest(-np.nan_to_num(maker.scores(concept), nan=-np.inf))
+                clearest[mark.concept] = maker.pictures(rows, 1, concept.name)
+    return {
+        picture_key(concept): replace(pictures[0], close=bool(pictures[0].box))
+        for concept, pictures in clearest.items()
+        if pictures
+    }
 
 
 def _has_pictures_inside(file: Path) -> bool:
@@ -105,7 +140,14 @@ def _sources(cards: Cards, pictures: list[Picture], *, inside: bool) -> dict[Pic
             name: data_url((folder / name).read_bytes()) if inside else f"{_FOLDER}/{name}"
             for name in kept
         }
-    return {p: addresses[made.name] for p, made in wanted.items() if made.name in kept}
+    sources = {}
+    spent = 0
+    for picture in pictures:  # a picture is listed, and written, once for each place that shows it
+        address = addresses.get(wanted[picture].name)
+        if address and (picture in sources or spent < _MOST_BYTES_INSIDE):
+            sources[picture] = address
+            spent += len(address)
+    return sources
 
 
 def _thumbnail(cards: Cards, picture: Picture, size: int) -> thumbnails.Thumbnail:

@@ -7,6 +7,7 @@ import numpy as np
 from unspur.bottleneck.classifier import BottleneckClassifier
 from unspur.cache import digest
 from unspur.concepts.catalog import Catalog
+from unspur.evaluate.checks import checks_of
 from unspur.experiments.stored import as_of_now, has_lapsed
 from unspur.report.render import percent
 from unspur.report.views import Pair, Picture, ShownVerdict, Uses
@@ -34,7 +35,8 @@ class Evidence:
         experiments = training.store.optional(Experiments)
         verdicts = experiments.verdicts.values() if experiments else ()
         self._verdicts = {one.concept.casefold(): one for one in verdicts}
-        self._checks = {one.concept.casefold(): one for one in (fix.checks if fix else ())}
+        self.checks = checks_of(fix, training, catalog) if fix else []
+        self._checks = {one.concept.casefold(): one for one in self.checks}
         self._can_test = self._context.has_model and any(training.rows.files)
         shown = list(verdicts)
         for check in self._checks.values():
@@ -51,7 +53,9 @@ class Evidence:
         members = [name, *finding["also"].casefold().split("; ")]
         check = next((self._checks[member] for member in members if member in self._checks), None)
         if self._bottleneck and finding["concept"] in self._bottleneck.ids:
-            return Uses(self._from_weights(self._bottleneck, finding))
+            now = self._from_weights(self._bottleneck, finding)
+            is_gone = check and check.outcome == "removed" and now.words == "No"
+            return self.checked(check) if check and is_gone else Uses(now)
         before = self._tested(name) or _verdict(finding["uses"], finding["evidence"])
         if check and not self._has_lapsed(check.before):
             return self.checked(check, before)

@@ -1,30 +1,37 @@
 """Before and after a fix, as the review page and the report show it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from unspur.commands.revert import obstacle_to_revert
+from unspur.concepts import titles
 from unspur.evaluate import wording
 from unspur.evaluate.comparison import compare, named
+from unspur.evaluate.conclusion import conclude, group_name, leading, weakest, with_names
 from unspur.evaluate.wording import Figures
 from unspur.kinds import original_classifier
 from unspur.report.cards import Cards
-from unspur.report.render import counted, percent
+from unspur.report.render import counted, percent, without_commands
 from unspur.report.shifts import shifts
-from unspur.report.views import Earlier, Interval, Measured, Outcome, Picture, Repair, Score, Strip
+from unspur.report.views import (
+    Earlier,
+    Interval,
+    Measured,
+    MeasuredSet,
+    Outcome,
+    Picture,
+    Repair,
+    Score,
+    Strip,
+)
 from unspur.run.records import Fix
 from unspur.run.rows import Rows
 from unspur.run.store import RunStore
 
 _MOST_TRAINING_ROWS = 2000
-_HEADLINE = {
-    "worst_group": "Right in the weakest {}",
-    "mean_group": "Right in the average {}",
-    "accuracy": "Right over all images",
-}
 _CONTROLS = {
     "after": "This fix",
     "control": "The same fix with no marks",
@@ -39,6 +46,9 @@ class HeldOut:
     name: str
     rows: Rows
     first_id: int
+    left_out: str = ""
+    """What could not be used of the images that were given, in a sentence."""
+    is_removable: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,23 +92,33 @@ def compared(cards: Cards, fix: Fix, version: str, held_out: HeldOut | None) -> 
     return Compared(version, held_out, figures, then, changed)
 
 
-def outcome(cards: Cards, fix: Fix, done: Compared) -> Outcome:
-    """Accuracy is from held-out images, or else the last ``evaluate``; never from training rows."""
+def outcome(cards: Cards, fix: Fix, comparisons: Sequence[Compared]) -> Outcome:
+    """``comparisons`` are on each held-out set, the largest first, or else one on training rows.
+
+    Accuracy is from the largest of those sets and of the run's evaluations, never from training.
+    """
     store = cards.training.store
-    if done.held_out:
-        figures: Figures | None = _recorded(store, done.figures) or done.figures
-    else:
-        unseen = [one for one in store.evaluations() if not wording.overlap_in_words(one)]
-        figures = unseen[-1] if unseen else None
-    shown = measured(figures) if figures else None
+    evaluations = {one["name"]: one for one in store.evaluations()}
+    held_out = {}
+    for one in comparisons:
+        if one.held_out:
+            recorded = _recorded(store, one.figures) or {}
+            evaluations[one.figures["name"]] = one.figures | recorded
+            held_out[one.figures["name"]] = one.held_out
+    listed = [with_names(figures, cards.catalog) for figures in evaluations.values()]
+    figures = leading(listed)
+    done = comparisons[0]
+    is_on_that_set = figures and figures["name"] == done.figures["name"]
     images = "held-out image" if done.held_out else "training image"
-    # Whoever has given held-out images is not asked for them.
-    caveats = [caveat for caveat in fix.caveats if not (shown and "--val" in caveat)]
+    repaired = repair(cards, fix)
     return Outcome(
         fix=done.fix,
-        repair=replace(repair(cards, fix), caveats=caveats),
-        measured=shown,
-        earlier=_earlier(cards, fix, done.earlier, shown),
+        repair=replace(repaired, caveats=list(filter(without_commands, repaired.caveats))),
+        conclusion=conclude(figures),
+        measured=measured(figures) if figures else None,
+        can_compare=bool(is_on_that_set),
+        sets=[_measured_set(one, held_out.get(one["name"])) for one in listed],
+        earlier=_earlier(cards, fix, done),
         changed=done.changed,
         changed_in=counted(done.figures["before"]["n"], images),
         changed_in_training=done.held_out is None,
@@ -107,15 +127,17 @@ def outcome(cards: Cards, fix: Fix, done: Compared) -> Outcome:
 
 def repair(cards: Cards, fix: Fix) -> Repair:
     tested = [
-        (cards.catalog.named(check.concept).title(), cards.evidence.checked(check))
-        for check in fix.checks
+        (titles.title(cards.catalog.named(check.concept)), cards.evidence.checked(check))
+        for check in cards.evidence.checks
     ]
-    return Repair(fix.method, fix.reasons, fix.caveats, tested, shifts(cards))
+    reasons = [titles.with_titles(reason, cards.catalog) for reason in fix.reasons]
+    caveats = [titles.with_titles(caveat, cards.catalog) for caveat in fix.caveats]
+    return Repair(fix.method, reasons, caveats, tested, shifts(cards))
 
 
 def measured(figures: Figures) -> Measured:
     controls = [
-        (name, [figures[stage][key] for key in _HEADLINE])
+        (name, [score.after.value for score in _headline(figures, stage)])
         for stage, name in _CONTROLS.items()
         if figures.get(stage) and (figures.get("control") or figures.get("zero_shot"))
     ]
@@ -131,6 +153,15 @@ def measured(figures: Figures) -> Measured:
     )
 
 
+def _measured_set(figures: Figures, held_out: HeldOut | None) -> MeasuredSet:
+    *_, overall = _headline(figures)
+    notes = [held_out.left_out if held_out else None, wording.overlap_in_words(figures)]
+    removable = held_out.name if held_out and held_out.is_removable else None
+    return MeasuredSet(
+        replace(overall, name=figures["name"]), " ".join(filter(None, notes)), removable
+    )
+
+
 def _recorded(store: RunStore, figures: Figures) -> Figures | None:
     """The same evaluation as the run keeps it, which may be with its controls."""
 
@@ -140,61 +171,68 @@ def _recorded(store: RunStore, figures: Figures) -> Figures | None:
     return next((one for one in store.evaluations() if identity(one) == identity(figures)), None)
 
 
-def _earlier(cards: Cards, fix: Fix, then: Figures | None, now: Measured | None) -> Earlier | None:
+def _earlier(cards: Cards, fix: Fix, done: Compared) -> Earlier | None:
     earlier = cards.training.store.earlier_fix()
     if earlier is None or earlier.stamp != fix.stamp:
         return None
-    marked = [cards.catalog.of_mark(mark).title() for mark in earlier.marks if not mark.accepted]
+    marked = [
+        titles.title(cards.catalog.of_mark(mark)) for mark in earlier.marks if not mark.accepted
+    ]
     listed = ", ".join(f"“{title}”" for title in dict.fromkeys(marked))
     said = [f"The fix that this one replaced was for {listed or 'no marks'}."]
-    if then and now:
-        pairs = list(zip(_headline(then)[:2], now.headline, strict=False))
-        scores_then = [old.after.value for old, _ in pairs]
-        scores_now = [new.after.value for _, new in pairs]
-        better = scores_then > scores_now  # by the weakest group, and on a tie by the average
+    if done.earlier:
+        now = with_names(done.figures, cards.catalog)
+        pairs = list(zip(_headline(done.earlier)[:2], _headline(now), strict=False))
         said += [
             f"{new.name}: {percent(old.after.value)} then, {percent(new.after.value)} now."
             for old, new in pairs
         ]
+        better = done.earlier["after"]["mean_group"] > now["after"]["mean_group"]
     else:
         remaining = {check.concept for check in fix.checks if check.outcome != "removed"}
         removed_then = [check.concept for check in earlier.checks if check.outcome == "removed"]
         lost = [concept for concept in removed_then if concept in remaining]
         better = bool(lost)
-        said += [f"It removed “{cards.catalog.named(concept).title()}”." for concept in lost]
+        said += [f"It removed “{titles.title(cards.catalog.named(concept))}”." for concept in lost]
     obstacle = obstacle_to_revert(cards.catalog)
     if obstacle:
         said.append(obstacle)
     return Earlier(" ".join(said), better, can_return=obstacle is None)
 
 
-def _headline(figures: Figures) -> list[Score]:
+def _headline(figures: Figures, stage: str = "after") -> list[Score]:
+    """The group that was weakest before, against itself; then the average, and all images."""
     cell = "class" if figures["groups_from"] == "classes" else "group"
     before = figures["before"]
-    after = figures["after"]
+    after = figures[stage]
 
-    def interval(stage: Figures, key: str) -> Interval:
-        low, high = stage[f"{key}_interval"]
-        return Interval(stage[key], low, high)
+    def interval(scores: Figures, key: str) -> Interval:
+        low, high = scores[f"{key}_interval"]
+        return Interval(scores[key], low, high)
 
+    at = weakest(figures)
+    first = _group(before["groups"][at], after["groups"][at])
+    names = {"mean_group": f"Right in the average {cell}", "accuracy": "Right over all images"}
     return [
-        Score(name.format(cell), before["n"], interval(before, key), interval(after, key))
-        for key, name in _HEADLINE.items()
+        replace(first, name=f"Weakest before: {first.name}"),
+        *(
+            Score(name, before["n"], interval(before, key), interval(after, key))
+            for key, name in names.items()
+        ),
     ]
 
 
+def _group(old: Figures, new: Figures) -> Score:
+    before = Interval(old["accuracy"], old["low"], old["high"])
+    after = Interval(new["accuracy"], new["low"], new["high"])
+    return Score(group_name(old), old["n"], before, after)
+
+
 def _groups(figures: Figures) -> list[Score]:
-    """Weakest first, whether before or after: a group that the fix harmed must not drop off."""
-
-    def interval(group: Figures) -> Interval:
-        return Interval(group["accuracy"], group["low"], group["high"])
-
-    scores = []
-    for old, new in zip(figures["before"]["groups"], figures["after"]["groups"], strict=True):
-        if old.get("judged", True):
-            name = " · ".join(part for part in (old["class"], old["group"]) if part)
-            scores.append(Score(name, old["n"], interval(old), interval(new)))
-    return sorted(scores, key=lambda s: min(s.before.value, s.after.value))
+    """Weakest first, with a fall counted twice: a group that the fix harmed must not drop off."""
+    pairs = zip(figures["before"]["groups"], figures["after"]["groups"], strict=True)
+    scores = [_group(old, new) for old, new in pairs if old.get("judged", True)]
+    return sorted(scores, key=lambda s: min(s.before.value, 2 * s.after.value - s.before.value))
 
 
 def _changed(

@@ -32,13 +32,15 @@ def drawn(file: str, size: int, box: Box | None, close: bool, scale: PixelScale 
 
 
 def close_up(jpeg: bytes, box: Box, size: int) -> bytes:
-    """A square around the box, enlarged to ``size`` pixels."""
+    """The box, widened to at most two to one, and enlarged to ``size`` pixels."""
     image = Image.open(BytesIO(jpeg)).convert("RGB")
     corners = _in_pixels(box, image).reshape(2, 2)
-    side = np.clip(np.ptp(corners, axis=0).max(), 1, min(image.size))
-    left, top = np.clip(corners.mean(axis=0) - side / 2, 0, np.subtract(image.size, side))
-    square = left, top, left + side, top + side
-    return as_jpeg(image.resize((size, size), Image.Resampling.BICUBIC, square))
+    sides = np.ptp(corners, axis=0)
+    sides = np.clip(np.maximum(sides, sides.max() / 2), 1, image.size)
+    left, top = np.clip(corners.mean(axis=0) - sides / 2, 0, image.size - sides)
+    part = left, top, left + sides[0], top + sides[1]
+    width, height = np.rint(size * sides / sides.max()).astype(int).clip(1).tolist()
+    return as_jpeg(image.resize((width, height), Image.Resampling.BICUBIC, part))
 
 
 def with_box(jpeg: bytes, box: Box) -> bytes:

@@ -1,6 +1,7 @@
 """Fill the templates. Every value is escaped, so users' text stays text."""
 
 import base64
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -35,13 +36,18 @@ def percent(share: float) -> str:
 
 
 def points(change: float) -> str:
-    """A change in percentage points, with its unit, so that it is not read as a count."""
+    """A change in whole percentage points, with its unit, so that it is not read as a count."""
     if not change:
         return "same"
-    size = f"{abs(change):.0f}" if abs(change) >= 0.5 else "<1"
     sign = "+" if change > 0 else "\N{MINUS SIGN}"
-    unit = "points" if abs(change) >= 1.5 else "point"
-    return f"{sign}{size} {unit}"
+    return sign + counted(round(abs(change)), "point")
+
+
+def without_commands(text: str) -> str:
+    """The text less its sentences for the command line. The page has buttons in their place."""
+    text = re.sub(r"--val(?= images)", "held-out", text)
+    sentences = re.split(r"(?<=[.?]) +", text)
+    return " ".join(one for one in sentences if not re.search(r"`unspur |(?<![\w-])--[a-z]", one))
 
 
 def counted(count: int, noun: str) -> str:
@@ -61,6 +67,10 @@ def environment(*more_templates: Path) -> jinja2.Environment:
         auto_reload=False,
     )
     made.filters.update(
-        percent=percent, points=points, counted=counted, width=lambda share: f"{100 * share:.1f}%"
+        without_commands=without_commands,
+        percent=percent,
+        points=points,
+        counted=counted,
+        width=lambda share: f"{100 * share:.1f}%",
     )
     return made

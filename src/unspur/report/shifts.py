@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from unspur.bottleneck.classifier import BottleneckClassifier
+from unspur.concepts import titles
 from unspur.concepts.concept import Concept
 from unspur.report import views
 from unspur.report.cards import Cards
@@ -56,11 +57,13 @@ def _used(
     scores = own.activations(cards.rows.take(rows), list(indices))
     used = []
     taken = set()
-    for concept, index, change, column in zip(ids, indices, changes, scores.T, strict=True):
+    for concept, change, column in zip(ids, changes, scores.T, strict=True):
         best = rows[lowest(-column)].tolist()
         row = next((row for row in best if row not in taken), best[0])
         taken.add(row)
         pictures = cards.pictures([row], 1, concept, model=own)
         picture = pictures[0] if pictures else None
-        used.append(views.Used(concept, own.title(index), picture, change))
+        used.append(
+            views.Used(concept, titles.title(cards.catalog.named(concept)), picture, change)
+        )
     return used

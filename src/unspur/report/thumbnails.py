@@ -5,11 +5,15 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
+
+from PIL import Image
 
 from unspur.errors import InputError
 
 SIZE = 256
+_QUALITY = 70
 MOST_PICTURES = 1000
 MOST_BYTES = 400_000_000
 """Decoding time follows the size of the files, so large photos get fewer thumbnails."""
@@ -51,13 +55,13 @@ def keep(folder: Path, wanted: Iterable[Thumbnail]) -> set[str]:
 
     def make(name: str) -> bool:
         try:
-            jpeg = chosen[name].draw()
+            picture = Image.open(BytesIO(chosen[name].draw()))
         except InputError:
             return False
         # Not files.atomic: a thousand fsyncs would take longer than the rest of the report.
         folder.mkdir(exist_ok=True)
         draft = folder / f"draft-{name}"
-        draft.write_bytes(jpeg)
+        picture.save(draft, "JPEG", quality=_QUALITY)
         draft.replace(folder / name)
         return True
 

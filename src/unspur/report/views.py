@@ -1,8 +1,14 @@
 """The plain data that the templates show. Nothing here knows a run or a file."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from unspur.data.boxes import Box
+
+if TYPE_CHECKING:
+    from unspur.evaluate.conclusion import Conclusion
 
 
 @dataclass(frozen=True)
@@ -244,6 +250,15 @@ class Measured:
 
 
 @dataclass(frozen=True)
+class MeasuredSet:
+    """Accuracy on one named set. ``removable`` is its name, if the page can remove it."""
+
+    score: Score
+    note: str
+    removable: str | None
+
+
+@dataclass(frozen=True)
 class Earlier:
     """The fix that this one replaced. ``better`` says that it scored higher."""
 
@@ -269,7 +284,11 @@ class Outcome:
 
     fix: str
     repair: Repair
+    conclusion: Conclusion
     measured: Measured | None
+    can_compare: bool
+    """The page has the images of ``measured``, so it can run the controls on them."""
+    sets: list[MeasuredSet]
     earlier: Earlier | None
     changed: list[Strip]
     changed_in: str

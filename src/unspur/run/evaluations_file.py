@@ -52,16 +52,29 @@ def read(run: Path) -> list[Entry]:
 def add(run: Path, new: Entry, restorable_fixes: Collection[str | None]) -> None:
     """Keep ``new`` in place of any of its name, but for those of another fix that may come back."""
     with FileLock(run / _LOCK):
-        earlier = []
-        others = []
-        for entry in read(run):
-            if entry.is_for(new.fix, new.rows):
-                if entry.name != new.name:
-                    earlier.append(entry.figures)
-            elif entry.name != new.name or entry.fix in restorable_fixes:
-                others.append(entry._asdict())
-        about = {"fix": new.fix, "rows": new.rows, "earlier": earlier, "other_fixes": others}
-        write_json(run / _FILE, new.figures | about)
+
+        def stays(entry: Entry) -> bool:
+            may_come_back = entry.fix in restorable_fixes and not entry.is_for(new.fix, new.rows)
+            return entry.name != new.name or may_come_back
+
+        _write(run, [*filter(stays, read(run)), new])
+
+
+def remove(run: Path, name: str) -> None:
+    """Drop every evaluation of that name."""
+    with FileLock(run / _LOCK):
+        if kept := [entry for entry in read(run) if entry.name != name]:
+            _write(run, kept)
+        else:
+            (run / _FILE).unlink(missing_ok=True)
+
+
+def _write(run: Path, entries: list[Entry]) -> None:
+    *rest, last = entries
+    earlier = [entry.figures for entry in rest if entry.is_for(last.fix, last.rows)]
+    others = [entry._asdict() for entry in rest if not entry.is_for(last.fix, last.rows)]
+    about = {"fix": last.fix, "rows": last.rows, "earlier": earlier, "other_fixes": others}
+    write_json(run / _FILE, last.figures | about)
 
 
 def version(run: Path) -> int | None:

@@ -32,13 +32,14 @@ MARKS = "marks.json"
 MARKS_LOCK = ".marks.lock"
 EXAMPLES = "examples"
 ANSWERS = "answers.json"
+NAMES = "names.json"
 
 Part = dict[str, Any]
 """Named values: arrays, DataFrames, and anything that JSON can hold."""
 
 _LOCK = ".work.lock"
 # What a folder may hold and still become a run: the part that teams commit, and litter.
-_HARMLESS = {MARKS, MARKS_LOCK, EXAMPLES, ANSWERS, ".DS_Store", ".gitignore", ".gitkeep"}
+_HARMLESS = {MARKS, MARKS_LOCK, EXAMPLES, ANSWERS, NAMES, ".DS_Store", ".gitignore", ".gitkeep"}
 
 
 class _LoadedPart(NamedTuple):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from unspur.errors import InputError
 from unspur.files import StrPath
-from unspur.run import answers_file, evaluations_file, marks_file
+from unspur.run import answers_file, evaluations_file, marks_file, names_file
 from unspur.run.answers_file import Answers
 from unspur.run.folder import Folder
 from unspur.run.marks_file import Mark
@@ -71,9 +71,18 @@ class RunStore:
         self._folder.commit(**{record.PART: record.to_part() for record in records})
 
     def commit_fix(self, fix: Fix, *records: Record) -> None:
-        """`commit`, and keep the fix that is replaced as `earlier_fix`."""
+        """`commit`, and keep the fix that is replaced as `earlier_fix`, unless this repeats it."""
+        replaced = self._replaced_fix()
+        if replaced and _recipe(replaced) == _recipe(fix):
+            self.commit(fix, *records)
+            return
         parts = {record.PART: record.to_part() for record in (fix, *records)}
         self._folder.commit({_EARLIER_FIX: Fix.PART}, **parts)
+
+    def _replaced_fix(self) -> Fix | None:
+        with suppress(InputError):  # a damaged fix is mended by fixing again
+            return self.optional(Fix)
+        return None
 
     def earlier_fix(self) -> Fix | None:
         part = self._folder.part(_EARLIER_FIX)
@@ -110,6 +119,13 @@ class RunStore:
     def editing_answers(self) -> AbstractContextManager[dict[str, Answers]]:
         return answers_file.editing(self.path)
 
+    def names(self) -> dict[str, str]:
+        """The titles that people have given, by the concept's id."""
+        return names_file.read(self.path)
+
+    def name(self, concept: str, name: str) -> None:
+        names_file.write(self.path, concept, name)
+
     def holding_marks(self) -> AbstractContextManager[object]:
         """Keep others from changing the marks."""
         return marks_file.lock(self.path)
@@ -120,6 +136,9 @@ class RunStore:
             entry = evaluations_file.Entry(fix_version, self.read(Summary).stamp, figures)
             restorable = [fix_version, self._folder.version(_EARLIER_FIX)]
             evaluations_file.add(self.path, entry, restorable)
+
+    def forget_evaluation(self, name: str) -> None:
+        evaluations_file.remove(self.path, name)
 
     def evaluations(self) -> list[dict[str, Any]]:
         """Those of the current fix, oldest first, as `Evaluation.to_dict` gave them."""
@@ -137,3 +156,9 @@ class RunStore:
     def evaluations_version(self) -> int | None:
         """Changes whenever an evaluation is recorded."""
         return evaluations_file.version(self.path)
+
+
+def _recipe(fix: Fix) -> tuple[object, ...]:
+    """All that a fix is made from."""
+    given = (fix.marks, fix.definitions, fix.stamp, fix.inputs, fix.val_keys.tobytes())
+    return fix.method, fix.options, fix.seed, fix.threshold, *given

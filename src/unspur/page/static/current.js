@@ -10,7 +10,7 @@ const madeFrom = {
   cards: () => state.answers,
   found: () => state.answers,
   list: () => [state.answers, state.marks.map((mark) => [mark.concept, mark.class_name])],
-  result: () => [state.stale, state.evaluated],
+  result: () => [state.stale, state.evaluated, state.answers],
 };
 const wanted = () => JSON.stringify([state.version, madeFrom[part?.id]?.()]);
 let shown = part?.id === "result" ? null : wanted();

@@ -1,5 +1,5 @@
 // The Fix view: held-out images and downloads.
-import { state, watch } from "./state.js";
+import { inTurn, state, update, watch } from "./state.js";
 import { $, ask, askFor, busy, say } from "./talk.js";
 import * as work from "./work.js";
 
@@ -15,7 +15,7 @@ export const measure = (form) =>
     const named = images.map((file) => [`images/${file.webkitRelativePath || file.name}`, file]);
     if (outputs) named.push([`outputs/${outputs.name}`, outputs]);
     const batch = named.length ? await upload(named) : null;
-    await work.start("held-out", { choice: images.length ? null : choice, batch });
+    await work.start("held-out", { name: form.elements.name.value, choice: images.length ? null : choice, batch });
   });
 
 async function upload(named) {
@@ -25,12 +25,17 @@ async function upload(named) {
   async function sendAll() {
     for (let next; (next = left.pop()); ) {
       await ask(`uploads/${batch}?${new URLSearchParams({ name: next[0] })}`, next[1]);
-      work.show({ what: "Uploading", done: named.length - left.length, total: named.length });
+      work.show({ step: "Uploading", what: "", done: named.length - left.length, total: named.length });
     }
   }
   await Promise.all(Array.from({ length: AT_ONCE }, sendAll)).finally(() => (left.length = 0));
   return batch;
 }
+
+export const removeSet = (button) =>
+  inTurn(() => update("held-out/remove", { name: button.dataset.name }));
+
+export const restoreMarks = () => inTurn(() => update("marks/restore", {}));
 
 /** Have the file made first, so that a refusal is a message here and not a failed download. */
 export const download = (link) =>
@@ -49,6 +54,7 @@ if ($("#start")) {
     $("#marked").hidden = $("#start").disabled = !shortcuts.length;
     $("#unmarked").hidden = shortcuts.length > 0;
     $("#stale").textContent = state.stale ?? "";
+    $("#restore").hidden = !state.can_restore;
     $("#start").textContent = state.fix ? "Fix again" : "Fix";
     $("#start").classList.toggle("primary", !state.fix || Boolean(state.stale));
     $("h1").textContent = state.fix ? "Before and after" : "Fix the model";

@@ -107,6 +107,7 @@ export function paint() {
   cards().forEach(paintCard);
   const shortcuts = state.marks.filter((mark) => mark.verdict === "shortcut").length;
   Object.assign($("#tally"), { textContent: `${shortcuts} marked`, hidden: !shortcuts });
+  $("#outdated").hidden = !state.stale;
   for (const count of $$(".side .count")) {
     const left = state.unanswered[count.dataset.index];
     Object.assign(count, { textContent: left || "✓", title: `${left || "None"} left to review` });

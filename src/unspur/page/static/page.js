@@ -34,6 +34,8 @@ const clicks = {
   revert: (button) => work.start("fix/revert", { fix: button.dataset.fix }),
   probe: (button) => work.start("probe", { concept: cardOf(button).dataset.concept }),
   controls: () => work.start("controls"),
+  restore: fix.restoreMarks,
+  removeSet: fix.removeSet,
   cancel: work.cancel,
   download: fix.download,
   reload: () => location.reload(),

@@ -18,9 +18,20 @@ export const cancel = () => inTurn(() => update("job/cancel", {}));
 
 const isRunning = () => state.job.state === "running" && !stopped;
 
-export function show({ what, done, total, can_cancel }) {
+const duration = (seconds) =>
+  seconds < 90 ? `${Math.ceil(seconds)} s` : `${Math.round(seconds / 60)} min`;
+
+export function show({ step, what, done, total, can_cancel, seconds_left, started }) {
   $("#working").hidden = false;
+  $("#step").textContent = step;
   $("#doing").textContent = what;
+  $("#pace").textContent = [
+    total && `${done.toLocaleString()} of ${total.toLocaleString()}`,
+    seconds_left && `about ${duration(seconds_left)} left of this part`,
+    started && `${duration(Math.max(1, Date.now() / 1000 - started))} so far`,
+  ]
+    .filter(Boolean)
+    .join(" · ");
   if (total) Object.assign($("#progress"), { max: total, value: done });
   else $("#progress").removeAttribute("value");
   $("[data-action=cancel]").disabled = !can_cancel;
@@ -29,7 +40,7 @@ export function show({ what, done, total, can_cancel }) {
 watch(() => {
   const { job } = state;
   $("#stopped").hidden = !stopped;
-  for (const button of $$("[data-works]")) button.ariaDisabled = isRunning();
+  for (const button of $$("[data-works]")) button.ariaDisabled = isRunning() && !job.gives_way;
   if (isRunning()) {
     $("#ended").hidden = true;
     return show(job);
