@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from tiny import tiny_encoder
 
 from unspur import InputError
-from unspur.bottleneck.backbone import on_grid
+from unspur.bottleneck.backbone import Backbone, on_grid
 from unspur.encode import hardware
 from unspur.encode.encoder import Encoder
 from unspur.models.loading import load_model
@@ -85,6 +85,16 @@ def test_training_uses_deterministic_algorithms_and_explains_a_lack_of_memory(cl
         assert torch.are_deterministic_algorithms_enabled()
         raise torch.OutOfMemoryError("CUDA out of memory.")
     assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_no_network_swaps_its_layers_for_kernels_from_the_hub(tmp_path):
+    """transformers would download and run them, once a network on a GPU is set to train."""
+    folder = tiny_encoder(tmp_path / "encoder")
+    encoder, _ = Encoder.choose(folder, exact=True).image_module()
+    saved = tiny.save_transformers(tmp_path / "model")
+    users = load_model(saved, classes=tiny.CLASSES).network.module
+    for network in (encoder.model, Backbone(saved, trainable=True).model, users):
+        assert not network.train().use_kernels
 
 
 def test_the_repeatable_pooling_is_the_usual_one():

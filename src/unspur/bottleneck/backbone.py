@@ -57,6 +57,7 @@ class Backbone(nn.Module):
                     config=config,
                     use_safetensors=True,
                     trust_remote_code=False,
+                    use_kernels=False,  # or a GPU would run code from the hub
                     dtype=torch.float32,
                 )
             self.model = getattr(self.model, "vision_model", self.model)

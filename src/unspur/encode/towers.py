@@ -30,6 +30,7 @@ def _load(folder: Path, *, without: str) -> Any:
                 folder,
                 use_safetensors=True,
                 trust_remote_code=False,
+                use_kernels=False,  # or a GPU would run code from the hub
                 local_files_only=True,
                 output_loading_info=True,
             )

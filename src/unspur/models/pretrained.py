@@ -333,6 +333,7 @@ def _transformers(config: dict[str, Any], weights: dict[str, Any]) -> _Built:
             config=config_class.from_dict(_without_code(config)),
             state_dict=weights,
             dtype=torch.float32,
+            use_kernels=False,  # or a GPU would run code from the hub
             output_loading_info=True,
         )
     missing = [key for key in report["missing_keys"] if "num_batches_tracked" not in key]
