@@ -1,6 +1,7 @@
 """The input pipeline gives the same results in threads and in processes, and leaves nothing."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -34,6 +35,19 @@ def test_processes_give_the_same_vectors_and_failures(in_processes, model, tmp_p
     encoded = Plain.choose(model).images(files)
     assert_array_equal(encoded.vectors, expected)
     assert encoded.failures == {str(files[90]): "it is not an image in a known format"}
+
+
+def test_readers_that_are_still_starting_end_with_a_killed_command():
+    script = """
+import os, signal
+from contextlib import ExitStack
+from unspur.encode import stream
+stream._processes(2, ExitStack()).submit(int)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+    # The output ends only when the last reader has.
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert done.returncode == -signal.SIGKILL
 
 
 def test_a_killed_reader_says_what_to_do(in_processes):

@@ -173,15 +173,16 @@ def _processes(workers: int, stack: ExitStack) -> Executor:
     """Workers that end with ``stack``."""
     from joblib.externals.loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(workers, initializer=_follow_parent, env={"OMP_NUM_THREADS": "1"})
+    pool = ProcessPoolExecutor(
+        workers, initializer=_follow_parent, initargs=(os.getpid(),), env={"OMP_NUM_THREADS": "1"}
+    )
     stack.callback(pool.shutdown, kill_workers=True)
     return pool
 
 
-def _follow_parent() -> None:
+def _follow_parent(parent: int) -> None:
     """In a worker: leave Ctrl-C to the parent, and end if the parent is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = os.getppid()
 
     def watch() -> None:
         while os.getppid() == parent:
