@@ -129,7 +129,7 @@ def model(files: list[str], options: argparse.Namespace, scratch: Path) -> Itera
 
     logits = partial(loaded.logits, fast=True)
     ours = {"unspur": logits}
-    if not hardware.has_gpu():  # the first large call converts the model, so use one round
+    if not hardware.has_gpu():  # only the first round pays for the conversion
         ours = {"unspur, with its conversion": logits, "unspur, converted before": logits}
     yield from compare(build, transform, ours, files, options)
 
