@@ -240,7 +240,7 @@ class Run:
 
         def is_open(concept: str, also: str, class_name: str) -> bool:
             for member in [concept, *also.split("; ")]:
-                if mark := scope.verdict(marks, self.concepts.named(member), class_name):
+                if mark := scope.deciding_mark(marks, self.concepts.named(member), class_name):
                     return not mark.accepted
             return True
 

@@ -60,7 +60,7 @@ def test_every_measured_quantity_has_words_of_its_own():
 def test_the_marks_in_force_forbid_the_same_as_all_marks_in_any_order(every):
     def forbidden(marks):
         concepts = map(named, ["sky", "column:site=a", "column:site=b"])
-        return [list(scope.verdicts(marks, c, ["red", "blue"]) == "shortcut") for c in concepts]
+        return [list(scope.decisions(marks, c, ["red", "blue"]) == "shortcut") for c in concepts]
 
     assert forbidden(scope.in_force(every, named)) == forbidden(every)
     assert scope.in_force(every[::-1], named) == scope.in_force(every, named)
@@ -68,10 +68,10 @@ def test_the_marks_in_force_forbid_the_same_as_all_marks_in_any_order(every):
 
 def test_the_narrowest_mark_decides():
     marks = [Mark("column:site"), Mark("column:site=a", accepted=True), Mark("column:site", "red")]
-    assert scope.verdict(marks, named("column:site=a"), "blue").accepted
-    assert not scope.verdict(marks, named("column:site=b"), "blue").accepted
-    assert not scope.verdict(marks, named("column:site=a"), "red").accepted
-    assert scope.verdict(marks, named("column:sites"), "red") is None
+    assert scope.deciding_mark(marks, named("column:site=a"), "blue").accepted
+    assert not scope.deciding_mark(marks, named("column:site=b"), "blue").accepted
+    assert not scope.deciding_mark(marks, named("column:site=a"), "red").accepted
+    assert scope.deciding_mark(marks, named("column:sites"), "red") is None
 
 
 @pytest.mark.parametrize("name", ["format", "pixels:format"])

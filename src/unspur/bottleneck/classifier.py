@@ -145,7 +145,7 @@ class BottleneckClassifier(Classifier):
         forbidden = np.zeros_like(self.used)
         for mark in sorted(marks, key=lambda mark: mark.accepted):
             concept = catalog.of_mark(mark)
-            said = scope.verdicts(marks, concept, classes)
+            said = scope.decisions(marks, concept, classes)
             if mark.accepted:
                 forbidden[np.ix_(said == "fine", self._same(concept))] = False
                 continue

@@ -95,8 +95,11 @@ def debug(
         weighting = permutation_weights(label(read(model, inputs)), y, units=units, seed=seed)
     if method == "protopdebug":
         penalty = _forgetting(fixed, bank, shown, np.asarray(marked.any(0)))
-    if method == "auto" and (v := label(reading)).size:
-        offset = shortcut_offset(v, y, k) - np.log(np.bincount(y, minlength=k) / len(y))
+    if method == "auto":
+        shortcuts = label(reading)
+        if shortcuts.size:
+            log_prior = np.log(np.bincount(y, minlength=k) / len(y))
+            offset = shortcut_offset(shortcuts, y, k) - log_prior
     fit(
         fixed,
         inputs,

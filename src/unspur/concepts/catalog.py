@@ -43,7 +43,8 @@ class Catalog:
         """The concept that findings and marks call ``name``."""
         if name.casefold() in self._unsaved:
             return self._unsaved[name.casefold()]
-        return self._taught(next(filter(None, (sort.parse(name, self.sources) for sort in SORTS))))
+        parsed = (sort.parse(name, self.sources) for sort in SORTS)
+        return self._taught(next(concept for concept in parsed if concept))
 
     def typed(self, name: str) -> Concept:
         """The concept that a user means. A measurement's bare name means the measurement."""
@@ -91,10 +92,11 @@ class Catalog:
         classes = context.classes
         scope.check_classes(marks, classes)
         scores = self.scores_for_repair(concepts, rows, is_training=True)
-        directions, text = np.zeros((2, len(concepts), len(context.text.centre)), np.float32)
+        directions = np.zeros((len(concepts), len(context.text.centre)), np.float32)
+        text = np.zeros_like(directions)
         forbidden = np.zeros((len(concepts), len(classes)), bool)
         for j, concept in enumerate(concepts):
-            forbidden[j] = scope.verdicts(marks, concept, classes) == "shortcut"
+            forbidden[j] = scope.decisions(marks, concept, classes) == "shortcut"
             vector = concept.text_vector
             if vector is not None:
                 text[j] = vector

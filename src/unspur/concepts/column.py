@@ -44,7 +44,8 @@ class Column(FieldConcept):
         cells = rows.data.columns[column]
         if value is not None:
             return (cells == value).to_numpy()
-        if (numbers := read_column(column, cells).numbers) is None:
+        numbers = read_column(column, cells).numbers
+        if numbers is None:
             raise InputError(
                 f"Column {column!r} held numbers in training. Make it numbers here too."
             )
@@ -57,7 +58,7 @@ class Column(FieldConcept):
 
     def values(self, rows: Rows) -> np.ndarray:
         """(n,) the whole column: floats for a quantity, else text. NaN or None where blank."""
-        column = self._column_and_value(rows.data)[0]
+        column, _ = self._column_and_value(rows.data)
         read = read_column(column, rows.data.columns[column])
         if read.numbers is not None and len(set(read.text) - {""}) > _MOST_CODES:
             return read.numbers
@@ -67,9 +68,11 @@ class Column(FieldConcept):
         """A column's own name may hold an equals sign."""
         name = self.name.removeprefix(self.PREFIX)
         column, equals, value = name.partition("=")
-        found = (column, value) if equals and name not in data.columns else (name, None)
-        check_column(data, found[0])
-        return found
+        if not equals or name in data.columns:
+            check_column(data, name)
+            return name, None
+        check_column(data, column)
+        return column, value
 
 
 def check_column(data: Data, name: str) -> None:

@@ -1,5 +1,6 @@
 """Directions among image embeddings that score a concept."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -46,7 +47,8 @@ def from_scores(scores: np.ndarray, z: np.ndarray) -> np.ndarray:
     """Directions (s, d) that best reproduce ``scores`` (n, s), by ridge regression."""
     if not scores.shape[1]:
         return np.zeros((0, z.shape[1]), np.float32)
-    z, scores = thinned(z), thinned(scores)
+    z = thinned(z)
+    scores = thinned(scores)
     z = z - z.mean(axis=0)
     return unit(_whiten(z, z.T @ (scores - scores.mean(axis=0)), 3.0).T)
 
@@ -58,14 +60,17 @@ def project(z: np.ndarray, directions: np.ndarray, tiles: np.ndarray | None = No
     for start in range(0, len(z), _CHUNK):
         rows = slice(start, start + _CHUNK)
         found[rows] = z[rows].astype(np.float32) @ directions.T
-        for tile in () if tiles is None else tiles[rows].swapaxes(0, 1):
+        if tiles is None:
+            continue
+        for tile in tiles[rows].swapaxes(0, 1):
             np.maximum(found[rows], tile.astype(np.float32) @ directions.T, out=found[rows])
     return found
 
 
 def thinned(x: np.ndarray, most: int = _MOST_ROWS) -> np.ndarray:
     """At most ``most`` evenly spaced rows, as float32."""
-    return np.asarray(x[:: -(-len(x) // most)], np.float32)
+    step = math.ceil(len(x) / most)
+    return np.asarray(x[::step], np.float32)
 
 
 @lru_cache(maxsize=2)

@@ -21,11 +21,13 @@ class Grouping:
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         """(n,) group names for the marked concepts' ``scores`` (n, s)."""
         sides, which = np.unique(scores @ self.axes.T > self.levels, axis=0, return_inverse=True)
-        found = [
-            "; ".join(filter(None, (name[int(s)] for name, s in zip(self.names, row, strict=True))))
-            for row in sides
-        ]
-        return np.array([name or "other" for name in found], object)[which]
+        return np.array([self._name(row) for row in sides], object)[which]
+
+    def _name(self, is_high: np.ndarray) -> str:
+        """Of the group that is on these sides (a,) of the axes."""
+        pairs = zip(self.names, is_high, strict=True)
+        parts = [high if above else low for (low, high), above in pairs]
+        return "; ".join(part for part in parts if part) or "other"
 
 
 def fit_grouping(marked: Marked) -> Grouping:
@@ -40,16 +42,22 @@ def fit_grouping(marked: Marked) -> Grouping:
     left = list(range(len(marked)))
     while left:
         sign = np.zeros(len(marked))
-        sign[left.pop(0)] = 1
-        while not is_value[sign != 0].any():
-            pull = [alike[j] @ sign / np.sqrt(max(sign @ alike @ sign, 1e-12)) for j in left]
-            near = [i for i, j in enumerate(left) if abs(pull[i]) > _TOGETHER and not is_value[j]]
+        first = left.pop(0)
+        sign[first] = 1
+        while not is_value[first]:
+            spread_of_axis = np.sqrt(max(sign @ alike @ sign, 1e-12))
+            pulls = {j: alike[j] @ sign / spread_of_axis for j in left if not is_value[j]}
+            near = [j for j, pull in pulls.items() if abs(pull) > _TOGETHER]
             if not near:
                 break
-            sign[left.pop(near[0])] = np.sign(pull[near[0]])
-        high, low = (" or ".join(np.array(marked.names)[sign == side]) for side in (1, -1))
+            left.remove(near[0])
+            sign[near[0]] = np.sign(pulls[near[0]])
         axes.append(sign / spread)
-        names.append(("", high) if is_value[sign != 0].any() else (low or f"no {high}", high))
+        high = " or ".join(np.array(marked.names)[sign > 0])
+        low = " or ".join(np.array(marked.names)[sign < 0])
+        if not low and not is_value[first]:
+            low = f"no {high}"
+        names.append((low, high))
     weights = np.array(axes)
     levels = levels_between(scores @ weights.T)
     # A concept that has an axis to itself is divided as its card divides it.

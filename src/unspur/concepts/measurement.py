@@ -57,7 +57,8 @@ class Measurement(FieldConcept):
         if self.is_category:
             return f"{self._format} files"
         if high is not None and self.field_name in _LOW_AND_HIGH:
-            return _LOW_AND_HIGH[self.field_name][bool(high)]
+            low_end, high_end = _LOW_AND_HIGH[self.field_name]
+            return high_end if high else low_end
         return super().title(high=high)
 
     @property

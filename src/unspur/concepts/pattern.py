@@ -96,14 +96,16 @@ class Pattern(Concept):
             return super().boxes(rows)
         maps = self.regions.evidence(rows.patch_features())
         down, across = np.unravel_index(maps.reshape(len(maps), -1).argmax(axis=1), maps.shape[1:])
-        cells = np.array(maps.shape[:0:-1])
+        _, height, width = maps.shape
+        cells = np.array([width, height])
         side = np.minimum(2 * _CLOSE_UP + 1, cells)
         corner = (np.c_[across, down] - _CLOSE_UP).clip(0, cells - side)
         return [tuple(box) for box in np.c_[corner / cells, (corner + side) / cells].tolist()]
 
     def usual_place(self) -> np.ndarray | None:
         place = self._arrays["place"].astype(np.float32)
-        keeps_to_it = np.sort(place, axis=None)[-(place.size // 5) :].sum() > _MOSTLY * place.sum()
+        busiest_fifth = np.sort(place, axis=None)[-(place.size // 5) :]
+        keeps_to_it = busiest_fifth.sum() > _MOSTLY * place.sum()
         return place / place.max() if self._arrays["is_local"][0] and keeps_to_it else None
 
     def title(self, *, high: bool | None = None) -> str:

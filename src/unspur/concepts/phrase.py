@@ -41,9 +41,8 @@ class Phrase(EncoderConcept):
         words = word_space(rows.context.encoder)
         text = self.text_vector[None]
         settings = RankingSettings()
-        scale = (
-            words.deviation(rows.embeddings, rows.context.class_vectors) * words.lengths(text)[0]
-        )
+        deviation = words.deviation(rows.embeddings, rows.context.class_vectors)
+        scale = deviation * words.lengths(text)[0]
         least_score = words.least_score(text, settings)[0]
         return float(scale * phrase_level(self.scores(rows) / scale, least_score, settings))
 

@@ -9,15 +9,15 @@ from unspur.errors import InputError, some
 from unspur.run.marks_file import Mark
 
 
-def verdict(marks: Sequence[Mark], concept: Concept, class_name: str) -> Mark | None:
+def deciding_mark(marks: Sequence[Mark], concept: Concept, class_name: str) -> Mark | None:
     """The narrowest mark that applies: one class before all, then one value before its column."""
     found = [m for m in marks if m.class_name in (None, class_name) and concept.is_covered_by(m)]
     return max(found, key=lambda m: (m.class_name is not None, len(m.concept)), default=None)
 
 
-def verdicts(marks: Sequence[Mark], concept: Concept, classes: Sequence[str]) -> np.ndarray:
+def decisions(marks: Sequence[Mark], concept: Concept, classes: Sequence[str]) -> np.ndarray:
     """(k,) for each class, ``shortcut``, ``fine``, or empty where no mark applies."""
-    found = (verdict(marks, concept, name) for name in classes)
+    found = (deciding_mark(marks, concept, name) for name in classes)
     return np.array([mark.verdict if mark else "" for mark in found])
 
 

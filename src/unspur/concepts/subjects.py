@@ -17,7 +17,8 @@ _HIGH = 0.85  # the quantile of cells that stands for a good match
 
 def patch_vectors(rows: Rows) -> np.ndarray:
     """(m, h, w, d) that can be compared with phrases, as bytes, which keep their directions."""
-    encoder, pictures = rows.context.encoder, [*map(rows.picture, range(len(rows)))]
+    encoder = rows.context.encoder
+    pictures = [rows.picture(row) for row in range(len(rows))]
 
     def compute(at: Sequence[int]) -> np.ndarray:
         vectors = encoder.patches([pictures[i] for i in at])
@@ -32,7 +33,8 @@ def patch_vectors(rows: Rows) -> np.ndarray:
 def phrase_masks(patches: np.ndarray, direction: np.ndarray, shown: np.ndarray) -> np.ndarray:
     """(n, h, w) bool: where `patch_vectors` match a phrase as they do in the images ``shown``."""
     maps = _smooth(unit(patches.astype(np.float32)) @ direction, 1.0)
-    with_it, without = (np.quantile(maps[side], _HIGH) for side in (shown, ~shown))
+    with_it = np.quantile(maps[shown], _HIGH)
+    without = np.quantile(maps[~shown], _HIGH)
     return maps > (with_it + without) / 2
 
 

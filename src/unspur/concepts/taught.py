@@ -96,7 +96,10 @@ class Taught(Concept):
 
     @property
     def text_vector(self) -> np.ndarray | None:
-        if self.base is None or (vector := self.base.text_vector) is None:
+        if self.base is None:
+            return None
+        vector = self.base.text_vector
+        if vector is None:
             return None
         pool = teaching_pool(self.sources)
         is_shown = self.scores(pool)[:, None] > 0
@@ -186,7 +189,8 @@ class Taught(Concept):
             return scores
         usual = self.base.scores(teaching_pool(self.sources))
         level = level_of(self.base)
-        if np.isfinite(level) and (slope := log_odds_slope(usual, usual > level)):
+        slope = log_odds_slope(usual, usual > level) if np.isfinite(level) else 0
+        if slope:
             return slope * (scores - level)
         return _UNSEEN + (scores - usual.mean()) / max(usual.std(), 1e-9)
 

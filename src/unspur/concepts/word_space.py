@@ -45,14 +45,15 @@ class WordSpace:
         """
         number = {vector.tobytes(): at for at, vector in enumerate(self.vectors)}
         found = np.array([number.get(vector.tobytes(), -1) for vector in text], int)
-        cosines, is_new = np.ones(len(text)), found < 0
+        cosines = np.ones(len(text))
+        is_new = found < 0
         if is_new.any():
             filler = unit(self.filler - self.centre)[None]
-            new, words = (
-                unit(without(x - self.centre, filler)) for x in (text[is_new], self.vectors)
-            )
+            new = unit(without(text[is_new] - self.centre, filler))
+            words = unit(without(self.vectors - self.centre, filler))
             likeness = new @ words.T
-            found[is_new], cosines[is_new] = likeness.argmax(axis=1), likeness.max(axis=1)
+            found[is_new] = likeness.argmax(axis=1)
+            cosines[is_new] = likeness.max(axis=1)
         return found, cosines
 
     def deviation(self, sample: np.ndarray, class_names: np.ndarray | None) -> float:

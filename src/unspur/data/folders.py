@@ -14,18 +14,18 @@ from unspur.files import StrPath
 from unspur.progress import log
 
 SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
-    *(".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".j2k", ".jpf", ".hif"),
-    *(".dcm", ".dicom", ".dic", ".ima", ".dc3"),
-)
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif",
+    ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".j2k", ".jpf", ".hif",
+    ".dcm", ".dicom", ".dic", ".ima", ".dc3",
+)  # fmt: skip
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 _SIDECARS = (*TABLE_SUFFIXES, ".txt", ".json", ".xml", ".yaml", ".md", ".npy", ".pt", ".py")
 # Pictures that a user would expect to count, unlike the notes and sidecars that lie beside them.
 _UNSUPPORTED = (
-    *(".svg", ".eps", ".psd", ".jxl", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw"),
-    *(".nii", ".nii.gz", ".nrrd", ".mha", ".svs", ".ndpi", ".czi", ".nd2", ".fits"),
-    *(".mhd", ".mrxs", ".lif", ".raf", ".orf", ".rw2", ".tga", ".pcx", ".hdr"),
-)
+    ".svg", ".eps", ".psd", ".jxl", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw",
+    ".nii", ".nii.gz", ".nrrd", ".mha", ".svs", ".ndpi", ".czi", ".nd2", ".fits",
+    ".mhd", ".mrxs", ".lif", ".raf", ".orf", ".rw2", ".tga", ".pcx", ".hdr",
+)  # fmt: skip
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "DICOMDIR", "lost+found"}
 _MOST_WRAPPERS = 3  # folders above the splits
 _NUMBERED_SPLIT = re.compile(r"(?:fold|split|set|subset|partition)[ _-]?(?:\d+|[a-z])", re.I)

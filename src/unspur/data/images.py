@@ -282,7 +282,8 @@ def _as_rgb(image: Image.Image) -> Image.Image:
         white = Image.new("RGB", image.size, "white")
         white.paste(rgba, mask=rgba)
         return white
-    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+    profile = image.info.get("icc_profile")
+    if image.mode == "CMYK" and profile:
         return _from_inks(image, profile)
     return image.convert("RGB")
 

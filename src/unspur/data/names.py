@@ -10,9 +10,9 @@ MAX_PHRASE_LENGTH = 200
 
 # Usual names for the column that says which image a row is about, the likeliest first.
 PATH_COLUMNS = (
-    *("path", "file_name", "filename", "filepath", "file_path", "image_path", "file", "image"),
-    *("image_name", "image_id", "image index", "img", "img_path", "img_filename", "id_code", "id"),
-)
+    "path", "file_name", "filename", "filepath", "file_path", "image_path", "file", "image",
+    "image_name", "image_id", "image index", "img", "img_path", "img_filename", "id_code", "id",
+)  # fmt: skip
 
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "y", "x"), 1),

@@ -245,8 +245,10 @@ def _from_table(
     """(n, k) logits, not finite only where the image cannot be read."""
     head, path_at = first_rows(table, data, classes)
     columns = class_columns(table, head, classes, path_at)
-    if len(columns) < len(classes) and (numbered := numbered_columns(table, head, layout, path_at)):
-        columns = {name: numbered[name] for name in classes}
+    if len(columns) < len(classes):
+        numbered = numbered_columns(table, head, layout, path_at)
+        if numbered:
+            columns = {name: numbered[name] for name in classes}
     one_of_two = len(columns) == 1 and len(classes) == 2
     if len(columns) < len(classes) and not one_of_two:
         raise missing_classes(table, classes, columns)

@@ -113,7 +113,8 @@ def rows_of_split(
     if reading.split_column == "none":
         return None
     found = _split_columns(columns, reading)
-    if not found and not reading.split_column and (folders := split_folders(paths)):
+    folders = None if found or reading.split_column else split_folders(paths)
+    if folders:
         if reading.splits:
             return np.isin(folders, pick_split(set(folders), split, title, reading.splits))
         if is_training:

@@ -74,7 +74,8 @@ def describe(
     observations = _observations(picks, candidates, classes, logits)
     records = []
     for pick, (reliance, evidence) in zip(picks, observations, strict=True):
-        c, j = pick.class_index, pick.concept
+        c = pick.class_index
+        j = pick.concept
         phrases = [i for i in pick.also if roles.sorts.phrase[i]][:_FOLDED_PHRASES]
         also = [i for i in pick.also if not roles.sorts.phrase[i] or i in phrases]
         record = {
@@ -95,7 +96,8 @@ def describe(
             "prominence": pick.prominence,
         }
         if roles.is_counted[j] and not np.isnan(found.shares[c, j] + elsewhere[c, j]):
-            shown, known = found.shown.count[:, j], found.known.count[:, j]
+            shown = found.shown.count[:, j]
+            known = found.known.count[:, j]
             record |= {
                 "share_in_class": round(float(found.shares[c, j]), 4),
                 "share_elsewhere": round(float(elsewhere[c, j]), 4),

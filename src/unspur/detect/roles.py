@@ -129,12 +129,14 @@ class Roles:
     def p_value(self, c: int, j: int) -> float:
         """Corrected for all the concepts of its sort, and for the classes."""
         k, m = self.strength.shape
-        found, at = self.found, j
+        found = self.found
+        at = j
         classes = k if k > 2 else 1
         if self._patterns and self.sorts.pattern[j]:
             tests = self._patterns.chosen_from
             if self._patterns.left_out:
-                found, at = self._patterns.left_out, j - (m - len(self._patterns.names))
+                found = self._patterns.left_out
+                at = j - (m - len(self._patterns.names))
         elif self.sorts.phrase[j]:
             tests = self._phrases.chosen_from * classes
         else:

@@ -100,7 +100,8 @@ def survey(
     known, shown = np.zeros((2, 4, k, len(levels)))
     for start in range(0, len(y), _CHUNK_ROWS):
         if len(sampled) == len(y):
-            rows, scores = sampled, sample
+            rows = sampled
+            scores = sample
         else:
             rows = np.arange(start, min(start + _CHUNK_ROWS, len(y)))
             scores = score(rows)

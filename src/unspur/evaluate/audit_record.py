@@ -282,7 +282,7 @@ def _undecided(training: TrainingData, catalog: Catalog) -> list[str]:
     marks = training.store.marks()
 
     def is_marked(name: str, class_name: str) -> bool:
-        return bool(marks and scope.verdict(marks, catalog.named(name), class_name))
+        return bool(marks and scope.deciding_mark(marks, catalog.named(name), class_name))
 
     undecided = []
     for concept, also, class_name in flagged[["concept", "also", "class"]].to_numpy():

@@ -59,7 +59,8 @@ class Evaluation:
 
     @property
     def stages(self) -> dict[str, Scores]:
-        return {key: scores for key in wording.STAGES if (scores := getattr(self, key))}
+        every = {key: getattr(self, key) for key in wording.STAGES}
+        return {key: scores for key, scores in every.items() if scores}
 
     def to_dict(self) -> dict[str, Any]:
         figures = {

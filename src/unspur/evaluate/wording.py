@@ -40,7 +40,8 @@ def data_warnings(figures: Figures) -> list[str]:
         said.append(f"{unreadable:,} of these {n:,} images are unreadable, and count as errors.")
     if unit and figures["shared_units"] is None:
         said.append(f"This data has no column {unit!r}, so its images count as independent.")
-    elif unit and (shared := figures["shared_units"]):
+    elif unit and figures["shared_units"]:
+        shared = figures["shared_units"]
         said.append(f"{shared:,} values of {unit!r} are also in the training data.")
     return [sentence for sentence in said if sentence]
 

@@ -122,7 +122,9 @@ class Context:
         model.scale = self.scale
         if settings.output_scale:
             model.output_scale = OutputScale(**settings.output_scale)
-        elif model.layer is None and (rows := self.store.optional(StoredRows)):
+            return model
+        rows = self.store.optional(StoredRows) if model.layer is None else None
+        if rows:
             # The run stores no scale, so its training images decide it, as they do in `find`.
             first = np.argsort(rows.hashes)[:_ROWS_TO_JUDGE_OUTPUTS]
             files = [os.fsdecode(file) for file in rows.table["file"].iloc[first]]

@@ -63,7 +63,8 @@ class Patterns(Record):
 
 
 def read(store: RunStore, number: int) -> Definition | None:
-    if (file := _file(store, number)).exists():
+    file = _file(store, number)
+    if file.exists():
         return _load(file, file.stat().st_mtime_ns)
     patterns = store.optional(Patterns)
     if patterns is None or number not in patterns.found:
@@ -74,7 +75,9 @@ def read(store: RunStore, number: int) -> Definition | None:
 
 def keep(store: RunStore, number: int) -> None:
     """Write a pattern's definition where it outlives the run's parts, unless it is there."""
-    if not (file := _file(store, number)).exists() and (definition := read(store, number)):
+    file = _file(store, number)
+    definition = None if file.exists() else read(store, number)
+    if definition:
         arrays = {name: np.ascontiguousarray(x) for name, x in definition.arrays.items()}
         with atomic(file) as draft:
             save_file(arrays, draft, {"encoder": definition.encoder})

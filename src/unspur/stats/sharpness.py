@@ -82,7 +82,8 @@ def sharpest_cut(scores: np.ndarray, *, fewest: int) -> np.ndarray:
     cuts = slice(fewest - 1, len(ordered) - fewest)
     high = highest[cuts]
     low = highest[-1] - high
-    above, below = ordered[cuts], ordered[1:][cuts]
+    above = ordered[cuts]
+    below = ordered[1:][cuts]
     levels = (above + below) / 2
 
     columns = np.arange(scores.shape[1])
