@@ -127,12 +127,14 @@ class Subject:
             subjects = subject_maps(patches, vector[None], rows.context.class_vectors)
             # Other things stay with the subject, or the swap would test them too.
             yield SurroundingsEditor(pictures, np.maximum(subjects, apart)), by_score
-        elif (masks := self.masks(rows)) is not None:
-            inverted = self._is_inverted
-            with_thing = replace(pictures, shown=study.shown != inverted)
-            apart = self._other_things(rows, masks, others)
-            editor = RegionEditor(with_thing, masks, blended, inverted, apart)
-            yield editor, _rise_of(self._shows_thing) if self._is_given else by_score
+        else:
+            masks = self.masks(rows)
+            if masks is not None:
+                inverted = self._is_inverted
+                with_thing = replace(pictures, shown=study.shown != inverted)
+                apart = self._other_things(rows, masks, others)
+                editor = RegionEditor(with_thing, masks, blended, inverted, apart)
+                yield editor, _rise_of(self._shows_thing) if self._is_given else by_score
         if not self._is_given:
             yield LookEditor(pictures), by_score
         elif self._look:

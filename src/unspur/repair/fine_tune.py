@@ -191,7 +191,8 @@ def _refitted(
     """The user's model, with the last layer that fits the targets best."""
     model = given.original.inspected_model()
     starts = _starts(parts)
-    if (old := model.layer) is not None:
+    old = model.layer
+    if old is not None:
         features = [part.features() for part in parts]
         at = np.concatenate([s + np.arange(len(x)) for s, x in zip(starts, features, strict=False)])
         has_bias = old.bias is not None
@@ -217,7 +218,8 @@ def _train(
     @lru_cache(_PREPARED_IN_MEMORY)
     def prepared(at: int) -> Any:
         part = int(np.searchsorted(starts, at, "right")) - 1
-        if (image := parts[part].open(at - starts[part])) is None:
+        image = parts[part].open(at - starts[part])
+        if image is None:
             advice = context.store.how_to_remake
             raise InputError(f"Some training images can no longer be read. {advice}")
         return student.prepare(image)

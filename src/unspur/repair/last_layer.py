@@ -68,7 +68,8 @@ def fit(given: FixInput) -> Fix:
 
 def _features(rows: Rows) -> np.ndarray:
     features = rows.context.model.features(rows.files, fast=True, ray=rows.context.ray)
-    if (gone := np.isnan(features).any(axis=1)).any():
+    gone = np.isnan(features).any(axis=1)
+    if gone.any():
         raise InputError(
             f"The model cannot read {gone.sum()} images ({some(np.array(rows.files)[gone], 2)}). "
             f"{rows.context.store.how_to_remake}"

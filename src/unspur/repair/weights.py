@@ -77,7 +77,8 @@ def permutation_weights(
 
     log_odds = np.empty(len(v))
     splits = KFold(folds, shuffle=True, random_state=seed).split(v)
-    if units is not None and (unit_count := len(np.unique(units))) > 1:
+    unit_count = 0 if units is None else len(np.unique(units))
+    if unit_count > 1:
         by_unit = GroupKFold(min(folds, unit_count), shuffle=True, random_state=seed)
         splits = by_unit.split(v, groups=units)
     for fit, held in splits:
