@@ -20,7 +20,7 @@ def checks_of(fix: Fix, training: TrainingData, catalog: Catalog) -> list[Check]
         if old is None or new is None or name not in old.ids:
             checks.append(check)
             continue
-        decisions = scope.verdicts(fix.marks, catalog.named(name), training.context.classes)
+        decisions = scope.decisions(fix.marks, catalog.named(name), training.context.classes)
         forbidden = decisions == "shortcut"
         was_used = bool(old.used[forbidden, old.index(name)].any())
         is_used = bool(new.used[forbidden, new.index(name)].any())
