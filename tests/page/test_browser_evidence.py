@@ -20,13 +20,24 @@ def test_a_pattern_has_close_ups_a_map_and_its_experiments_before_and_after(tab,
     run.probe(name)
     with start(run) as served:
         tab.goto(served.url)
-        visit(tab, f"search?concept={name}")
+        search(tab, name.replace(":", " "))
         card = tab.locator(".card[data-class=down]")
         loaded(card.locator(".close img").first, "box=0.0000&box=0.0000")
         loaded(card.locator(".map img"), "drawing")
         loaded(card.locator(".pair.flipped img").first, "drawing")
         expect(card.locator(".uses")).to_have_text("Yes")
         expect(card).to_contain_text(run.store.read(Experiments).verdicts[name].evidence)
+
+        expect(card).to_contain_text("A control is the same picture")
+        card.locator(".pair button").first.click()
+        expect(tab.locator("#enlarged img")).to_have_count(2)
+        tab.keyboard.press("Escape")
+
+        press(card, "Wrong: this image does not show it")
+        expect(tab.locator(".lookup .teach")).to_contain_text("1 answer")
+        assert list(run.store.answers()[name].shows.values()) == [False]
+        press(tab, "Undo")
+        expect(tab.locator(".lookup .teach")).to_have_text("Teach")
 
         press(card, "Shortcut")
         expect(tab.locator("#tally")).to_have_text("1 marked")

@@ -119,3 +119,26 @@ def test_j_goes_on_to_the_next_page_and_the_end_says_all_reviewed(served, tab, r
     press(tab, "Unmark")
     expect(tab.locator(".card")).to_have_count(4)
     expect(tab.get_by_text("All reviewed.")).to_be_hidden()
+
+
+def test_a_saved_reason_outlives_the_browsers_undo_and_an_unmarking(page, run):
+    page.keyboard.type("srsurface\n")
+    expect(page.locator("#said")).to_contain_text("surface")
+    page.keyboard.press("Control+z")
+    page.keyboard.type("c")
+    expect(page.locator("#said")).to_contain_text("no longer marked")
+    expect(page.get_by_label("Reason").first).to_have_value("surface")
+    page.keyboard.type("f")
+    expect(page.locator(".card").first).to_have_attribute("data-verdict", "fine")
+    assert marks(run)[0][2:] == ["fine", "surface"]
+
+
+def test_a_mark_that_reaches_another_card_says_so_first_and_back_returns(served, tab, run):
+    run.store.commit(Findings(run.findings.assign(also=["", "", "grit", ""])))
+    tab.goto(served.url)
+    tab.keyboard.type("jj")
+    search(tab, "grit")
+    expect(tab.locator(".lookup .reaches")).to_contain_text("also decides “sky”")
+    expect(tab.locator(".related a")).to_have_text("“sky”")
+    tab.get_by_role("link", name="Back to the cards").click()
+    expect(tab.locator(".card:focus")).to_have_attribute("data-concept", "sky")

@@ -16,6 +16,7 @@ from pydantic import Field
 from starlette.exceptions import HTTPException
 
 from unspur.commands.amend import Amendment
+from unspur.data.answers import Answer
 from unspur.data.images import UnreadableImage
 from unspur.errors import InputError
 from unspur.page.guard import Guard, Keys
@@ -32,6 +33,8 @@ _NO_ENTRY = -2
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 ClassIndex = Annotated[int | None, Query(alias="class")]
+ClassName = Annotated[str | None, Query(alias="class")]
+Answers = Annotated[dict[int, Answer], Body()]
 Page = Annotated[int, Query(ge=0, le=10**9)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, Body(embed=True)]
@@ -185,18 +188,32 @@ def _add_teaching(app: FastAPI, review: Review, views: _Views) -> None:
     def define(name: Text, images: Annotated[list[int], Body()]) -> dict[str, str]:
         return {"concept": review.define(name, images)}
 
+    @app.post("/concepts/rename")
+    def rename(concept: Text, name: Text) -> State:
+        review.run.rename(concept, name)
+        return review.state()
+
+    @app.post("/concepts/forget")
+    def forget(concept: Text) -> State:
+        review.run.forget(concept)
+        return review.state()
+
+    @app.post("/answers")
+    def correct(concept: Text, answers: Answers) -> State:
+        before = review.answer(concept, answers)
+        return review.state() | {"before": before}
+
     @app.get("/teach")
-    def questions(concept: str) -> Response:
-        return views.whole("teach.html", teaching=review.teach(concept, {}))
+    def questions(concept: str, class_name: ClassName = None) -> Response:
+        return views.whole("teach.html", teaching=review.teaching(concept, class_name))
 
     @app.post("/teach")
-    def answer(
-        concept: Text,
-        answers: Annotated[dict[int, bool | None], Body()],
-        skip: Annotated[list[int], Body()],
-    ) -> dict[str, Any]:
-        teaching = review.teach(concept, answers, set(skip))
-        return {"next": teaching.next, "html": views.part("taught.html", teaching=teaching)}
+    def answer(concept: Text, answers: Answers, class_name: ClassName = None) -> dict[str, Any]:
+        before = review.answer(concept, answers)
+        teaching = review.teaching(concept, class_name)
+        names = ("lesson", "answered", "taught")
+        parts = {name: views.part(f"{name}.html", teaching=teaching) for name in names}
+        return {"before": before, "next": teaching.next, "parts": parts}
 
     @app.get("/pick")
     def pick(class_index: ClassIndex = None, page: Page = 0) -> Response:

@@ -1,5 +1,6 @@
 """One concept across the classes: what a search shows."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -10,6 +11,7 @@ from unspur.concepts import titles
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.concepts.measurement import Measurement
+from unspur.concepts.pattern import Pattern
 from unspur.concepts.phrase import Phrase
 from unspur.concepts.presence import level_of
 from unspur.data.measure import MEASUREMENTS
@@ -20,6 +22,7 @@ from unspur.report.views import Lookup
 
 _GALLERY = 18
 _LINKED_CARDS = 3
+_NUMBERED = re.compile(r"(pattern|prototype) ?(\d+)", re.IGNORECASE)
 
 
 def meant(cards: Cards, catalog: Catalog, text: str) -> tuple[Concept, bool]:
@@ -27,6 +30,11 @@ def meant(cards: Cards, catalog: Catalog, text: str) -> tuple[Concept, bool]:
 
     The title of a card or a mark stands for its concept, and not for a phrase with those words.
     """
+    for concept_id, name in cards.training.store.names().items():
+        if name.casefold() == text.strip().casefold():
+            return catalog.named(concept_id), False
+    if numbered := _NUMBERED.fullmatch(text.strip()):
+        return catalog.typed(f"{numbered[1].lower()}:{numbered[2]}"), False
     typed = catalog.typed(text)
     names = [*cards.findings.concept.unique(), *(m.concept for m in cards.training.store.marks())]
     if not isinstance(typed, Phrase) or typed.name in names:
@@ -57,7 +65,6 @@ def look_up(cards: Cards, asked: Concept, *, low: bool = False) -> Lookup:
     rows = rows[~np.isnan(scores[rows])]
     if concept.is_category:
         rows = rows[scores[rows] > 0]
-    doubt = f"Few of these images seem to show “{concept.name}”, so the matches may be poor."
     return Lookup(
         concept=concept.name,
         title=titles.title(concept, high=not low),
@@ -68,9 +75,41 @@ def look_up(cards: Cards, asked: Concept, *, low: bool = False) -> Lookup:
         low=low,
         teachable=cards.is_teachable(concept),
         answers=len(cards.answers(concept.name)),
-        note=doubt if concept.doubt() else "",
+        note=_note(cards, concept, is_counted=not np.isnan(level)),
+        reaches=cards.also_decided(concept.name),
+        related=_related(cards, concept),
         reached=showing(cards, concept),
     )
+
+
+def _note(cards: Cards, concept: Concept, *, is_counted: bool) -> str:
+    """How far to trust the pictures and the shares."""
+    name = titles.title(concept)
+    if not isinstance(concept, Phrase):
+        return f"“{name}” could not be learned from its answers." if concept.doubt() else ""
+    teach = " If they show what you mean, press Teach." if cards.has_images else ""
+    if not is_counted:
+        return (
+            f"“{name}” cannot be counted from its words alone. These are its best matches.{teach}"
+        )
+    if concept.doubt() or concept.name not in set(cards.findings.concept):
+        return (
+            f"Any words match some images. Trust these shares only if the pictures show “{name}”."
+        )
+    return ""
+
+
+def _related(cards: Cards, concept: Concept) -> dict[str, str]:
+    """`Lookup.related`. A caption counts if it is a word of the phrase, or its plural is."""
+    if not isinstance(concept.untaught, Phrase):
+        return {}
+    table = cards.findings
+    found = cards.holding(concept.name)
+    for other, caption in zip(table.concept, table["name"], strict=True):
+        is_in_phrase = caption and re.search(rf"(?i)\b{re.escape(caption)}s?\b", concept.name)
+        if is_in_phrase and other.startswith(Pattern.PREFIX):
+            found.append(other)
+    return {name: titles.title(cards.catalog.named(name)) for name in found[:_LINKED_CARDS]}
 
 
 def _across_classes(cards: Cards, concept: Concept) -> tuple[Concept, Any, np.ndarray]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,10 @@ import numpy as np
 
 from unspur.api import Run
 from unspur.cache import digest
+from unspur.commands.teach import teachable
 from unspur.concepts import titles
+from unspur.concepts.taught import Taught
+from unspur.data.answers import Answer
 from unspur.data.names import check_phrase
 from unspur.errors import InputError
 from unspur.page import lookup, questions, why
@@ -128,10 +130,13 @@ class Review:
         entries = []
         for name, class_name in listed:
             concept = catalog.named(name)
-            teachable = maker.is_teachable(concept)
+            can_teach = maker.is_teachable(concept)
+            is_own = isinstance(concept, Taught) and concept.base is None
             answers = len(maker.answers(concept.name))
             entries.append(
-                views.Entry(concept.name, titles.title(concept), class_name, teachable, answers)
+                views.Entry(
+                    concept.name, titles.title(concept), class_name, can_teach, answers, is_own
+                )
             )
         return entries
 
@@ -193,19 +198,25 @@ class Review:
         rows = [self._training_row(picture_id) for picture_id in picture_ids]
         return questions.define(self.maker, self.history.catalog, name, rows).name
 
-    def teach(
-        self, name: str, answers: dict[int, bool | None], skipped: Collection[int] = ()
-    ) -> views.Teaching:
-        """Record ``answers`` by picture id, where None withdraws one."""
+    def answer(self, name: str, answers: dict[int, Answer]) -> dict[int, Answer]:
+        """Record ``answers`` by picture id, where None withdraws one. Returns what they were."""
         maker = self.maker
-        shows = {self._training_row(picture_id): said for picture_id, said in answers.items()}
+        catalog = self.history.catalog
+        rows = {picture_id: self._training_row(picture_id) for picture_id in answers}
+        earlier = questions.answers_by_content(maker, catalog.typed(name))
+        questions.record(maker, catalog, name, {rows[one]: said for one, said in answers.items()})
+        if maker.fix:
+            refresh_report_marks(self.run.concepts)
+        return {one: earlier.get(maker.rows.keys[row].decode()) for one, row in rows.items()}
+
+    def teaching(self, name: str, class_name: str | None) -> views.Teaching:
+        maker = self.maker
         if not maker.has_images:
             raise InputError("This run was made from embeddings, so it has no images to judge.")
+        if class_name not in (None, *maker.classes):
+            raise InputError("This run has no such class.")
         with self._encoding:
-            concept = questions.record(maker, self.history.catalog, name, shows)
-            if shows and maker.fix:
-                refresh_report_marks(self.run.concepts)
-            return questions.so_far(maker, concept, skipped)
+            return questions.so_far(maker, teachable(self.history.catalog, name), class_name)
 
     # Fixing.
 

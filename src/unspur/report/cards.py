@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -49,7 +49,7 @@ _ROLES = {
     "class": "Describes the class",
     "weak": "Less likely a shortcut",
     "chance": "Could be chance",
-    "unseen": "Not seen in these images",
+    "unseen": "Could not be counted",
 }
 _MAP = "map of "
 _MAP_SIDE = 256
@@ -315,6 +315,7 @@ class Cards:
             heat=self.has_heat(concept),
             teachable=self.is_teachable(concept),
             answers=len(self.answers(concept.name)),
+            reaches=self.also_decided(concept.name),
         )
 
     def _is_own(self, concept: str) -> bool:
@@ -324,12 +325,25 @@ class Cards:
     def others(self, name: str) -> str:
         return self.classes[1 - self._index[name]] if len(self.classes) == 2 else "other classes"
 
+    def holding(self, concept: str) -> list[str]:
+        """The concepts of the other cards that have this one as a member."""
+        return list(self._holders.get(concept.casefold(), ()))
+
+    def also_decided(self, concept: str) -> list[str]:
+        """The titles of the cards `holding` a concept, which a mark on it decides too."""
+        return [titles.title(self.catalog.named(name)) for name in self.holding(concept)]
+
+    @cached_property
+    def _holders(self) -> dict[str, dict[str, None]]:
+        holders: dict[str, dict[str, None]] = defaultdict(dict)
+        for concept, also in zip(self.findings.concept, self.findings.also, strict=True):
+            for member in also.casefold().split("; "):
+                holders[member][concept] = None
+        return holders
+
     def _find_reach(self, mark: Mark) -> list[str]:
         """The cards that a mark decides: those that hold its concept, and those that it covers."""
-        name = mark.concept.casefold()
-        table = self.findings
-        holds = [name in also.casefold().split("; ") for also in table.also]
-        return [*table.concept[np.array(holds, bool)].unique(), *self.covered(mark)]
+        return [*self.holding(mark.concept), *self.covered(mark)]
 
     def covered(self, mark: Mark) -> list[str]:
         """A column's values, or the concepts of a bottleneck, that a mark reaches."""

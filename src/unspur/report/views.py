@@ -99,6 +99,8 @@ class Card:
     heat: bool = False
     teachable: bool = False
     answers: int = 0
+    reaches: list[str] = field(default_factory=list)
+    """The titles of other cards that a mark on this one would decide."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,8 @@ class Entry:
     class_name: str | None
     teachable: bool
     answers: int
+    is_own: bool
+    """Only examples and answers define it, so it can be deleted."""
 
 
 @dataclass(frozen=True)
@@ -189,6 +193,19 @@ class Lookup:
     answers: int = 0
     note: str = ""
     reached: list[Used] = field(default_factory=list)
+    reaches: list[str] = field(default_factory=list)
+    """As `Card.reaches`."""
+    related: dict[str, str] = field(default_factory=dict)
+    """By concept, the titles of cards that have this phrase as a caption or as a member."""
+
+
+@dataclass(frozen=True)
+class Answered:
+    """``answer`` is yes, no or unsure. ``is_odd`` says that it goes against the other answers."""
+
+    picture: Picture
+    answer: str
+    is_odd: bool
 
 
 @dataclass(frozen=True)
@@ -198,9 +215,15 @@ class Teaching:
     concept: str
     title: str
     class_name: str | None
-    """The class that it goes with most."""
+    """The class of the card that the person came from. A mark here is for it, or else for all."""
     yes: int
     no: int
+    state: str
+    """``learning``, ``settled`` or ``cannot learn``."""
+    predicted: str
+    """How well the answers predict each other, as in "8 of 10"; empty before any."""
+    answered: list[Answered]
+    reaches: list[str]
     like: Strip
     """Its clearest cases, for a concept that has no words to go by."""
     links: list[Link]

@@ -1,5 +1,14 @@
 // Which card the keys act on, and moving between cards and pages.
-import { $, $$ } from "./talk.js";
+import { $, $$, forThisServer, remembered } from "./talk.js";
+
+// The address of the card that was current when the person last left the cards.
+const left = remembered(forThisServer("place"), "./");
+
+function withoutToken() {
+  const query = new URLSearchParams(location.search);
+  query.delete("token");
+  return query.size ? `?${query}` : "";
+}
 
 export const cardOf = (inside) => inside.closest(".card");
 
@@ -7,6 +16,7 @@ export function makeCurrent(card) {
   if (!card) return;
   $(".card.current")?.classList.remove("current");
   card.classList.add("current");
+  if (card.closest("#cards")) left.set(`./${withoutToken()}#${card.id}`);
 }
 
 /** How much of a card is on screen, out of what could be. */
@@ -52,3 +62,4 @@ function goToNamed() {
 }
 addEventListener("hashchange", goToNamed);
 goToNamed();
+for (const link of $$("[data-back]")) link.href = left.get();

@@ -43,6 +43,17 @@ export const open = (button) =>
     if (!$("#why").open) $("#why").showModal();
   });
 
+/** Show a picture large, beside the other of its pair if it has one. */
+export function enlarge(button) {
+  const shots = $$(".shot", button.closest(".pair") ?? button.closest(".shot").parentElement);
+  const copies = shots.map((shot) => {
+    const parts = $$("img, figcaption", shot).map((part) => part.cloneNode(true));
+    return element("figure", { className: "shot" }, ...parts);
+  });
+  $("#enlarged > div").replaceChildren(...copies);
+  $("#enlarged").showModal();
+}
+
 export function locate(button) {
   const on = toggle(button);
   const stage = button.closest(".stage");

@@ -52,7 +52,22 @@ export const decide = (card, verdict) =>
     return change(card, { verdict, ...(everywhere && { everywhere }) });
   });
 
-export const clear = (card) => inTurn(() => change(card, { verdict: "none" }));
+/** Unmark a card. Its reason stays in the box, for the next mark. */
+export const clear = (card) =>
+  inTurn(async () => {
+    const reason = draftOf(card)?.reason ?? markOn(card)?.reason;
+    await change(card, { verdict: "none" });
+    if (reason) setDraft(card, { reason, old_reason: "" });
+  });
+
+/** Say that one of a card's pictures does, or does not, show its concept after all. */
+export const correct = (card, { id, shows }) =>
+  inTurn(async () => {
+    const { concept, title } = card.dataset;
+    const { before } = await update("answers", { concept, answers: { [id]: shows === "true" } });
+    steps.set([...steps.get(), { concept, answers: before }]);
+    say(`Noted: that image ${shows === "true" ? "shows" : "does not show"} “${title}”.`, { undo: true });
+  });
 
 /** Save a marked card's scope. On an unmarked one, the tick waits for a mark. */
 export function rescope(card) {
@@ -72,7 +87,9 @@ export const undo = () =>
   inTurn(async () => {
     const left = steps.get();
     if (!left.length) return say("There is nothing to undo.");
-    const { said } = await update("marks/undo", { step: left.pop() });
+    const step = left.pop();
+    const undoing = step.answers ? update("answers", step) : update("marks/undo", { step });
+    const { said = "The correction was taken back." } = await undoing;
     steps.set(left);
     say(said, { undo: left.length > 0 });
   });

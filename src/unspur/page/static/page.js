@@ -4,6 +4,7 @@ import "./current.js";
 import * as fix from "./fix.js";
 import * as images from "./images.js";
 import * as marks from "./marks.js";
+import * as names from "./names.js";
 import { $, $$, ask, complain, say } from "./talk.js";
 import * as teach from "./teach.js";
 import * as work from "./work.js";
@@ -25,6 +26,11 @@ const clicks = {
   undo: marks.undo,
   where: (button) => images.where(cardOf(button)),
   open: images.open,
+  enlarge: images.enlarge,
+  correct: (button) => marks.correct(cardOf(button), button.dataset),
+  naming: (button) => names.ask(cardOf(button)),
+  forget: (button) => names.forget(cardOf(button)),
+  reanswer: (button) => teach.reanswer(button.closest(".question"), button.dataset.answer),
   locate: images.locate,
   pick: images.pick,
   unpick: images.unpick,
@@ -41,7 +47,7 @@ const clicks = {
   reload: () => location.reload(),
   help: () => $("#help").showModal(),
 };
-const forms = { define: images.define, measure: fix.measure };
+const forms = { define: images.define, measure: fix.measure, rename: names.rename };
 const cardKeys = {
   j: (card) => cards.step(card, 1),
   k: (card) => cards.step(card, -1),
@@ -80,6 +86,9 @@ handle("submit", "submit", forms);
 
 document.addEventListener("keydown", (event) => {
   const { target } = event;
+  // The browser's own undo would take back what was last typed in any box, such as a saved reason.
+  const isUndo = (event.ctrlKey || event.metaKey) && ["z", "y"].includes(event.key.toLowerCase());
+  if (isUndo && !target.matches("[type=text], [type=search]")) return event.preventDefault();
   if (event.ctrlKey || event.metaKey || event.altKey || $("dialog[open]")) return;
   if (target.matches("[type=text], [type=search], select")) {
     const leaves = event.key === "Escape" || (event.key === "Enter" && cardOf(target));

@@ -1,14 +1,18 @@
 // Teaching: yes or no for each image. An answer shows at once and is saved behind the scenes. The
 // images stay in place until all are answered, so that nothing moves under the pointer.
 import { inTurn } from "./state.js";
-import { $, $$, askFor, element, forThisServer, remembered } from "./talk.js";
+import { $, $$, askFor, element, forThisServer, remembered, say } from "./talk.js";
 
 const grid = $("#questions");
 const concept = grid?.dataset.concept;
-const skipped = remembered(forThisServer(`skipped:${concept}`), []);
+// Each image that was answered here, with the answer that it had before.
+const given = remembered(forThisServer(`answers:${concept}`), []);
+const VALUES = { yes: true, no: false, unsure: "unsure" };
+const spelled = (value) => Object.keys(VALUES).find((word) => VALUES[word] === value);
 let earlier = [];
 
 const tiles = () => $$(".question", grid);
+const tileOf = (id) => $(`[data-id="${id}"]`, grid);
 const chosen = () => $(".question.chosen", grid);
 
 export function choose(tile) {
@@ -39,28 +43,33 @@ function lay(ids) {
   });
   grid.replaceChildren(...made);
   $("#asking").hidden = !ids.length;
-  $("#enough").hidden = ids.length > 0;
   choose(made[0]);
 }
 
 async function send(answers) {
-  const reply = await askFor("teach", { concept, answers, skip: skipped.get() });
-  $("#taught").innerHTML = reply.html; // the server's template has escaped every value
-  return reply.next;
+  const reply = await askFor(`teach${location.search}`, { concept, answers });
+  // The server's templates have escaped every value.
+  for (const [id, html] of Object.entries(reply.parts)) $(`#${id}`).innerHTML = html;
+  return reply;
+}
+
+/** Save an answer so that it can be taken back. Returns the ids to ask about next. */
+async function record(id, value) {
+  const { before, next } = await send({ [id]: VALUES[value] });
+  given.set([...given.get(), { id, before: before[id] }]);
+  return next;
 }
 
 export function answer(tile, value) {
   if (!tile) return;
   const [id, before] = [Number(tile.dataset.id), tile.dataset.answer];
   show(tile, value);
-  const others = skipped.get().filter((other) => other !== id);
-  skipped.set(value === "unsure" ? [...others, id] : others);
   const open = tiles().filter((other) => !other.dataset.answer);
   // After the last answer no image is chosen, so that a key pressed early changes nothing.
   chosen()?.classList.remove("chosen");
   choose(open.find((other) => tiles().indexOf(other) > tiles().indexOf(tile)) ?? open[0]);
   return inTurn(async () => {
-    const next = await send({ [id]: { yes: true, no: false, unsure: null }[value] }).catch((error) => {
+    const next = await record(id, value).catch((error) => {
       show(tile, before);
       choose(tile);
       throw error;
@@ -71,12 +80,34 @@ export function answer(tile, value) {
   });
 }
 
+/** Change an answer in the list of earlier ones. */
+export const reanswer = (tile, value) =>
+  inTurn(async () => {
+    const next = await record(tile.dataset.id, value);
+    const asked = tileOf(tile.dataset.id);
+    if (asked) show(asked, value);
+    if (!tiles().length) lay(next);
+  });
+
+const takeBack = () =>
+  inTurn(async () => {
+    const left = given.get();
+    if (!left.length) return say("There is no answer to take back.");
+    const { id, before } = left.pop();
+    const { next } = await send({ [id]: before });
+    given.set(left);
+    if (!tileOf(id) && before === null) lay([...new Set([Number(id), ...next])].slice(0, 10));
+    if (tileOf(id)) show(tileOf(id), spelled(before));
+    choose(tileOf(id));
+    say("The last answer was taken back.");
+  });
+
 /** Move by one image. Before the first come the last images, to correct a slip. */
 function move(by) {
   const next = tiles()[tiles().indexOf(chosen()) + by];
   if (next || by > 0 || !earlier.length) return choose(next);
   grid.replaceChildren(...earlier);
-  [$("#asking").hidden, $("#enough").hidden] = [false, true];
+  $("#asking").hidden = false;
   choose(earlier.pop());
   earlier = [];
 }
@@ -85,6 +116,7 @@ export const keys = grid && {
   y: () => answer(chosen(), "yes"),
   n: () => answer(chosen(), "no"),
   x: () => answer(chosen(), "unsure"),
+  u: takeBack,
   arrowright: () => move(1),
   arrowleft: () => move(-1),
   backspace: () => move(-1),
