@@ -135,6 +135,15 @@ def test_answers_are_listed_changed_and_cleared_and_unsure_is_not_asked_again(ta
     assert run.answers("fog").empty and not run.store.answers()
 
 
+def test_one_answer_against_a_pattern_corrects_that_image_and_no_other(tagged):
+    run, table = tagged
+    name = tag_pattern(run)
+    before = run.scores("tagged/train.csv")[name]
+    run.teach(name, {table.path[before.argmax()]: False})
+    after = run.scores("tagged/train.csv")[name]
+    assert np.flatnonzero((before > 0) != (after > 0)).tolist() == [before.argmax()]
+
+
 def test_examples_are_answers_and_find_the_tag_that_they_share(tagged):
     run, table = tagged
     has_tag = table.group == "tag"
@@ -150,7 +159,7 @@ def test_an_interrupted_fit_leaves_nothing_half_made(tagged, monkeypatch):
     expected = unspur.Run("run").scores("tagged/train.csv")["fog"]
     again = unspur.Run("run")
 
-    def interrupt(*given):
+    def interrupt(*given, **options):
         raise KeyboardInterrupt
 
     for step in ("corners", "learn"):

@@ -168,7 +168,8 @@ class Taught(Concept):
         parts = parts or [Described([block[:0] for block in pool.blocks], pool.first[:0])]
         blocks = [np.vstack(same) for same in zip(*(part.blocks for part in parts), strict=True)]
         first = np.concatenate([part.first for part in parts])
-        return learn(pool, Described(blocks, first), is_yes)
+        is_trusted = self.base is not None and bool(np.isfinite(level_of(self.base)))
+        return learn(pool, Described(blocks, first), is_yes, is_trusted=is_trusted)
 
     def _example_rows(self) -> Rows:
         context = self.sources.context

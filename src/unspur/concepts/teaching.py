@@ -14,6 +14,7 @@ _ANCHOR_DEVIATION = 0.5  # of the first score's weight, which starts at 1
 _BIAS_DEVIATION = 2.5
 _FIRMEST_ANCHOR = 4.0  # in log-odds, so that answers can outweigh any first score
 _BACKGROUND_ROWS = 200
+_TRUST = 4.0  # answers
 _NEAR_THE_EXAMPLES = 0.75  # of the way from the mean score to theirs
 _FEWEST_TO_SETTLE = 10
 _FEWEST_TO_GIVE_UP = 30
@@ -89,25 +90,23 @@ class Lesson:
         return bool(self.said.any() and not self.said.all())
 
 
-def learn(pool: Described, answered: Described, said: np.ndarray) -> Lesson:
-    """From the images that were ``answered`` with ``said`` (a,) bool, and a ``pool`` of any."""
+def learn(pool: Described, answered: Described, said: np.ndarray, *, is_trusted: bool) -> Lesson:
+    """From the images that were ``answered`` with ``said`` (a,) bool, and a ``pool`` of any.
+
+    ``is_trusted`` says that the first score already divides the images, as a pattern's does.
+    """
     centre = np.hstack([block.mean(axis=0, dtype=np.float32) for block in pool.blocks])
     spread = [np.sqrt(block.var(axis=0, dtype=np.float32).sum()) + 1e-6 for block in pool.blocks]
     scale = np.sqrt(_PICTURE_VARIANCE / len(spread)) / np.array(spread)
     scale = np.repeat(scale, [block.shape[1] for block in pool.blocks])
     anchor = min(1.0, _FIRMEST_ANCHOR / max(float(pool.first.std()), 1e-9))
 
-    pictures = np.hstack(answered.blocks, dtype=np.float32)
-    first = _bounded(answered.first, anchor)
-    is_yes = said
-    weights = np.ones(len(said))
-    if not pool.first.any():
-        # With nothing to start from, the images at large stand in for a single no.
-        background = np.hstack([block[:_BACKGROUND_ROWS] for block in pool.blocks])
-        pictures = np.vstack([pictures, background])
-        first = np.zeros(len(pictures))
-        is_yes = np.r_[said, np.zeros(len(background), bool)]
-        weights = np.r_[weights, np.full(len(background), 1 / len(background))]
+    standing = _standing_answers(pool, is_trusted=is_trusted)
+    background = np.hstack([block[standing.rows] for block in pool.blocks])
+    pictures = np.vstack([np.hstack(answered.blocks, dtype=np.float32), background])
+    first = _bounded(np.r_[answered.first, pool.first[standing.rows]], anchor)
+    is_yes = np.r_[said, standing.said]
+    weights = np.r_[np.ones(len(said)), standing.weights]
     ones = np.ones(len(pictures))
     x = np.c_[(pictures - centre) * scale, _ANCHOR_DEVIATION * first, _BIAS_DEVIATION * ones]
     fit = fit_logistic(x, is_yes, weights=weights, offset=first)
@@ -123,6 +122,29 @@ def learn(pool: Described, answered: Described, said: np.ndarray) -> Lesson:
         left_out=fit.left_out[: len(said)],
     )
     return _calibrated(raw, pool)
+
+
+@dataclass(frozen=True)
+class _Standing:
+    """Rows of the pool that stand in for answers. Each array is (b,)."""
+
+    rows: np.ndarray
+    said: np.ndarray
+    weights: np.ndarray
+
+
+def _standing_answers(pool: Described, *, is_trusted: bool) -> _Standing:
+    """A trusted first score counts as a few answers on each side, so one cannot overturn it.
+
+    With no first score at all, the images at large stand in for a single no.
+    """
+    if is_trusted:
+        sides = (np.flatnonzero(pool.first > 0), np.flatnonzero(pool.first <= 0))
+        rows = np.concatenate([side[: _BACKGROUND_ROWS // 2] for side in sides])
+        said = pool.first[rows] > 0
+        return _Standing(rows, said, _TRUST / np.bincount(said)[said.astype(int)])
+    rows = np.arange(0 if pool.first.any() else min(len(pool.first), _BACKGROUND_ROWS))
+    return _Standing(rows, np.zeros(len(rows), bool), np.ones(len(rows)) / max(len(rows), 1))
 
 
 def _bounded(first: np.ndarray, anchor: float) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Search a run's images for things and looks, and store those that go with a class as patterns."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from unspur.detect.links import SHARP, Links
 from unspur.detect.looks import Look, find_looks
 from unspur.detect.near_copies import layouts, with_copies_joined
 from unspur.detect.roles import CHANCE, Discovered
+from unspur.detect.self_training import SelfTraining
 from unspur.detect.survey import Survey, survey
 from unspur.detect.things import FEWEST_UNITS, Images, Thing, find_things
 from unspur.errors import InputError, some
@@ -33,6 +34,7 @@ _MOST_THINGS = 48
 _MOST_PATTERNS = 40
 _SAME = 0.8  # the correlation from which two patterns are one
 _LOCAL = 0.95  # the AUC with which the best place alone must tell a look's images apart
+_LONGEST = 3.0  # of a patch, against the median in its picture
 _ROWS_FOR_A_MAP = 32
 _ROWS_IN_MEMORY = 3200
 
@@ -85,7 +87,8 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
         return None
     sample = rows.take(search_sample(rows))
     dictionary, candidates, units = _search(sample)
-    candidates = _linked(candidates, sample, units)
+    blocks = features(sample, dictionary)
+    candidates = _with_details(_linked(candidates, sample, units), blocks, units)
 
     left_out = {}
     for pattern in _kept_patterns(catalog):
@@ -93,7 +96,7 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
         twin = _twin(scores, candidates)
         left_out[pattern.number or 0] = scores if twin is None else candidates.pop(twin).left_out
     new = dict(zip(_free_numbers(catalog, len(candidates)), candidates, strict=True))
-    matches, _, _ = features(sample, dictionary)
+    matches, _, _ = blocks
     definitions = {
         number: _definition(one, sample, dictionary, matches) for number, one in new.items()
     }
@@ -122,7 +125,7 @@ def _search(sample: Rows) -> tuple[PatchDictionary, list[_Candidate], np.ndarray
     """Every thing and look, and the rows' (n,) units with near copies joined."""
     reference = sample.take(np.arange(min(len(sample), _REFERENCE_ROWS))).patch_features()
     dictionary = fit_dictionary(reference)
-    things, units = _things_of_each_class(sample, dictionary, dictionary.whitened(reference))
+    things, units = _things_of_each_class(sample, dictionary, _local(reference, dictionary))
     _warn_of_small_classes(sample, units)
 
     first_part = len(dictionary.clusters)
@@ -153,13 +156,26 @@ def _things_of_each_class(
             own = np.flatnonzero(sample.y == c)[:_MOST_ROWS_OF_A_CLASS]
             rest = np.flatnonzero(sample.y[: len(whitened)] != c)[:_REST_ROWS]
             if len(own) >= FEWEST_UNITS and len(rest):
-                patches = dictionary.whitened(sample.take(own).patch_features())
+                patches = _local(sample.take(own).patch_features(), dictionary)
                 units[own] = with_copies_joined(units[own], layouts(patches) - usual_layout)
                 images = Images.of(patches, dictionary.clusters, units[own])
                 things = find_things(images, reference.take(rest), dictionary.clusters)
                 found += [_PlacedThing(thing, np.r_[own, rest]) for thing in things]
             advance(1)
     return _without_repeats(found)[:_MOST_THINGS], units
+
+
+def _local(patches: np.ndarray, dictionary: PatchDictionary) -> np.ndarray:
+    """Whitened ``patches`` (n, h, w, d), with zeros for those that do not describe their place.
+
+    A vision transformer keeps notes on the whole picture in a few blank patches, which are then
+    many times longer than the rest.
+    """
+    lengths = np.einsum("nhwd,nhwd->nhw", patches, patches, dtype=np.float32) ** 0.5
+    is_long = lengths > _LONGEST * np.median(lengths, axis=(1, 2), keepdims=True)
+    whitened = dictionary.whitened(patches)
+    whitened[is_long] = 0
+    return whitened
 
 
 def _without_repeats(found: list[_PlacedThing]) -> list[_PlacedThing]:
@@ -196,6 +212,32 @@ def _from_look(look: Look, blocks: list[np.ndarray]) -> _Candidate:
     matches, _, embeddings = blocks
     weight = np.pad(look.detector.weight, (matches.shape[1], embeddings.shape[1]))
     return _Candidate(Detector(weight, look.detector.bias), look.left_out)
+
+
+def _with_details(
+    candidates: list[_Candidate], blocks: list[np.ndarray], units: np.ndarray
+) -> list[_Candidate]:
+    """Fit each look's detector again, on the best matches of the clusters as well.
+
+    A look such as hair lies in places, which the mean patch barely shows. But details can divide
+    any images sharply, so a look keeps the `left_out` scores by which it was judged.
+    """
+    looks = [at for at, one in enumerate(candidates) if one.parts is None]
+    if not looks:
+        return candidates
+    matches, mean_patches, embeddings = blocks
+    spread = [np.sqrt(block.var(axis=0).sum()) + 1e-9 for block in (matches, mean_patches)]
+    scale = np.repeat(spread, [matches.shape[1], mean_patches.shape[1]])
+    trainer = SelfTraining(np.hstack([matches, mean_patches]) / scale, units)
+    shown = np.column_stack([candidates[at].left_out > 0 for at in looks])
+    refined = trainer.refine(shown)
+    is_same = np.diag(correlation(shown, refined > 0.5)) >= _SAME
+    detailed = list(candidates)
+    for at, guess in zip(np.array(looks)[is_same], refined.T[is_same], strict=True):
+        found = trainer.detector(guess)
+        weight = np.pad(found.weight / scale, (0, embeddings.shape[1])).astype(np.float32)
+        detailed[at] = replace(candidates[at], detector=Detector(weight, found.bias))
+    return detailed
 
 
 def _linked(candidates: list[_Candidate], sample: Rows, units: np.ndarray) -> list[_Candidate]:

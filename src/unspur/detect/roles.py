@@ -24,7 +24,6 @@ CHANCE = 0.01
 ROLES = ("suspect", "weak", "chance", "unseen", "class")
 """In the order of review."""
 
-_RARE = 0.2  # of a share
 _PLAIN = 1.5  # a `sharpness`
 _COMPARABLE = 2 / 3  # of another link's `Links.as_a_whole`
 _MOST_PROMINENT = 4.0  # past this, sharper says no more
@@ -175,9 +174,10 @@ class Roles:
         is_appearance[sorts.phrase] = self._phrases.is_appearance
         here = self.found.shares
         elsewhere = self.found.shares_elsewhere(np.ones(len(here)))
-        is_exclusive = np.where(
-            links.strength > 0, elsewhere <= _RARE * here, 1 - elsewhere <= _RARE * (1 - here)
-        )
+        here = np.where(links.strength > 0, here, 1 - here)
+        elsewhere = np.where(links.strength > 0, elsewhere, 1 - elsewhere)
+        # With the classes counted equally, most of the images that are like this are of this class.
+        is_exclusive = here > (len(here) - 1) * elsewhere
         is_plain = self.found.sharpness >= _PLAIN
         # A word that comes by degrees in every class describes the whole data set.
         is_other_thing = sorts.phrase & ~is_appearance & (is_exclusive | is_plain)

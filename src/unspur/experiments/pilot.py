@@ -37,6 +37,7 @@ from unspur.stats.ridge import fit_ridge
 
 _PILOT = 8  # edits that are tried, of which half must work
 _ENOUGH_ROWS = 24
+_PART_OF_THE_GAP = 0.25
 _AMOUNTS = (0.15, 0.3, 0.6, 1.0)
 _ROWS_TO_TELL_CLASSES = 200
 _OPEN_PICTURES = 64
@@ -98,7 +99,7 @@ class Subject:
             success = {adds: self._success(study, editor, rise, rows[adds]) for adds in rows}
             working = [adds for adds, share in success.items() if share >= 0.5]
             for adds in working:
-                is_decisive = _is_decisive(editor, adds, working)
+                is_decisive = _is_decisive(editor, adds, working) and not self._is_by_degrees
                 found.append(WorkingEdit(editor, adds, rows[adds], success[adds], is_decisive))
             if any(blended or edit.is_decisive for edit in found):
                 break
@@ -110,7 +111,7 @@ class Subject:
         concept = self.concept
         rows = study.rows
         pictures = Pictures(lru_cache(_OPEN_PICTURES)(rows.picture), rows.y, study.shown)
-        by_score = _rise_of(study.shows)
+        by_score = self._rise_by_degrees if self._is_by_degrees else _rise_of(study.shows)
         if self._is_adjustable:
             for amount in _AMOUNTS:
                 name = cast(Measurement, concept).field_name
@@ -173,6 +174,22 @@ class Subject:
             if not worked:
                 break
         return worked / max(len(rows), 1)
+
+    @property
+    def _is_by_degrees(self) -> bool:
+        """A pattern that is not one sharp thing, such as hair. An edit brings only some of it."""
+        pattern = self.concept.untaught
+        return isinstance(pattern, Pattern) and not pattern.is_distinct
+
+    def _rise_by_degrees(self, plain: Rows, edited: Rows) -> np.ndarray:
+        """(n,) the sign of a change in score, if it is a fair part of the gap between the sides."""
+        change = self.concept.scores(edited) - self.concept.scores(plain)
+        return np.sign(change).astype(int) * (np.abs(change) >= _PART_OF_THE_GAP * self._gap)
+
+    @cached_property
+    def _gap(self) -> float:
+        scores = self.concept.scores(self.study.rows)
+        return float(scores[self.study.shown].mean() - scores[~self.study.shown].mean())
 
     def _seems_own_class(self, rows: Rows) -> np.ndarray:
         """(n,) bool, to a classifier that has never seen the concept."""

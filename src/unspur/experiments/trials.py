@@ -47,6 +47,8 @@ class Result:
     """The share of answers that the edit changes in any direction, beyond the control's."""
     control_changed: float
     """The share of answers that the control changes by itself."""
+    control_followed: float
+    """The share that it moves to the side to which the edit moves the concept."""
     is_decisive: bool
     """`WorkingEdit.is_decisive`."""
     is_independent: bool = True
@@ -118,6 +120,7 @@ class EditTrial:
             at_most=largest / could_move if could_move else 1.0,
             disturbed=mean_difference(edit_changed.astype(int) - control_changed, units),
             control_changed=float(control_changed.mean()),
+            control_followed=float((control > plain).mean()),
             is_decisive=self.edit.is_decisive,
             is_independent=isinstance(self.edit.editor, RegionEditor),
         )

@@ -70,9 +70,12 @@ def verdict(
 
 
 def shows_use(result: Result) -> bool:
-    """Whether the edit moved answers toward the concept's class, as no control of it did."""
+    """Whether the edit moved answers toward the concept's class, as no control of it did.
+
+    A control that upsets a weak model does not spoil that, unless it gives the same answers.
+    """
     found = result.experiment
-    return not _is_spoilt(result) and found.effect >= MATTERS and found.low > _CLEAR
+    return result.control_followed < 0.5 and found.effect >= MATTERS and found.low > _CLEAR
 
 
 def is_close(results: Sequence[Result]) -> bool:

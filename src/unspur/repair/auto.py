@@ -53,7 +53,8 @@ class _Score:
         return self.accuracy - self.effect / 2
 
     def in_words(self, name: str) -> str:
-        said = f"{self.effect:.0%} of answers follow the marks, {self.accuracy:.0%} are right"
+        said = f"the marked concepts change {self.effect:.0%} of its answers"
+        said += f", and {self.accuracy:.0%} are right"
         if self.on_val is not None:
             on_val = f"{self.on_val:.0%} right on --val images that were kept back"
             said = f"{on_val}; {said}" if self.noise else on_val
