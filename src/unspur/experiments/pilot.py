@@ -101,7 +101,12 @@ class Subject:
             for adds in working:
                 is_decisive = _is_decisive(editor, adds, working) and not self._is_by_degrees
                 found.append(WorkingEdit(editor, adds, rows[adds], success[adds], is_decisive))
-            if any(blended or edit.is_decisive for edit in found):
+            if isinstance(editor, MeasurementEditor):
+                # A larger amount may work both ways, and then it takes the smaller one's place.
+                found = list({edit.adds: edit for edit in found}.values())
+                if len(found) == 2:
+                    break
+            elif any(blended or edit.is_decisive for edit in found):
                 break
         return found
 
