@@ -10,3 +10,16 @@ def test_the_time_left_leaves_out_a_slow_start(monkeypatch, capsys):
         for _ in range(3):
             advance(1)
     assert tuple(capsys.readouterr()) == ("", "Work: 3/10, 70 s left\n")
+
+
+def test_steps_are_numbered_and_those_inside_or_quiet_are_not_shown(capsys):
+    with progress.steps(["Testing", "Repairing", "Checking"]) as begin:
+        begin("Testing")
+        with progress.steps(["Reading", "Fitting"]) as begin_inner:
+            begin_inner("Fitting")
+        begin("Checking")
+    with progress.quiet(), progress.steps(["Testing", "Repairing"]) as begin:
+        begin("Testing")
+    with progress.listen(print), progress.steps(["Testing", "Repairing"]) as begin:
+        begin("Testing")
+    assert tuple(capsys.readouterr()) == ("", "Step 1 of 3: Testing\nStep 3 of 3: Checking\n")

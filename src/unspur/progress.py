@@ -3,14 +3,17 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 Listener = Callable[[str, int, int], None]
+StepListener = Callable[[str, int, int], None]
 
 log = logging.getLogger("unspur")
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_step_listener: ContextVar[StepListener | None] = ContextVar("step_listener", default=None)
+_in_steps = ContextVar("in_steps", default=False)
 _quiet = ContextVar("quiet", default=False)
 _SECONDS_BETWEEN_LINES = 15
 
@@ -19,7 +22,7 @@ log.addFilter(lambda record: not _quiet.get())
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Drop remarks, for work that repeats what the user has been told about already."""
+    """Drop remarks and steps, for work that repeats what the user has been told about already."""
     token = _quiet.set(True)
     try:
         yield
@@ -28,19 +31,53 @@ def quiet() -> Iterator[None]:
 
 
 @contextmanager
-def listen(listener: Listener) -> Iterator[None]:
-    """Send ``(what, done, total)`` to ``listener``, which may raise to cancel the work."""
+def listen(listener: Listener, *, on_step: StepListener | None = None) -> Iterator[None]:
+    """Send each bar's ``(what, done, total)`` to ``listener``, and each step's
+    ``(title, number, count)`` to ``on_step``. Either may raise to cancel the work."""
     token = _listener.set(listener)
+    step_token = _step_listener.set(on_step or (lambda title, number, count: None))
     try:
         yield
     finally:
+        _step_listener.reset(step_token)
         _listener.reset(token)
+
+
+@contextmanager
+def steps(titles: Sequence[str]) -> Iterator[Callable[[str], None]]:
+    """Yield ``begin(title)``, which shows "Step 2 of 3: title". Bars are that step's detail.
+
+    A step that is not needed can be left out. Steps inside other steps are not shown.
+    """
+    is_shown = not (_in_steps.get() or _quiet.get())
+    tell = _step_listener.get() or _print_step
+
+    def begin(title: str) -> None:
+        number = titles.index(title) + 1
+        if is_shown:
+            tell(title, number, len(titles))
+
+    token = _in_steps.set(True)
+    try:
+        yield begin
+    finally:
+        _in_steps.reset(token)
+
+
+def step_line(title: str, number: int, count: int) -> str:
+    return f"Step {number} of {count}: {title}" if count > 1 else title
+
+
+def _print_step(title: str, number: int, count: int) -> None:
+    print(step_line(title, number, count), file=sys.stderr)
 
 
 @contextmanager
 def bar(what: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield ``advance(count)``. A terminal gets a bar with the time left; a log gets lines."""
     listener = _listener.get()
+    if listener is None and _in_steps.get():
+        what = f"  {what}"
     if listener is None and sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress

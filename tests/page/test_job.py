@@ -107,3 +107,27 @@ def test_a_step_has_its_number_and_the_time_left_at_its_own_pace(monkeypatch):
     ending(job)
     steps = ("Step 1 of 2: Reading", "Step 2 of 2: Repairing")
     assert seen == [(step, left) for step in steps for left in (None, 16)]
+
+
+@pytest.mark.parametrize(
+    ("gives_way", "expected"),
+    [
+        (False, ["Step 1 of 3: Testing", "Step 2 of 3: Repairing", "Step 3 of 3: Comparing"]),
+        (True, ["Step 1 of 2: Fixing", "Step 1 of 2: Fixing", "Step 2 of 2: Comparing"]),
+    ],
+)
+def test_the_steps_of_the_work_take_the_place_of_its_own(gives_way, expected):
+    job, seen = Job(), []
+
+    def look():
+        seen.append(job.status.step)
+
+    def work():
+        with progress.steps(["Testing", "Repairing"]) as begin:
+            for title in ("Testing", "Repairing"):
+                begin(title)
+                look()
+
+    job.start(Task("the fix", [Step("Fixing", work), Step("Comparing", look)], gives_way=gives_way))
+    ending(job)
+    assert seen == expected

@@ -11,6 +11,8 @@ from unspur.errors import InputError
 
 @dataclass(frozen=True)
 class Step:
+    """If ``work`` has `progress.steps` of its own, they are counted and shown in its place."""
+
     title: str
     work: Callable[[], object]
 
@@ -63,6 +65,9 @@ class Job:
         self._task = Task("", [])
         self._waiting: Task | None = None
         self._pace_from = (0.0, 0)
+        self._steps_before = 0
+        self._steps_in_hand = 1
+        self._steps_after = 0
         self._lock = threading.Lock()
         self._cancelled = False
 
@@ -138,19 +143,33 @@ class Job:
 
     def _take_steps(self) -> None:
         steps = self._task.steps
+        self._steps_before = 0
         for number, step in enumerate(steps, start=1):
-            place = f"Step {number} of {len(steps)}: " if len(steps) > 1 else ""
-            with self._lock:
-                self.status = replace(self.status, step=place + step.title)
-                if not self._cancelled:
-                    self._show("", 0, 0)
+            self._steps_after = len(steps) - number
+            self._show_step(step.title, 1, 1)
             step.work()
+            self._steps_before += self._steps_in_hand
+
+    def _heard_step(self, title: str, number: int, count: int) -> None:
+        self._heard("", 0, 0)
+        if not self._task.gives_way:
+            self._show_step(title, number, count)
+
+    def _show_step(self, title: str, number: int, count: int) -> None:
+        """``number`` and ``count`` are within the task's step in hand."""
+        self._steps_in_hand = count
+        count_in_all = self._steps_before + count + self._steps_after
+        line = progress.step_line(title, self._steps_before + number, count_in_all)
+        with self._lock:
+            self.status = replace(self.status, step=line)
+            if not self._cancelled:
+                self._show("", 0, 0)
 
     def _run(self) -> None:
         name = self._task.name
         following = None
         try:
-            with progress.listen(self._heard):
+            with progress.listen(self._heard, on_step=self._heard_step):
                 self._take_steps()
             following = self._task.then()
             state = "done"
