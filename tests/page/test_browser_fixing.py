@@ -13,6 +13,7 @@ import unspur
 from unspur import methods, progress
 from unspur.errors import InputError
 from unspur.page.server import start
+from unspur.report.without_commands import names_command
 from unspur.run.records import Fix
 
 
@@ -109,17 +110,32 @@ def test_a_server_that_stops_during_a_fix_is_not_shown_as_working(fixed, served,
     expect(fixed.locator("#working")).to_be_hidden()
 
 
-def test_a_failure_is_told_once(fixed, monkeypatch):
+def test_a_failure_is_told_once_and_its_command_goes_to_the_terminal(fixed, monkeypatch, caplog):
     def refuse(self):
-        raise InputError("The training data has changed.")
+        raise InputError("The training data has changed. Run `unspur find` again.")
 
     monkeypatch.setattr("unspur.run.training_data.TrainingData.check_unchanged", refuse)
     with fixed.expect_response("**/job/dismiss"):
         press(fixed, "Fix again")
-    expect(fixed.locator("#ended")).to_have_text("The training data has changed.")
+    expect(fixed.locator("#ended")).to_have_text(
+        "The training data has changed. Whoever started this review can see more in its terminal."
+    )
+    assert "Run `unspur find` again." in caplog.text
     fixed.reload()
     expect(fixed.locator(".tile").first).to_be_visible()
     expect(fixed.locator("#ended")).to_be_hidden()
+
+
+def test_no_view_names_a_command(fixed, run):
+    run.mark("sand")
+    run.fix()
+    visit(fixed, "fix")
+    expect(fixed.locator("#outcome")).to_contain_text("Measure the fix on images that break")
+    expect(fixed.locator(".tested", has_text="sand").get_by_role("link")).to_have_text("Teach")
+    assert not names_command(fixed.locator("main").text_content())
+    for view in ("", "marks", "search?q=sand", "search?q=column:path", "teach?concept=sand"):
+        visit(fixed, view)
+        assert not names_command(fixed.locator("main").text_content())
 
 
 @pytest.mark.parametrize("served", [False], indirect=True)

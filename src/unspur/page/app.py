@@ -20,6 +20,7 @@ from unspur.data.answers import Answer
 from unspur.data.images import UnreadableImage
 from unspur.errors import InputError
 from unspur.page.guard import Guard, Keys
+from unspur.page.refusals import told
 from unspur.page.render import render_view
 from unspur.page.session import PICTURES_A_PAGE, NoSuchImage, Review, page_of
 from unspur.progress import log
@@ -101,7 +102,7 @@ def _add_problems(app: FastAPI, review: Review, views: _Views) -> None:
         if isinstance(error, UnreadableImage):
             log.warning("%s", error)  # the file's name may be a patient's, so it stays here
             return problem(request, f"That image cannot be read: {error.reason}.", 404)
-        return problem(request, str(error), 404 if isinstance(error, NoSuchImage) else 400)
+        return problem(request, told(error), 404 if isinstance(error, NoSuchImage) else 400)
 
     @app.exception_handler(RequestValidationError)
     def malformed(request: Request, error: RequestValidationError) -> Response:

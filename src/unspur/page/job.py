@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from unspur import progress
 from unspur.errors import InputError
+from unspur.page.refusals import told
 
 
 @dataclass(frozen=True)
@@ -179,7 +180,7 @@ class Job:
             what = f"Cancelled {name}. It changed nothing."
         except InputError as error:
             state = "failed"
-            what = str(error)
+            what = told(error)
         except Exception:
             progress.log.exception("%s failed.", name.capitalize())
             state = "failed"

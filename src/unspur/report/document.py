@@ -167,8 +167,8 @@ def _of_repair(fixed: Repair | None) -> list[Picture]:
     pictures = []
     for shift in fixed.shifts:
         pictures += [used.picture for used in shift.before + shift.after if used.picture]
-    for _, uses in fixed.tested:
-        pictures += _of_experiments(uses)
+    for tested in fixed.tested:
+        pictures += _of_experiments(tested.uses)
     return pictures
 
 

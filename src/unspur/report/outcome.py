@@ -14,7 +14,7 @@ from unspur.evaluate.conclusion import conclude, group_name, leading, weakest, w
 from unspur.evaluate.wording import Figures
 from unspur.kinds import original_classifier
 from unspur.report.cards import Cards
-from unspur.report.render import counted, percent, without_commands
+from unspur.report.render import counted, percent
 from unspur.report.shifts import shifts
 from unspur.report.views import (
     Earlier,
@@ -26,7 +26,9 @@ from unspur.report.views import (
     Repair,
     Score,
     Strip,
+    Tested,
 )
+from unspur.report.without_commands import without_commands
 from unspur.run.records import Fix
 from unspur.run.rows import Rows
 from unspur.run.store import RunStore
@@ -126,10 +128,13 @@ def outcome(cards: Cards, fix: Fix, comparisons: Sequence[Compared]) -> Outcome:
 
 
 def repair(cards: Cards, fix: Fix) -> Repair:
-    tested = [
-        (titles.title(cards.catalog.named(check.concept)), cards.evidence.checked(check))
-        for check in cards.evidence.checks
-    ]
+    tested = []
+    for check in cards.evidence.checks:
+        concept = cards.catalog.named(check.concept)
+        uses = cards.evidence.checked(check)
+        tested.append(
+            Tested(concept.name, titles.title(concept), uses, cards.is_teachable(concept))
+        )
     reasons = [titles.with_titles(reason, cards.catalog) for reason in fix.reasons]
     caveats = [titles.with_titles(caveat, cards.catalog) for caveat in fix.caveats]
     return Repair(fix.method, reasons, caveats, tested, shifts(cards))

@@ -1,7 +1,6 @@
 """Fill the templates. Every value is escaped, so users' text stays text."""
 
 import base64
-import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import jinja2
 
 from unspur.report.views import Picture
+from unspur.report.without_commands import without_commands
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _STATIC = Path(__file__).with_name("static")
@@ -41,13 +41,6 @@ def points(change: float) -> str:
         return "same"
     sign = "+" if change > 0 else "\N{MINUS SIGN}"
     return sign + counted(round(abs(change)), "point")
-
-
-def without_commands(text: str) -> str:
-    """The text less its sentences for the command line. The page has buttons in their place."""
-    text = re.sub(r"--val(?= images)", "held-out", text)
-    sentences = re.split(r"(?<=[.?]) +", text)
-    return " ".join(one for one in sentences if not re.search(r"`unspur |(?<![\w-])--[a-z]", one))
 
 
 def counted(count: int, noun: str) -> str:

@@ -291,13 +291,23 @@ class Earlier:
 
 
 @dataclass(frozen=True)
+class Tested:
+    """A marked concept, and whether the model uses it before the fix and after."""
+
+    concept: str
+    title: str
+    uses: Uses
+    teachable: bool
+
+
+@dataclass(frozen=True)
 class Repair:
     """What a fix did, apart from its accuracy."""
 
     method: str
     reasons: list[str]
     caveats: list[str]
-    tested: list[tuple[str, Uses]]
+    tested: list[Tested]
     shifts: list[Shift]
 
 
