@@ -169,8 +169,8 @@ def test_prototypes_show_ten_boxed_patches_and_the_report_shows_a_round(run):
     assert card.concept not in [used.concept for used in shift.after]
     assert shift.before[0].title == card.title == cards_of(run).marks()[0].title
     assert not any(used.change for used in shift.after)  # removal alone brings in nothing new
-    [(_, uses)] = repair(cards_of(run), run.last_fix).tested
-    assert (uses.before.words, uses.after.words) == ("Yes", "Removed")
+    [tested] = repair(cards_of(run), run.last_fix).tested
+    assert (tested.uses.before.words, tested.uses.after.words) == ("Yes", "Removed")
     assert not re.search("(?i)cannot tell|not tested", (run.path / "report.html").read_text())
     assert "What the model looks at" in (run.path / "report.html").read_text()
 
