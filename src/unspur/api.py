@@ -505,19 +505,27 @@ class Run:
         return table
 
     def evaluate(
-        self, data: Any, *, predictions: Any = None, name: str | None = None, **reading: Any
+        self,
+        data: Any,
+        *,
+        predictions: Any = None,
+        name: str | None = None,
+        by: str | None = None,
+        **reading: Any,
     ) -> Evaluation:
         """Score labelled data before and after the fix, beside the fix's controls.
 
         A ``group`` column is ground truth. The report and the model card list the result under
-        ``name``; by default, that of the table or folder.
+        ``name``; by default, that of the table or folder. Each value of the column ``by`` also
+        gets its own scores.
         """
         from unspur.evaluate import comparison, wording
 
         rows = self.rows(data, predictions=predictions, **reading)
         version = self.store.version(Fix)
         fix = self.current_fix()
-        result = comparison.compare(rows, self.classifier(None), fix, self.concepts, controls=True)
+        original = self.classifier(None)
+        result = comparison.compare(rows, original, fix, self.concepts, controls=True, by=by)
         result = comparison.named(result, rows, name)
         figures = result.to_dict()
         for warning in wording.data_warnings(figures):

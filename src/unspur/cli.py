@@ -431,6 +431,9 @@ def evaluate(
     name: Annotated[
         str | None, _option("What the report and the model card call this data.")
     ] = None,
+    by: Annotated[
+        str | None, _option("Also score each value of this column.", metavar="COLUMN")
+    ] = None,
     embeddings: Embeddings = None,
     path_column: PathColumn = None,
     label_column: LabelColumn = None,

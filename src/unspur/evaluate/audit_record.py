@@ -4,14 +4,10 @@ It is plain text in a few kinds of block, so the model card and the report say t
 Making it reads only what the run has stored.
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-import numpy as np
-
-from unspur.cache import digest
 from unspur.concepts import scope
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.titles import title, with_titles
@@ -19,6 +15,7 @@ from unspur.errors import some
 from unspur.evaluate import wording
 from unspur.evaluate.checks import checks_of
 from unspur.evaluate.conclusion import conclude, leading, with_names
+from unspur.evaluate.repair_hash import repair_hash
 from unspur.evaluate.wording import Figures
 from unspur.experiments.stored import current_experiments
 from unspur.methods import what_changed
@@ -99,16 +96,6 @@ def assemble(training: TrainingData, catalog: Catalog) -> list[Section]:
         Section("evaluations", "Measured effect", _evaluations(evaluations)),
         Section("unknown", "What is still unknown", _unknown(training, catalog, fix, evaluations)),
     ]
-
-
-def repair_hash(fix: Fix) -> str:
-    """Of the repaired model: the original, and all that the repair added to it."""
-    parts: list[str | np.ndarray] = [fix.method, fix.inputs or fix.stamp, repr(fix.threshold)]
-    for name, value in sorted(fix.state.items()):
-        if not isinstance(value, np.ndarray):
-            value = value.to_csv() if hasattr(value, "to_csv") else json.dumps(value)
-        parts += [name, value]
-    return digest(*parts)[:12]
 
 
 def _conclusion(fix: Fix | None, evaluations: Sequence[Figures]) -> list[Block]:
@@ -212,15 +199,17 @@ def _evaluation(figures: Figures) -> list[Block]:
     stages = {key: figures[key] for key in wording.STAGES if figures.get(key)}
     cell = "class" if figures["groups_from"] == "classes" else "group"
     names = {"accuracy": "accuracy", "mean_group": f"mean {cell}", "worst_group": f"worst {cell}"}
-    rows = [
-        [name, *(_percent(s[key], *s[f"{key}_interval"]) for s in stages.values())]
-        for key, name in names.items()
-    ]
+    if cell == "group" and "balanced_accuracy" in figures["before"]:
+        names["balanced_accuracy"] = "balanced accuracy"
+    rows = [_row(name, key, stages) for key, name in names.items()]
     for key in ("sensitivity", "specificity", "auroc"):
         if figures["before"][key] is not None:
             name = "AUROC" if key == "auroc" else f"{key} for {wording.positive_class(figures)}"
             rows.append([name, *(_percent(s[key]) for s in stages.values())])
     rows += _worst_cells(stages)
+    for value, scores in list(figures.get("by_value", {}).items())[:_MOST_ROWS]:
+        name = f"{wording.value_name(figures['by'], value)} ({scores['before']['n']:,} images)"
+        rows.append(_row(f"{name}: balanced accuracy", "balanced_accuracy", scores))
     about = f"On {figures['before']['n']:,} images. {wording.GROUPS_FROM[figures['groups_from']]}"
     columns = ["percent (95% interval)", *(wording.STAGES[key] for key in stages)]
     notes = wording.conclusions(figures)
@@ -232,6 +221,11 @@ def _evaluation(figures: Figures) -> list[Block]:
     if notes:
         blocks.append(Bullets(notes))
     return blocks
+
+
+def _row(name: str, key: str, stages: dict[str, Figures]) -> list[str]:
+    """A table's row: each stage's figure with its interval."""
+    return [name, *(_percent(s[key], *s[f"{key}_interval"]) for s in stages.values())]
 
 
 def _worst_cells(stages: dict[str, Figures]) -> list[list[str]]:

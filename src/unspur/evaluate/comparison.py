@@ -12,8 +12,9 @@ from unspur.concepts.catalog import Catalog
 from unspur.errors import InputError
 from unspur.evaluate import controls as fitted_controls
 from unspur.evaluate.evaluation import Evaluation
-from unspur.evaluate.groups import SMALLEST_CELL, Groups, find_groups
-from unspur.metrics.accuracy import score
+from unspur.evaluate.groups import SMALLEST_CELL, Groups, find_groups, rows_by_value
+from unspur.evaluate.repair_hash import repair_hash
+from unspur.metrics.accuracy import Scores, score
 from unspur.metrics.paired import (
     NO_DIFFERENCE,
     SAME_PROBABILITY,
@@ -32,12 +33,20 @@ WORTHWHILE_GAIN = 0.02
 
 
 def compare(
-    rows: Rows, original: Classifier, fix: Fix | None, catalog: Catalog, *, controls: bool = False
+    rows: Rows,
+    original: Classifier,
+    fix: Fix | None,
+    catalog: Catalog,
+    *,
+    controls: bool = False,
+    by: str | None = None,
 ) -> Evaluation:
     """Estimated groups follow the fix's own marks, or with no fix the marks in force.
 
     ``controls`` adds the same repair with no marks, which may have to be fitted, and zero-shot.
+    ``by`` names a column, each of whose values gets its own scores.
     """
+    values = {} if by is None else rows_by_value(rows, by)
     y = rows.y
     classes = rows.context.classes
     stages = {"before": original}
@@ -55,18 +64,22 @@ def compare(
         chances |= {s: c.probabilities(rows) for s, c in stages.items() if s not in chances}
 
     groups = find_groups(rows, fix.marks if fix else catalog.marks_in_force(), catalog)
-    scores = {
-        stage: score(
-            y,
-            chances[stage],
-            classes,
-            groups=groups.names,
-            units=rows.units if rows.has_units else None,
-            threshold=classifier.threshold,
-            smallest_cell=SMALLEST_CELL,
-        )
-        for stage, classifier in stages.items()
-    }
+
+    def scores_of(among: np.ndarray | slice) -> dict[str, Scores]:
+        return {
+            stage: score(
+                y[among],
+                chances[stage][among],
+                classes,
+                groups=None if groups.names is None else groups.names[among],
+                units=rows.units[among] if rows.has_units else None,
+                threshold=classifier.threshold,
+                smallest_cell=SMALLEST_CELL,
+            )
+            for stage, classifier in stages.items()
+        }
+
+    scores = scores_of(slice(None))
     decisions = {stage: stages[stage].decide(p) for stage, p in chances.items()}
     in_val = np.isin(rows.keys, fix.val_keys) if fix else np.zeros(len(rows), bool)
     unseen = ~(original.training.contains(rows) | in_val)
@@ -84,6 +97,9 @@ def compare(
         shared_units=_shared_units(rows),
         unit=rows.context.settings.unit,
         no_control=no_control,
+        scored_fix=_identity(fix) if fix else None,
+        by=by,
+        by_value={value: scores_of(among) for value, among in values.items()},
     )
     if fix:
         result = replace(result, gains=_gains(rows, groups, decisions))
@@ -139,6 +155,12 @@ def named(result: Evaluation, rows: Rows, name: str | None) -> Evaluation:
     choices += [f"{base} ({number})" for number in range(2, len(taken) + 3)]
     free = next(choice for choice in choices if choice not in taken)
     return replace(result, name=free, origin=" ".join(origins))
+
+
+def _identity(fix: Fix) -> dict[str, Any]:
+    """`Evaluation.scored_fix`."""
+    concepts = dict.fromkeys(mark.concept for mark in fix.marks if not mark.accepted)
+    return {"method": fix.method, "hash": repair_hash(fix), "marks": list(concepts)}
 
 
 def _gains(rows: Rows, groups: Groups, decisions: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -53,6 +53,11 @@ class Evaluation:
 
     ``changed`` counts the answers that differ.
     """
+    scored_fix: dict[str, Any] | None = None
+    """The fix of ``after``: its ``method``, its ``hash``, and the concepts of its ``marks``."""
+    by: str | None = None
+    by_value: dict[str, dict[str, Scores]] = field(default_factory=dict)
+    """For each value of the column ``by``, the scores of each stage. An empty cell is ``""``."""
     name: str = ""
     origin: str = ""
     """Hashes by which the data is known again, separated by spaces."""
@@ -69,6 +74,10 @@ class Evaluation:
             if name not in ("classes", "decisions")
         }
         figures |= {name: asdict(v) for name, v in figures.items() if isinstance(v, Difference)}
+        figures["by_value"] = {
+            value: {stage: scores.to_dict() for stage, scores in stages.items()}
+            for value, stages in self.by_value.items()
+        }
         figures["groups_estimated"] = self.groups_from == "estimate"
         return figures | {"conclusions": wording.conclusions(figures)}
 
@@ -76,7 +85,10 @@ class Evaluation:
     def table(self) -> pd.DataFrame:
         """A row for each figure: ``measure, n``, then each stage's value, low and high."""
         tables = [
-            pd.DataFrame(self._figures(s), columns=["measure", "n", s, f"{s}_low", f"{s}_high"])
+            pd.DataFrame(
+                self._figures(s) + self._figures_by_value(s),
+                columns=["measure", "n", s, f"{s}_low", f"{s}_high"],
+            )
             for s in self.stages
         ]
         return pd.concat([tables[0], *(table.iloc[:, 2:] for table in tables[1:])], axis=1)
@@ -110,15 +122,18 @@ class Evaluation:
         cell = _CELL_NAMES[self.groups_from]
         rows: list[tuple[Any, ...]] = [
             ("accuracy", s.n, s.accuracy, *s.accuracy_interval),
+            ("balanced accuracy", s.n, s.balanced_accuracy, *s.balanced_accuracy_interval),
             (f"mean {cell}", s.n, s.mean_group, *s.mean_group_interval),
             (f"worst {cell}", s.n, s.worst_group, *s.worst_group_interval),
-            *((f"class {name}", *rest) for name, *rest in s.classes.to_numpy()),
+            *((f"class {name}", *rest) for name, *rest, _ in s.classes.to_numpy()),
         ]
         if self.groups_from != "classes":
             for name, group, *rest, judged in s.groups.to_numpy():
                 note = "" if judged else " (too few)"
                 rows.append((f"{name} / {group or 'all'}{note}", *rest))
         if s.diagnostics is None:
+            for name, n, value in s.classes[["class", "n", "auroc"]].to_numpy():
+                rows.append((f"AUROC / {name}", n, value, *no_interval))
             return [*rows, ("AUROC, mean over classes", s.n, s.mean_auroc, *no_interval)]
         by_group = s.diagnostics.to_numpy().tolist() if self.groups_from == "column" else []
         for group, n, *values in [["", s.n, s.sensitivity, s.specificity, s.auroc], *by_group]:
@@ -127,6 +142,23 @@ class Evaluation:
         if self.matched_sensitivity:
             value = self.matched_sensitivity[stage]
             rows.append(("sensitivity, specificity matched", s.n, value, *no_interval))
+        return rows
+
+    def _figures_by_value(self, stage: str) -> list[tuple[Any, ...]]:
+        rows: list[tuple[Any, ...]] = []
+        no_interval = (np.nan, np.nan)
+        for value, stages in self.by_value.items():
+            s = stages[stage]
+            figures: dict[str, tuple[Any, ...]] = {
+                "accuracy": (s.accuracy, *s.accuracy_interval),
+                "balanced accuracy": (s.balanced_accuracy, *s.balanced_accuracy_interval),
+                "AUROC": (s.mean_auroc, *no_interval),
+            }
+            if s.diagnostics is not None:
+                figures["sensitivity"] = (s.sensitivity, *no_interval)
+                figures["specificity"] = (s.specificity, *no_interval)
+            name = wording.value_name(self.by or "", value)
+            rows += [(f"{name}: {measure}", s.n, *figure) for measure, figure in figures.items()]
         return rows
 
     def _shown(self) -> pd.DataFrame:
@@ -155,4 +187,5 @@ class Evaluation:
         if self.before.diagnostics is not None:
             legend += f" Sensitivity is for {self.classes[1]!r}."
         legend += f" {wording.GROUPS_FROM[self.groups_from]}"
-        return [legend, *wording.data_warnings(figures), *figures["conclusions"]]
+        scored = wording.scored_fix_in_words(figures)
+        return [legend, scored, *wording.data_warnings(figures), *figures["conclusions"]]

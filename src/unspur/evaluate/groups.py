@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from unspur.concepts.catalog import Catalog, score_concepts
+from unspur.concepts.column import MAX_COLUMN_VALUES, check_column
 from unspur.concepts.concept import Concept
 from unspur.concepts.presence import level_of
 from unspur.errors import InputError
@@ -44,6 +45,18 @@ def find_groups(rows: Rows, marks: Sequence[Mark], catalog: Catalog) -> Groups:
         except InputError as error:
             log.warning("Groups cannot be estimated for %r here. %s", mark.concept, error)
     return Groups("estimate", np.stack(splits, axis=1)) if splits else Groups("classes")
+
+
+def rows_by_value(rows: Rows, column: str) -> dict[str, np.ndarray]:
+    """The numbers of the rows with each of a column's values, in sorted order."""
+    check_column(rows.data, column)
+    values, codes = np.unique(rows.data.columns[column].to_numpy(), return_inverse=True)
+    if len(values) > MAX_COLUMN_VALUES:
+        raise InputError(
+            f"Column {column!r} has {len(values):,} values and the limit is {MAX_COLUMN_VALUES}. "
+            "Give --by a column of fewer, such as bands of age."
+        )
+    return {value: np.flatnonzero(codes == code) for code, value in enumerate(values)}
 
 
 def _split(concept: Concept, rows: Rows) -> np.ndarray:

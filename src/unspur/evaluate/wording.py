@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from unspur.errors import some
+
 Figures = dict[str, Any]
 
 STAGES = {"before": "before", "after": "after", "control": "no marks", "zero_shot": "zero-shot"}
@@ -17,6 +19,19 @@ _HELPED = {
     "no": "The marks did not help",
     "unknown": "Whether the marks helped is unknown",
 }
+
+
+def value_name(column: str, value: str) -> str:
+    """One value of the ``--by`` column."""
+    return f"{column} = {value}" if value else f"{column} is empty"
+
+
+def scored_fix_in_words(figures: Figures) -> str:
+    fix = figures["scored_fix"]
+    if fix is None:
+        return "There is no fix yet, so these are the unrepaired model's scores."
+    marks = f"the marks on {some(fix['marks'])}" if fix["marks"] else "no marks"
+    return f"After is the fix with the hash {fix['hash']}: method {fix['method']}, from {marks}."
 
 
 def overlap_in_words(figures: Figures) -> str | None:

@@ -33,11 +33,14 @@ _CALIBRATION_BINS = 15
 class Scores:
     """How well a model did. All figures are fractions; an abstention is an error.
 
-    ``classes`` has the columns ``class, n, accuracy, low, high``, and ``groups`` has ``class,
-    group, n, accuracy, low, high, judged``, a row for each cell that occurs. With no groups its
-    cells are the classes, and ``group`` is empty. The mean and the worst group are over the cells
-    that are ``judged``. ``confusion`` has ``class, predicted, n``, a row for each pair that occurs;
-    ``predicted`` is empty for no answer. ``mean_auroc`` is over each class against the rest.
+    ``classes`` has the columns ``class, n, accuracy, low, high, auroc``, a row for each class that
+    occurs. Its ``auroc`` is against the rest, and ``mean_auroc`` and ``balanced_accuracy`` are the
+    means over its rows.
+
+    ``groups`` has ``class, group, n, accuracy, low, high, judged``, a row for each cell that
+    occurs. With no groups its cells are the classes, and ``group`` is empty. The mean and the worst
+    group are over the cells that are ``judged``. ``confusion`` has ``class, predicted, n``, a row
+    for each pair that occurs; ``predicted`` is empty for no answer.
 
     The last four fields are for two classes, of which the second is the positive one.
     ``diagnostics`` has ``group, n, sensitivity, specificity, auroc``, NaN where a group lacks a
@@ -48,6 +51,8 @@ class Scores:
     unanswered: int
     accuracy: float
     accuracy_interval: Interval
+    balanced_accuracy: float
+    balanced_accuracy_interval: Interval
     mean_group: float
     mean_group_interval: Interval
     worst_group: float
@@ -169,8 +174,8 @@ def score(
     pairs = pd.DataFrame({"class": y, "predicted": chosen}).value_counts().sort_index()
     confusion = {key: names[pairs.index.get_level_values(key)] for key in pairs.index.names}
     is_binary = len(classes) == 2
-    ranked_classes = labels[1:] if is_binary else labels  # two classes have one ranking
-    aurocs = [auroc(y == c, probabilities[:, c]) for c in ranked_classes]
+    ranked_by = np.ones_like(labels) if is_binary else labels  # two classes have one ranking
+    aurocs = [auroc(y == c, probabilities[:, c]) for c in ranked_by]
     binary: dict[str, Any] = {}
     if is_binary:
         binary = _diagnose(y, probabilities[:, 1], right)
@@ -180,6 +185,8 @@ def score(
         unanswered=int((chosen < 0).sum()),
         accuracy=float(overall.share[0]),
         accuracy_interval=(float(overall.low()[0]), float(overall.high()[0])),
+        balanced_accuracy=float(by_class.share.mean()),
+        balanced_accuracy_interval=_mean_interval(by_class, right, split_into_cells(y, None), unit),
         mean_group=float(judged.share.mean()),
         mean_group_interval=_mean_interval(by_cell, right, cells, unit),
         worst_group=float(judged.share.min()),
@@ -189,10 +196,10 @@ def score(
             float(judged.high(_TAIL / len(judged.n)).min()),
         ),
         calibration_error=calibration_error(y, probabilities),
-        classes=pd.DataFrame({"class": names[labels], **by_class.columns()}),
+        classes=pd.DataFrame({"class": names[labels], **by_class.columns(), "auroc": aurocs}),
         groups=pd.DataFrame({**cell_names, **by_cell.columns(), "judged": cells.judged}),
         confusion=pd.DataFrame({**confusion, "n": pairs.values}),
-        mean_auroc=float(np.mean(aurocs)) if aurocs else math.nan,
+        mean_auroc=float(np.mean(aurocs)),
         **binary,
     )
 
