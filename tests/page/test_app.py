@@ -9,6 +9,7 @@ import sys
 import urllib.request
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -23,6 +24,8 @@ from unspur.page.guard import COOKIE, Keys
 from unspur.page.held_out_sources import choices, uploaded
 from unspur.page.server import start
 from unspur.page.session import Review
+from unspur.page.why import _change
+from unspur.report import views
 
 VIEWS = [
     "/",
@@ -200,6 +203,15 @@ def test_both_answers_are_explained_by_suspects_and_what_describes_the_class(run
     assert before.chances[0][0] == "plain" and before.reasons[0].amount > 0
     assert "bright pictures" in [reason.title for reason in before.reasons]
     assert {reason.concept for reason in before.reasons + after.reasons} <= allowed
+
+
+def test_a_reason_is_no_longer_one_only_if_it_was_removed_and_is_not_listed():
+    ruler = views.Reason("ruler", "a ruler", 1.0)
+    before = views.Answer("Before", "before", [("mole", 0.9)], [ruler], looks=False)
+    after = views.Answer("After", "after", [("wart", 0.9)], [], looks=False)
+    assert "no longer" in _change(before, after, gone={"ruler"})
+    assert "no longer" not in _change(before, after, gone=set())
+    assert "no longer" not in _change(before, replace(after, reasons=[ruler]), gone={"ruler"})
 
 
 def test_every_changed_answer_can_be_opened(run, monkeypatch):

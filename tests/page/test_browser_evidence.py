@@ -1,12 +1,14 @@
 """Patterns and experiments on a card, before a fix and after."""
 
+import re
+
 import pytest
 from browsing import loaded, press, search, visit
 from playwright.sync_api import expect
 from tagged import CLASSES, by_the_tag, tag_pattern, write_tagged
 
 from unspur.page.server import start
-from unspur.run.records import Experiments
+from unspur.run.records import Experiments, Findings
 
 
 @pytest.fixture
@@ -57,3 +59,18 @@ def test_a_pattern_has_close_ups_a_map_and_its_experiments_before_and_after(tab,
 
     tab.goto((run.path / "report.html").as_uri())
     loaded(tab.locator(".tested .pair img").last, "thumbnails/")
+
+
+def test_a_search_says_how_far_to_trust_it_and_links_the_card_with_that_caption(tab, run):
+    name = tag_pattern(run)
+    table = run.findings
+    run.store.commit(Findings(table.assign(name=table["name"].mask(table.concept == name, "tag"))))
+    with start(run) as served:
+        tab.goto(served.url)
+        search(tab, "qwerty")
+        doubt = re.compile("cannot be counted from its words|Trust these shares only if")
+        expect(tab.locator("#found > .notice")).to_contain_text(doubt)
+        search(tab, "white tags")
+        expect(tab.locator("#found")).not_to_contain_text("Not seen")
+        tab.locator(".related a").click()
+        expect(tab.locator(".lookup")).to_have_attribute("data-concept", name)

@@ -3,6 +3,7 @@
 import re
 import shutil
 import threading
+import time
 
 import pandas as pd
 import pytest
@@ -66,6 +67,40 @@ def test_a_fix_survives_two_enters_and_a_reload_and_cancel_keeps_the_earlier(fix
     expect(fixed.locator("#ended")).to_contain_text("Cancelled")
     expect(fixed.locator(".tiles")).to_have_text(figures, use_inner_text=True)
     assert run.store.version(Fix) == earlier
+
+
+def test_a_repairs_own_steps_are_shown_and_after_cancel_the_earlier_model_is_offered(
+    fixed, run, monkeypatch
+):
+    def fit(*arguments, **options):
+        with progress.steps(["Testing your model", "Repairing", "Checking the repair"]) as begin:
+            begin("Repairing")
+            with progress.bar("Fine-tuning", 100) as advance:
+                advance(1)
+                advance(1)
+                while True:
+                    time.sleep(0.02)
+                    advance(0)
+
+    monkeypatch.setattr(methods, "fit", fit)
+    run.mark("sand")
+    press(fixed, "Fix again")
+    expect(fixed.locator("#step")).to_have_text("Step 2 of 4: Repairing")
+    expect(fixed.locator("#doing")).to_have_text("Fine-tuning")
+    expect(fixed.locator("#pace")).to_contain_text(re.compile(r"2 of 100 · about \d+ (s|min) left"))
+    press(fixed, "Cancel")
+    expect(fixed.locator("#ended")).to_contain_text("Cancelled")
+    with fixed.expect_download():
+        fixed.get_by_role("link", name="Earlier repaired model").click()
+
+
+def test_fitting_the_control_has_its_own_name_and_blocks_nothing(fixed, hold):
+    hold(unspur.Run, "evaluate", reports=True)
+    press(fixed, "Test whether the marks helped")
+    expect(fixed.locator("#step")).to_contain_text("Checking whether the marks helped")
+    expect(fixed.locator("#pace")).to_contain_text("4 of 10")
+    expect(fixed.locator("#doing")).to_be_empty()
+    expect(fixed.locator("#start")).to_be_enabled()
 
 
 def test_cancel_when_the_bar_is_full_says_too_late_and_offers_the_way_back(fixed, run, hold):
