@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -127,14 +127,14 @@ def find_shortcuts(
         else:
             picks = audit.best(asked, every_value=held_out is not None)
         table = _table(training, audit, picks)
+        flagged_by_data = table.concept[table.flagged].unique().tolist()
         training.store.commit(sample_vocabulary(training.rows))
         if held_out is not None:
             encode_with_patches(training.context, held_out)
             table = _with_validation(table, keep_validation(held_out), training, catalog)
         _warn_of_unmeasured(table, asked, training.store)
         _store_findings(
-            table,
-            conclusions(rows, read, fields),
+            Findings(table, conclusions(rows, read, fields), flagged_by_data),
             training,
             catalog,
             keep_ranks=ranking == "holmex",
@@ -236,18 +236,18 @@ def _with_validation(
 
 
 def _store_findings(
-    table: pd.DataFrame,
-    said: list[str],
+    findings: Findings,
     training: TrainingData,
     catalog: Catalog,
     *,
     keep_ranks: bool,
 ) -> None:
     """With a model, every flagged concept is tested, and the verdicts have a say in the order."""
+    table = findings.table
 
     def ordered(experiments: Experiments) -> Findings:
         rows = by_rank(table[COLUMNS]) if keep_ranks else by_priority(table, experiments.verdicts)
-        return Findings(experiments.written_into(rows), said)
+        return replace(findings, table=experiments.written_into(rows))
 
     store = training.store
     store.commit(ordered(Experiments({}, [])))

@@ -238,8 +238,15 @@ def _picture_features(rows: Rows, sources: Sources) -> list[np.ndarray]:
 
 
 def _flagged_patterns(rows: Rows, sources: Sources) -> list[np.ndarray]:
-    """One block, or none. Examples of a thing that ``find`` has flagged need say little more."""
-    findings = rows.context.store.read(Findings).table
-    parsed = (Pattern.parse(name, sources) for name in findings.concept[findings.flagged].unique())
+    """One block, or none. Examples of a thing that ``find`` has flagged need say little more.
+
+    A pattern that is flagged only for its cost to the model is left out, so that a concept means
+    the same for every model.
+    """
+    findings = rows.context.store.read(Findings)
+    names = findings.flagged_by_data
+    if names is None:
+        names = findings.table.concept[findings.table.flagged].unique().tolist()
+    parsed = (Pattern.parse(name, sources) for name in names)
     patterns = [pattern for pattern in parsed if pattern]
     return [sigmoid(Pattern.score_together(patterns, rows))] if patterns else []

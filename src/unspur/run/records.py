@@ -189,6 +189,8 @@ class Findings(Record):
     table: pd.DataFrame
     conclusions: list[str] = field(default_factory=list)
     """Paragraphs about the data as a whole."""
+    flagged_by_data: list[str] | None = None
+    """The concepts that were flagged before the model had a say; None if that was not recorded."""
 
     @classmethod
     def from_part(cls, part: Part) -> Self:
