@@ -1,6 +1,7 @@
 """The ``unspur`` program. It imports nothing until it can report a failure as status 2.
 
-Status 1 means that ``--fail-on-shortcut`` found one, and Python's own status for a crash is 1.
+Status 1 means that ``--fail-on-shortcut`` found one, or that a model failed ``check``. Python's own
+status for a crash is 1 too.
 """
 
 import os
@@ -16,7 +17,8 @@ def main() -> None:
             # In a bare locale, file names and arguments with accents would not decode.
             os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
         is_child = os.environ.pop(_IS_CHILD, None) is not None
-        if "--fail-on-shortcut" in sys.argv and not is_child:
+        is_gate = "--fail-on-shortcut" in sys.argv or sys.argv[1:2] == ["check"]
+        if is_gate and not is_child:
             sys.exit(_run_gate())
         from unspur import cli
 

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from unspur.commands.probe import Probe
     from unspur.commands.teach import Progress
     from unspur.evaluate.evaluation import Evaluation
+    from unspur.evaluate.version_check import VersionCheck
 
 _CHANGES = {"inputs": "The data, the model, the encoder or the vocabulary", "marks": "The marks"}
 
@@ -534,6 +535,44 @@ class Run:
             with suppress(OSError):  # a read-only run can still be evaluated
                 self.store.record_evaluation(figures, version)
                 self.report()
+        return result
+
+    def check(
+        self,
+        data: Any,
+        *,
+        model: Any,
+        model_classes: Any = None,
+        architecture: str | None = None,
+        transform: Any = None,
+        loader: Any = None,
+        predictions: Any = None,
+        **reading: Any,
+    ) -> VersionCheck:
+        """Test another version of the model against the marks, and beside the current model.
+
+        It has ``passed`` unless it uses a marked concept, or is clearly worse on a group of
+        ``data``. Only the record changes. ``model`` and its options are as for `unspur.find`, and
+        ``predictions`` are the current model's, in a run that was made from a table.
+        """
+        from unspur.commands.check import check_version, for_the_record, open_version
+
+        rows = self.rows(data, predictions=predictions, **reading)
+        new = open_version(
+            self.training,
+            model,
+            model_classes=model_classes,
+            architecture=architecture,
+            transform=transform,
+            loader=loader,
+        )
+        fix = None if self.outdated() == "inputs" else self.last_fix
+        result = check_version(new, rows, self.classifier(None), fix, self.concepts)
+        try:
+            self.store.record_check(for_the_record(result))
+            self.report()
+        except OSError as error:  # a read-only run can still judge a model
+            log.warning("The check could not be kept in the record: %s", error)
         return result
 
     def explain(self, image: Any, *, predictions: Any = None) -> pd.DataFrame:

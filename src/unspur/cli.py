@@ -27,8 +27,8 @@ _FLAGGED_SHOWN = 8
 _UNFLAGGED_SHOWN = 3
 
 
-class _ShortcutFoundError(Exception):
-    """The only cause of exit status 1."""
+class _GateFailedError(Exception):
+    """The only cause of exit status 1: `find` found a shortcut, or a model failed `check`."""
 
 
 def _option(text: str, *names: str, **more: Any) -> Any:
@@ -40,6 +40,16 @@ Run = Annotated[Path, typer.Argument(help="A folder made by find or train.")]
 Out = Annotated[Path, _option("The run folder to make. Its marks are kept.", metavar="RUN")]
 Predictions = Annotated[
     str | None, _option("Your model's outputs: path, and a column per class.", metavar="FILE")
+]
+ModelClasses = Annotated[
+    str | None, _option("The class of each model output: 'a,b,c' or a file.", metavar="NAMES")
+]
+Architecture = Annotated[
+    str | None,
+    _option("For a file of weights: its timm or torchvision architecture.", metavar="NAME"),
+]
+Preprocess = Annotated[
+    str | None, _option("The model's preprocessing: JSON, or a file.", metavar="JSON")
 ]
 Encoder = Annotated[str, _option("A CLIP-like model, by hub name or folder.", metavar="NAME")]
 Exact = Annotated[bool, _option("Encode at full precision.", "--exact")]
@@ -132,16 +142,9 @@ def find(
         str | None,
         _option("Your model: a transformers or timm folder or hub id, an .onnx file, or weights."),
     ] = None,
-    model_classes: Annotated[
-        str | None, _option("The class of each model output: 'a,b,c' or a file.", metavar="NAMES")
-    ] = None,
-    architecture: Annotated[
-        str | None,
-        _option("For a file of weights: its timm or torchvision architecture.", metavar="NAME"),
-    ] = None,
-    preprocess: Annotated[
-        str | None, _option("The model's preprocessing: JSON, or a file.", metavar="JSON")
-    ] = None,
+    model_classes: ModelClasses = None,
+    architecture: Architecture = None,
+    preprocess: Preprocess = None,
     trust_outputs: Annotated[
         bool, _option("Go on even if the model is no better than chance.", "--trust-outputs")
     ] = False,
@@ -454,6 +457,39 @@ def evaluate(
 
 
 @app.command()
+def check(
+    run: Run,
+    data: Data,
+    model: Annotated[str, _option("The new version, in any form that find takes.")],
+    as_json: Annotated[bool, _option("Print JSON.", "--json")] = False,
+    model_classes: ModelClasses = None,
+    architecture: Architecture = None,
+    preprocess: Preprocess = None,
+    predictions: Annotated[
+        str | None, _option("In a run made from a table: its outputs for DATA.", metavar="FILE")
+    ] = None,
+    path_column: PathColumn = None,
+    label_column: LabelColumn = None,
+    images: Images = None,
+    blank: Blank = None,
+    uncertain: Uncertain = None,
+    label_separator: LabelSeparator = None,
+    splits: Splits = None,
+    split_column: SplitColumn = None,
+    ray: Ray = None,
+) -> None:
+    """Exit 1 if a new model uses a marked concept, or is worse on a group."""
+    options = dict(locals())
+    options["transform"] = options.pop("preprocess")
+    for own in ("run", "ray", "as_json"):
+        del options[own]
+    result = unspur.Run(run, ray=ray).check(**options)
+    print(json.dumps(result.to_dict(), indent=1) if as_json else result)
+    if not result.passed:
+        raise _GateFailedError
+
+
+@app.command()
 def explain(
     run: Run,
     image: Annotated[Path, typer.Argument(help="One image file.")],
@@ -545,7 +581,7 @@ def _fail_on_suspects(run: "unspur.Run") -> None:
     print(f"\n{len(suspects)} flagged concepts have not been accepted:")
     for class_name, concept in suspects[["class", "concept"]].to_numpy():
         print(f"  {class_name}: {concept}")
-    raise _ShortcutFoundError
+    raise _GateFailedError
 
 
 def main(shortcut_status: int = 1) -> None:
@@ -556,7 +592,7 @@ def main(shortcut_status: int = 1) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
-    except _ShortcutFoundError:
+    except _GateFailedError:
         sys.exit(shortcut_status)
     except SystemExit as ended:  # Typer's own status for a closed pipe or an abort is 1
         sys.exit(2 if ended.code == 1 else ended.code)

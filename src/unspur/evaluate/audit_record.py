@@ -19,12 +19,14 @@ from unspur.evaluate.repair_hash import repair_hash
 from unspur.evaluate.wording import Figures
 from unspur.experiments.stored import current_experiments
 from unspur.methods import what_changed
+from unspur.run.checks_file import CheckedVersion
 from unspur.run.experiment_records import Check, Verdict
 from unspur.run.marks_file import Mark
 from unspur.run.records import Experiments, Findings, Fix, RunKind, Summary
 from unspur.run.training_data import TrainingData
 
 _MOST_ROWS = 24  # in a list of classes or of groups
+_MOST_FAILURES = 4  # of one check
 _MODELS: dict[str, str] = {
     RunKind.TABLE: "your model, known only by a table of its outputs",
     RunKind.MODEL: "your model",
@@ -69,7 +71,7 @@ Block = Paragraph | Heading | Bullets | Table
 @dataclass(frozen=True)
 class Section:
     key: str
-    """One of conclusion, data, marks, method, experiments, evaluations and unknown."""
+    """One of conclusion, data, marks, method, experiments, evaluations, checks and unknown."""
     title: str
     blocks: list[Block]
 
@@ -94,6 +96,7 @@ def assemble(training: TrainingData, catalog: Catalog) -> list[Section]:
         Section("method", method, _method(fix, changed, catalog)),
         Section("experiments", "Experiments", _experiments(experiments, fix, catalog)),
         Section("evaluations", "Measured effect", _evaluations(evaluations)),
+        Section("checks", "Other versions of the model", _checks(store.checked_versions())),
         Section("unknown", "What is still unknown", _unknown(training, catalog, fix, evaluations)),
     ]
 
@@ -243,6 +246,24 @@ def _worst_cells(stages: dict[str, Figures]) -> list[list[str]]:
         accuracies = [_percent(scores["groups"][at]["accuracy"]) for scores in stages.values()]
         rows.append([f"{name} ({cell['n']:,} images)", *accuracies])
     return rows
+
+
+def _checks(checked: Sequence[CheckedVersion]) -> list[Block]:
+    def result(one: CheckedVersion) -> str:
+        said = ["Failed." if one.failures else "Passed.", *one.failures[:_MOST_FAILURES]]
+        if len(one.failures) > _MOST_FAILURES:
+            said.append(f"It has {len(one.failures) - _MOST_FAILURES:,} more failures.")
+        if one.unused:
+            said.append(f"It does not use {some(one.unused)}.")
+        return " ".join([*said, *(f"Not tested: {why}" for why in one.untested)])
+
+    if not checked:
+        return [Paragraph("None have been checked.")]
+    rows = [
+        [one.date, one.model, f"{one.data}, beside {one.compared_with}", result(one)]
+        for one in reversed(checked[-_MOST_ROWS:])
+    ]
+    return [Table(["date", "model", "on", "result"], rows)]
 
 
 def _unknown(

@@ -81,8 +81,6 @@ def compare(
 
     scores = scores_of(slice(None))
     decisions = {stage: stages[stage].decide(p) for stage, p in chances.items()}
-    in_val = np.isin(rows.keys, fix.val_keys) if fix else np.zeros(len(rows), bool)
-    unseen = ~(original.training.contains(rows) | in_val)
     result = Evaluation(
         before=scores["before"],
         after=scores.get("after"),
@@ -92,10 +90,7 @@ def compare(
         classes=classes,
         decisions=[decisions[stage] for stage in ("before", "after") if stage in stages],
         unreadable=_unreadable(rows, stages, decisions),
-        shared_with_training=int((~unseen).sum()),
-        shared_with_val=int(in_val.sum()),
-        shared_units=_shared_units(rows),
-        unit=rows.context.settings.unit,
+        **overlap_with_training(rows, original, fix),
         no_control=no_control,
         scored_fix=_identity(fix) if fix else None,
         by=by,
@@ -116,7 +111,7 @@ def compare(
                 positive, chances["after"][:, 1], chances["before"][:, 1], rows.units
             ),
         )
-    unseen &= ~_is_of_a_training_unit(rows)
+    unseen = ~(_was_fitted_on(rows, original, fix) | _is_of_a_training_unit(rows))
     if fix and fix.marks and "control" in stages and unseen.any():
         right = (decisions["after"] == y)[unseen]
         baseline = (decisions["control"] == y)[unseen]
@@ -129,6 +124,16 @@ def compare(
             effect = NO_DIFFERENCE
         result = replace(result, marks_effect=effect, marks_helped=helped)
     return result
+
+
+def overlap_with_training(rows: Rows, original: Classifier, fix: Fix | None) -> dict[str, Any]:
+    """The fields of an `Evaluation` that say how far its images are new to the model."""
+    return {
+        "shared_with_training": int(_was_fitted_on(rows, original, fix).sum()),
+        "shared_with_val": int(np.isin(rows.keys, fix.val_keys).sum()) if fix else 0,
+        "shared_units": _shared_units(rows),
+        "unit": rows.context.settings.unit,
+    }
 
 
 def named(result: Evaluation, rows: Rows, name: str | None) -> Evaluation:
@@ -191,6 +196,12 @@ def _unreadable(rows: Rows, stages: dict[str, Classifier], decisions: dict[str, 
     if len(blank) and stages["before"].can_abstain:
         return int((~rows.take(blank).ok).sum())
     return len(blank)
+
+
+def _was_fitted_on(rows: Rows, original: Classifier, fix: Fix | None) -> np.ndarray:
+    """(n,) bool"""
+    in_training = original.training.contains(rows)
+    return in_training | np.isin(rows.keys, fix.val_keys) if fix else in_training
 
 
 def _shared_units(rows: Rows) -> int | None:

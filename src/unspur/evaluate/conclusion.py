@@ -41,12 +41,18 @@ class Conclusion:
     """By question, such as "Better for"."""
 
 
-def with_names(figures: Figures, catalog: Catalog) -> Figures:
-    """With the names that people have given to concepts, in those of the estimated groups."""
+def names_of_groups(catalog: Catalog) -> dict[str, str]:
+    """For an estimated group's name, the same with the name that people gave to its concept."""
     renamed = {}
     for concept, name in catalog.sources.context.store.names().items():
         for side in ("with ", "without ", ""):
             renamed[side + catalog.named(concept).title()] = side + name
+    return renamed
+
+
+def with_names(figures: Figures, catalog: Catalog) -> Figures:
+    """With `names_of_groups` in place of the estimated groups' own."""
+    renamed = names_of_groups(catalog)
     if figures["groups_from"] != "estimate":
         return figures
     stages = {}

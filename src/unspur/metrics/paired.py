@@ -25,16 +25,21 @@ NO_DIFFERENCE = Difference(0.0, 0.0, 0.0)
 SAME_PROBABILITY = 1e-6
 """Probabilities that differ by less differ only by rounding."""
 
+TAIL = 0.025
+"""The chance that is left on each side of an interval. Divide it among many comparisons."""
 
-def mean_difference(differences: np.ndarray, units: np.ndarray) -> Difference:
+
+def mean_difference(
+    differences: np.ndarray, units: np.ndarray, *, tail: float = TAIL
+) -> Difference:
     """The mean of (n,) paired differences of -1, 0 or 1, with (n,) integer ``units``."""
     value = float(differences.mean())
     unseen = _unseen_variance(np.zeros(len(units), int), units, np.ones(1))
-    return _interval(value, (differences - value) / len(differences), units, unseen)
+    return _interval(value, (differences - value) / len(differences), units, unseen, tail)
 
 
 def mean_group_gain(
-    right: np.ndarray, baseline: np.ndarray, cells: Cells, units: np.ndarray
+    right: np.ndarray, baseline: np.ndarray, cells: Cells, units: np.ndarray, *, tail: float = TAIL
 ) -> Difference:
     """From (n,) bool answers of a classifier and its baseline, and (n,) integer ``units``."""
     gain = right.astype(float) - baseline
@@ -44,7 +49,7 @@ def mean_group_gain(
     residuals = (gain[cells.rows] - means[cells.cell]) * share[cells.cell]
     unseen = _unseen_variance(cells.cell, units[cells.rows], share * sizes)
     value = float(cells.row_weights(len(gain)) @ gain)
-    return _interval(value, residuals, units[cells.rows], unseen)
+    return _interval(value, residuals, units[cells.rows], unseen, tail)
 
 
 def auroc_gain(
@@ -57,7 +62,7 @@ def auroc_gain(
     value = float(gain[positive].mean())
     sizes = np.where(positive, positive.sum(), (~positive).sum())
     unseen = _unseen_variance(positive.astype(int), units, np.ones(2))
-    return _interval(value, (gain - value) / sizes, units, unseen)
+    return _interval(value, (gain - value) / sizes, units, unseen, TAIL)
 
 
 def _unseen_variance(part: np.ndarray, units: np.ndarray, weights: np.ndarray) -> float:
@@ -70,7 +75,7 @@ def _unseen_variance(part: np.ndarray, units: np.ndarray, weights: np.ndarray) -
 
 
 def _interval(
-    value: float, residuals: np.ndarray, units: np.ndarray, extra_variance: float
+    value: float, residuals: np.ndarray, units: np.ndarray, extra_variance: float, tail: float
 ) -> Difference:
     from scipy.special import stdtrit
 
@@ -79,5 +84,5 @@ def _interval(
     if len(sums) < 2:
         return Difference(value, -1.0, 1.0)
     variance = sums @ sums * len(sums) / (len(sums) - 1) + extra_variance
-    reach = float(stdtrit(len(sums) - 1, 0.975) * np.sqrt(variance))
+    reach = float(stdtrit(len(sums) - 1, 1 - tail) * np.sqrt(variance))
     return Difference(value, max(value - reach, -1.0), min(value + reach, 1.0))

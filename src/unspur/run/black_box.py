@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -13,6 +13,10 @@ from unspur.errors import InputError
 from unspur.models.network import sample_pictures
 from unspur.run.classifier import Classifier
 from unspur.run.rows import Rows
+from unspur.run.training_data import TrainingData
+
+if TYPE_CHECKING:
+    from unspur.models.user_model import Model
 
 
 class OutputTable(Classifier):
@@ -68,3 +72,26 @@ class UserModel(Classifier):
             return sample_pictures()
         model = self.inspected_model()
         return [model.open(file) for file in self.training.rows.files[:2]]
+
+
+class NewVersion(UserModel):
+    """Another model for the run's classes. The run holds none of its outputs."""
+
+    def __init__(self, training: TrainingData, model: Model) -> None:
+        super().__init__(training)
+        self.model = model
+
+    def logits(self, rows: Rows) -> np.ndarray:
+        is_experiment = rows.training_index is not None
+        return self.model.logits(rows.files, fast=is_experiment, ray=self.context.ray)
+
+    def picture_logits(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        return self.model.picture_logits([*map(self.as_input, pictures)])
+
+    def _model_saliency(self, picture: Image.Image, class_index: int) -> np.ndarray:
+        return self.model.saliency(picture, class_index)
+
+    def sample_images(self) -> list[Any]:
+        if not self.model.record["python_loader"]:
+            return sample_pictures()
+        return [self.model.open(file) for file in self.training.rows.files[:2]]

@@ -33,13 +33,15 @@ MARKS_LOCK = ".marks.lock"
 EXAMPLES = "examples"
 ANSWERS = "answers.json"
 NAMES = "names.json"
+CHECKS = "checks.json"
 
 Part = dict[str, Any]
 """Named values: arrays, DataFrames, and anything that JSON can hold."""
 
 _LOCK = ".work.lock"
 # What a folder may hold and still become a run: the part that teams commit, and litter.
-_HARMLESS = {MARKS, MARKS_LOCK, EXAMPLES, ANSWERS, NAMES, ".DS_Store", ".gitignore", ".gitkeep"}
+_COMMITTED = {MARKS, EXAMPLES, ANSWERS, NAMES, CHECKS}
+_HARMLESS = {*_COMMITTED, MARKS_LOCK, ".DS_Store", ".gitignore", ".gitkeep"}
 
 
 class _LoadedPart(NamedTuple):

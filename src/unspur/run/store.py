@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 from unspur.errors import InputError
 from unspur.files import StrPath
-from unspur.run import answers_file, evaluations_file, marks_file, names_file
+from unspur.run import answers_file, checks_file, evaluations_file, marks_file, names_file
 from unspur.run.answers_file import Answers
+from unspur.run.checks_file import CheckedVersion
 from unspur.run.folder import Folder
 from unspur.run.marks_file import Mark
 from unspur.run.records import Fix, Record, Settings, Summary
@@ -156,6 +157,13 @@ class RunStore:
     def evaluations_version(self) -> int | None:
         """Changes whenever an evaluation is recorded."""
         return evaluations_file.version(self.path)
+
+    def checked_versions(self) -> list[CheckedVersion]:
+        """Oldest first."""
+        return checks_file.read(self.path)
+
+    def record_check(self, checked: CheckedVersion) -> None:
+        checks_file.add(self.path, checked)
 
 
 def _recipe(fix: Fix) -> tuple[object, ...]:
