@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from tagged import CLASSES, by_the_tag, tag_pattern, write_tagged
 
 from unspur.page.server import start
+from unspur.report.cards import Cards
 from unspur.run.records import Experiments, Findings
 
 
@@ -31,6 +32,9 @@ def test_a_pattern_has_close_ups_a_map_and_its_experiments_before_and_after(tab,
         expect(card).to_contain_text(run.store.read(Experiments).verdicts[name].evidence)
 
         expect(card).to_contain_text("A control is the same picture")
+        card.locator(".evidence button").first.click()
+        expect(tab.locator(".in-image")).to_contain_text("which this model uses in experiments")
+        tab.keyboard.press("Escape")
         card.locator(".pair button").first.click()
         expect(tab.locator("#enlarged img")).to_have_count(2)
         tab.keyboard.press("Escape")
@@ -46,6 +50,7 @@ def test_a_pattern_has_close_ups_a_map_and_its_experiments_before_and_after(tab,
         [check] = run.fix().checks
         expect(card.locator(".uses").last).to_have_text(f"{check.outcome.capitalize()} after it")
         card.locator(".evidence button").first.click()
+        expect(tab.locator(".stage")).to_have_count(3)
         loaded(tab.locator(".stage img").nth(1), "looks=before")
         loaded(tab.locator(".stage img").nth(2), "looks=after")
         visit(tab, "fix")
@@ -74,3 +79,19 @@ def test_a_search_says_how_far_to_trust_it_and_links_the_card_with_that_caption(
         expect(tab.locator("#found")).not_to_contain_text("Not seen")
         tab.locator(".related a").click()
         expect(tab.locator(".lookup")).to_have_attribute("data-concept", name)
+
+
+def test_a_search_links_the_card_that_its_pictures_show(tab, run, monkeypatch):
+    name, scores = tag_pattern(run), Cards.scores
+    run.store.commit(Findings(run.findings.assign(flagged=run.findings.concept == name)))
+
+    def seeing_the_tag(cards, concept):
+        return scores(cards, run.concepts.named(name) if concept.name == "a badge" else concept)
+
+    monkeypatch.setattr(Cards, "scores", seeing_the_tag)
+    with start(run) as served:
+        tab.goto(served.url)
+        search(tab, "a badge")
+        tab.locator(".pictured a").click()
+        expect(tab.locator(".lookup")).to_have_attribute("data-concept", name)
+        expect(tab.locator(".pictured")).to_have_count(0)

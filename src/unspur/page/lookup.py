@@ -22,6 +22,7 @@ from unspur.report.views import Lookup
 
 _GALLERY = 18
 _LINKED_CARDS = 3
+_MOST = 2 / 3
 _NUMBERED = re.compile(r"(pattern|prototype) ?(\d+)", re.IGNORECASE)
 
 
@@ -65,10 +66,13 @@ def look_up(cards: Cards, asked: Concept, *, low: bool = False) -> Lookup:
     rows = rows[~np.isnan(scores[rows])]
     if concept.is_category:
         rows = rows[scores[rows] > 0]
+    best = rows[lowest(-scores[rows])]
+    related = _related(cards, concept)
+    pictured = _pictured(cards, concept, best[:_GALLERY])
     return Lookup(
         concept=concept.name,
         title=titles.title(concept, high=not low),
-        gallery=cards.pictures(rows[lowest(-scores[rows])], _GALLERY, concept.name, captions=True),
+        gallery=cards.pictures(best, _GALLERY, concept.name, captions=True),
         cards=cards.cards(_most_linked(table, low=low), concept),
         links=cards.links(scores, level),
         heat=cards.has_heat(concept),
@@ -77,7 +81,8 @@ def look_up(cards: Cards, asked: Concept, *, low: bool = False) -> Lookup:
         answers=len(cards.answers(concept.name)),
         note=_note(cards, concept, is_counted=not np.isnan(level)),
         reaches=cards.also_decided(concept.name),
-        related=_related(cards, concept),
+        related=related,
+        pictured={name: title for name, title in pictured.items() if name not in related},
         reached=showing(cards, concept),
     )
 
@@ -110,6 +115,23 @@ def _related(cards: Cards, concept: Concept) -> dict[str, str]:
         if is_in_phrase and other.startswith(Pattern.PREFIX):
             found.append(other)
     return {name: titles.title(cards.catalog.named(name)) for name in found[:_LINKED_CARDS]}
+
+
+def _pictured(cards: Cards, concept: Concept, gallery: np.ndarray) -> dict[str, str]:
+    """`Lookup.pictured`. Most patterns have no caption, so only the pictures can link them."""
+    if not isinstance(concept.untaught, Phrase):
+        return {}
+    found = {}
+    for name, scores in cards.flagged_patterns.items():
+        pattern = cards.catalog.named(name)
+        shows = scores > level_of(pattern.untaught)
+        is_scored = ~np.isnan(scores)
+        is_rare = shows.sum() < _MOST * is_scored.sum()
+        in_gallery = shows[gallery].sum()
+        is_most = in_gallery > max(_MOST * is_scored[gallery].sum(), len(gallery) / 3)
+        if is_rare and is_most:
+            found[name] = titles.title(pattern)
+    return found
 
 
 def _across_classes(cards: Cards, concept: Concept) -> tuple[Concept, Any, np.ndarray]:

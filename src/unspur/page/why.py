@@ -10,6 +10,7 @@ from unspur.concepts import titles
 from unspur.concepts.column import Column
 from unspur.concepts.concept import Concept
 from unspur.concepts.phrase import Phrase
+from unspur.concepts.presence import shown
 from unspur.report.cards import Cards
 from unspur.report.views import Answer, Picture, Reason, Why
 from unspur.run.classifier import Classifier
@@ -26,9 +27,9 @@ def explain(
     cards: Cards, row: Rows, picture_id: int, stages: list[Classifier], marks: list[Mark]
 ) -> Why:
     """``stages`` are the original classifier, then any fixed one, which followed ``marks``."""
-    who = "The model says"
+    who = "The model\N{RIGHT SINGLE QUOTATION MARK}s answer"
     if row.context.settings.kind == RunKind.NO_MODEL:
-        who = "No model was given. A simple stand-in says"
+        who = "No model was given. A simple stand-in\N{RIGHT SINGLE QUOTATION MARK}s answer"
     headings = ["Before the fix", "After the fix"] if len(stages) > 1 else [who]
     answers = [
         _answer(cards, row, classifier, marks, title, stage)
@@ -66,7 +67,15 @@ def _answer(
         [(cards.classes[c], float(chances[0, c])) for c in order],
         [_reason(cards, row, record, is_exact) for record in _largest(table)],
         looks=row.context.has_model and classifier.runs_on_pictures and bool(row.files[0]),
+        used=[] if is_exact else _used_here(cards, row, after_fix=stage == "after"),
     )
+
+
+def _used_here(cards: Cards, row: Rows, *, after_fix: bool) -> list[str]:
+    """The estimate misses these where the model is sure of a whole class, with them or without."""
+    used = map(cards.catalog.named, cards.evidence.used(after_fix=after_fix))
+    things = [one for one in used if not (one.is_quantity or isinstance(one, Column))]
+    return [titles.title(one) for one in things if shown(one, row)[0]]
 
 
 def _candidates(

@@ -201,6 +201,13 @@ class Cards:
             scores[:] = np.where(concept.missing(self.rows), np.nan, concept.scores(self.rows))
         return scores
 
+    @cached_property
+    def flagged_patterns(self) -> dict[str, np.ndarray]:
+        """The `scores` of the leading flagged patterns, as they were found."""
+        flagged = dict.fromkeys(suspect.concept for suspect in self._suspects)
+        names = [name for name in flagged if name.startswith(Pattern.PREFIX)][:NEAREST]
+        return {name: self.scores(self.catalog.named(name).untaught) for name in names}
+
     def answers(self, name: str) -> Mapping[str, bool]:
         found = self.training.store.answers().get(name.casefold())
         return found.shows if found else {}

@@ -79,6 +79,15 @@ class Evidence:
         after = _verdict(check.outcome, evidence, new)
         return Uses(otherwise or _verdict("unknown", ""), after)
 
+    def used(self, *, after_fix: bool) -> list[str]:
+        """The concepts that an experiment showed to move the answers."""
+        if after_fix:
+            verdicts = [check.after for check in self.checks]
+        else:
+            verdicts = [*self._verdicts.values(), *(check.before for check in self.checks)]
+            verdicts = [verdict for verdict in verdicts if not self._has_lapsed(verdict)]
+        return list(dict.fromkeys(one.concept for one in verdicts if one and one.uses == "yes"))
+
     def unused(self, *, after_fix: bool) -> set[str]:
         """The concepts, in lower case, that an experiment showed not to move the answers."""
         if after_fix:

@@ -197,6 +197,8 @@ class Lookup:
     """As `Card.reaches`."""
     related: dict[str, str] = field(default_factory=dict)
     """By concept, the titles of cards that have this phrase as a caption or as a member."""
+    pictured: dict[str, str] = field(default_factory=dict)
+    """By concept, the titles of other flagged cards that most of the gallery shows."""
 
 
 @dataclass(frozen=True)
@@ -357,6 +359,8 @@ class Answer:
     reasons: list[Reason]
     looks: bool
     """A map can be drawn of where this model looks."""
+    used: list[str] = field(default_factory=list)
+    """The titles of concepts in the image that experiments show this model to use."""
 
 
 @dataclass(frozen=True)
