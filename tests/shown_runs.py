@@ -34,6 +34,18 @@ def draw(folder, name, count, seed, exceptions=8):
     return pd.DataFrame({"path": table.path, CLASSES[0]: 0.0, CLASSES[1]: 4.0 * table.light - 2})
 
 
+def draw_many(folder, classes=14):
+    """Many classes, each image one of three frames of a scene. The last class is the brightest."""
+    rng, rows = np.random.default_rng(0), []
+    for label, scene, frame in np.ndindex(classes, 4, 3):
+        level = 200 - 10 * scene if label == classes - 1 else 30 + 10 * scene
+        pixels = rng.integers(level, level + 20, size=(32, 32, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(folder / (path := f"many-{label}-{scene}-{frame}.png"))
+        rows.append((path, f"sign {label:02}", f"{label}-{scene}"))
+    pd.DataFrame(rows, columns=["path", "label", "unit"]).to_csv(folder / "many.csv", index=False)
+    return folder / "many.csv"
+
+
 @pytest.fixture(scope="package")
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
@@ -55,6 +67,9 @@ def make(data, tmp_path_factory):
         if kind == "model":
             model = save_timm(root / "timm", CLASSES)
             return unspur.find(table, out, model=model, trust_outputs=True, val="none", **options)
+        if kind == "many classes":
+            many = draw_many(tmp_path_factory.mktemp("many"))
+            return unspur.find(many, out, unit="unit", **options)
         if kind == "with val":
             return unspur.find(table, out, predictions=data / "outputs.csv", **options)
         if kind == "concepts":

@@ -64,6 +64,7 @@ def test_a_pattern_has_close_ups_a_map_and_its_experiments_before_and_after(tab,
 
     tab.goto((run.path / "report.html").as_uri())
     loaded(tab.locator(".tested .pair img").last, "thumbnails/")
+    expect(tab.locator(".tested .pairs").first).to_have_css("display", "grid")
 
 
 def test_a_search_says_how_far_to_trust_it_and_links_the_card_with_that_caption(tab, run):

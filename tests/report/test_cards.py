@@ -1,4 +1,5 @@
 import re
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from unspur.errors import InputError
 from unspur.evaluate.audit_record import repair_hash
 from unspur.report import thumbnails
 from unspur.report.cards import NEAREST, Cards
+from unspur.report.evidence import _verdict
 from unspur.report.outcome import repair
 from unspur.report.shifts import shifts
 from unspur.run.records import Findings
@@ -179,3 +181,10 @@ def test_a_notebook_gets_a_table_with_thumbnails_and_names_as_text(run):
     html = run._repr_html_()
     assert "<table" in html and "data:image/jpeg" in html
     assert "&lt;img src=x" in html and "<img src=x" not in html
+
+
+@pytest.mark.parametrize("uses", ["yes", "unknown"])
+def test_a_changed_answer_is_highlighted_only_where_the_model_uses_the_concept(uses):
+    pair = [Mock(answer=answer, jpeg_base64="") for answer in ("mole", "wart")]
+    [shown] = _verdict(uses, "", Mock(uses=uses, pairs=[pair])).pairs
+    assert shown.flipped == (uses == "yes")

@@ -87,6 +87,7 @@ def so_far(cards: Cards, concept: Concept, class_name: str | None) -> Teaching:
     best = [] if isinstance(concept.untaught, Phrase) else scored[lowest(-scores[scored])]
     like = cards.pictures(best, _EXCEPTIONS, concept.name)
     learned = progress(concept)
+    listed = {name, *(link.class_name for link in links[:_CLASSES])}
     return Teaching(
         concept=concept.name,
         title=titles.title(concept),
@@ -98,7 +99,8 @@ def so_far(cards: Cards, concept: Concept, class_name: str | None) -> Teaching:
         yes=sum(said),
         no=len(said) - sum(said),
         like=Strip("It looks like this", None, [replace(p, close=bool(p.box)) for p in like]),
-        links=links[:_CLASSES],
+        links=[link for link in links if link.class_name in listed],
+        unlisted=[link for link in links if link.class_name not in listed],
         exceptions=[exceptions(is_inside=True), exceptions(is_inside=False)],
         next=cards.ids[rows_to_ask(concept, _QUESTIONS)].tolist(),
     )

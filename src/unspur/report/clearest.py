@@ -11,6 +11,8 @@ from unspur.run.rows import Rows
 SAMPLE_ROWS = 5000
 """Pictures from the other classes are chosen among about this many."""
 
+_CANDIDATES = 400
+
 
 class Ranked(NamedTuple):
     """The rows that show a concept and the rows that do not, the clearest cases first."""
@@ -44,6 +46,7 @@ def by_class(
     for at, record in enumerate(records):
         numbers.setdefault(record["class"], []).append(at)
     sample = order[:SAMPLE_ROWS]
+    units = rows.units if rows.has_units else None
     on_sample = score(list(concepts), sample)
     for name, listed in numbers.items():
         is_own = rows.y == rows.context.classes.index(name)
@@ -54,8 +57,8 @@ def by_class(
             concept = records[at]["concept"]
             level = records[at]["level"]
             sign = records[at]["sign"]
-            inside = _split(own, on_own[concept], level, sign)
-            outside = _split(sample[is_other], on_sample[concept][is_other], level, sign)
+            inside = _split(own, on_own[concept], level, sign, units)
+            outside = _split(sample[is_other], on_sample[concept][is_other], level, sign, units)
             yield at, inside, outside
 
 
@@ -67,9 +70,21 @@ def lowest(values: np.ndarray, most: int = 40) -> np.ndarray:
     return kept[np.argsort(values[kept], kind="stable")][:most]
 
 
-def _split(rows: np.ndarray, scores: np.ndarray, level: float, sign: int) -> Ranked:
+def _split(
+    rows: np.ndarray, scores: np.ndarray, level: float, sign: int, units: np.ndarray | None
+) -> Ranked:
     above = scores > level
     below = scores <= level  # a row with no score is in neither
-    high = rows[above][lowest(-scores[above])]
-    low = rows[below][lowest(scores[below])]
+    high = _lowest_rows(rows[above], -scores[above], units)
+    low = _lowest_rows(rows[below], scores[below], units)
     return Ranked(high, low) if sign > 0 else Ranked(low, high)
+
+
+def _lowest_rows(rows: np.ndarray, values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+    """One of each unit comes first, since five frames of one scene are one example."""
+    if units is None:
+        return rows[lowest(values)]
+    ranked = rows[lowest(values, _CANDIDATES)]
+    _, firsts = np.unique(units[ranked], return_index=True)
+    is_first = np.isin(np.arange(len(ranked)), firsts)
+    return np.r_[ranked[is_first], ranked[~is_first]]

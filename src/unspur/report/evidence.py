@@ -118,8 +118,9 @@ class Evidence:
 
 
 def _verdict(word: str, evidence: str, tested: Verdict | None = None) -> ShownVerdict:
+    is_used = tested is not None and tested.uses == "yes"
     pairs = [
-        Pair(_picture(first), _picture(second), first.answer != second.answer)
+        Pair(_picture(first), _picture(second), is_used and first.answer != second.answer)
         for first, second in (tested.pairs if tested else ())
     ]
     return ShownVerdict(word.capitalize(), _TONES.get(word, ""), evidence, pairs)

@@ -10,6 +10,8 @@ from unspur.data.boxes import Box
 if TYPE_CHECKING:
     from unspur.evaluate.conclusion import Conclusion
 
+_FEW_CLASSES = 12
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -46,6 +48,7 @@ class Pair:
     original: Picture
     edited: Picture
     flipped: bool
+    """The answers differ, and the experiment as a whole shows that this is no accident."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,10 @@ class Outline:
     boxed: bool
     """The concepts are prototypes: boxes show them, and their names are guesses."""
     conclusions: list[str] = field(default_factory=list)
+
+    @property
+    def has_many_classes(self) -> bool:
+        return len(self.classes) > _FEW_CLASSES
 
 
 @dataclass(frozen=True)
@@ -229,6 +236,8 @@ class Teaching:
     like: Strip
     """Its clearest cases, for a concept that has no words to go by."""
     links: list[Link]
+    """The few classes where it is commonest, and that of the card."""
+    unlisted: list[Link]
     exceptions: list[Strip]
     next: list[int]
 

@@ -40,7 +40,7 @@ export const restoreMarks = () => inTurn(() => update("marks/restore", {}));
 /** Have the file made first, so that a refusal is a message here and not a failed download. */
 export const download = (link) =>
   busy(link, async () => {
-    say("Preparing the file…");
+    say("Preparing the file…", { stays: true });
     const { name } = await askFor(link.href, {});
     Object.assign(document.createElement("a"), { href: link.href, download: name }).click();
     say(`Downloading ${name}.`);

@@ -38,7 +38,10 @@ export async function where(card) {
 /** Open the dialog on what a button's address gives: an image explained, or an experiment. */
 export const open = (button) =>
   busy(button, async () => {
-    await fill($("#why"), button.dataset.opens);
+    // The first answer waits for the model to load.
+    const slow = setTimeout(() => say("Asking the model…", { stays: true }), 1000);
+    await fill($("#why"), button.dataset.opens).finally(() => clearTimeout(slow));
+    $("#toast").hidden = true;
     paintPicks();
     if (!$("#why").open) $("#why").showModal();
   });

@@ -46,14 +46,14 @@ export async function busy(control, work) {
 }
 
 let fading;
-export function say(text, { undo = false, failed = false } = {}) {
+export function say(text, { undo = false, failed = false, stays = false } = {}) {
   const toast = $("#toast");
   $("#said").textContent = $("#spoken").textContent = text;
   $("button", toast).hidden = !undo;
   toast.classList.toggle("failed", failed);
   toast.hidden = false;
   clearTimeout(fading);
-  fading = setTimeout(() => (toast.hidden = true), failed ? 15000 : 8000);
+  if (!stays) fading = setTimeout(() => (toast.hidden = true), failed ? 15000 : 8000);
 }
 
 export const complain = (error) => say(error.message, { failed: true });
