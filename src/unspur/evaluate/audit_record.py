@@ -255,7 +255,7 @@ def _checks(checked: Sequence[CheckedVersion]) -> list[Block]:
             said.append(f"It has {len(one.failures) - _MOST_FAILURES:,} more failures.")
         if one.unused:
             said.append(f"It does not use {some(one.unused)}.")
-        return " ".join([*said, *(f"Not tested: {why}" for why in one.untested)])
+        return " ".join([*said, *(f"Not settled: {why}" for why in one.untested)])
 
     if not checked:
         return [Paragraph("None have been checked.")]

@@ -61,7 +61,7 @@ class VersionCheck:
         return {"passed": self.passed, "failures": self.failures, **figures}
 
     def __repr__(self) -> str:
-        lines = [f"Not tested: {why}" for why in self.untested]
+        lines = [f"Not tested, or not settled: {why}" for why in self.untested]
         if len(self.groups) > _GROUPS_SHOWN:
             lines.append(f"--json lists {len(self.groups) - _GROUPS_SHOWN:,} more groups.")
         lines += self.notes
