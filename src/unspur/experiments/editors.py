@@ -1,7 +1,7 @@
 """Put a concept into a picture that lacks it, or take it out of one that has it.
 
 Every edit comes with a control: the same handling, which leaves the concept as it was. Experiments
-compare a model's answers on the two. Repairs train on both, so that a seam says nothing.
+compare a model's answers on the two.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 from PIL import Image
 
-from unspur.experiments.paste import composite, inpaint, transplant
+from unspur.experiments.paste import composite, inpaint
 from unspur.experiments.whole_picture import ADJUSTMENTS, transfer_look
 
 Pair = tuple[Image.Image, Image.Image]
@@ -51,16 +51,11 @@ class Editor(Protocol):
 
 @dataclass(frozen=True)
 class RegionEditor:
-    """For a thing that lies in a part of the picture.
-
-    Repairs train on ``blended`` edits, which take on the colours around them and fill a gap from
-    another picture. Experiments paste and paint out in another way, which no repair has seen.
-    """
+    """For a thing that lies in a part of the picture."""
 
     pictures: Pictures
     masks: np.ndarray
     """(n, h, w) bool"""
-    blended: bool
     inverted: bool = False
     """The thing is what the images without the concept have, and ``pictures`` are marked so."""
     others: np.ndarray | None = None
@@ -103,29 +98,26 @@ class RegionEditor:
         image = self.pictures.open(row)
         mask = self.masks[row]
         elsewhere = _moved(mask, mask | self._others[row], rng)
-        if not self.blended:
-            return inpaint(image, mask), inpaint(image, elsewhere)
-        filler = self.pictures.open(self._clear_at(mask, row, rng))
-        return transplant(image, filler, mask), transplant(image, filler, elsewhere)
+        return inpaint(image, mask), inpaint(image, elsewhere)
 
     def _pasted(self, row: int, rng: np.random.Generator) -> Pair:
         pictures = self.pictures
         brings_no_other = ~_overlap(self.masks, self._others)
         donor = pictures.draw(
-            rng, pictures.shown, self._donors, self._donors_for(row), brings_no_other
+            rng, pictures.shown, self.donors, self._donors_for(row), brings_no_other
         )
         mask = self.masks[donor]
         filler = self._clear_at(mask, donor, rng)
         image = pictures.open(row)
-        paste = transplant if self.blended else composite
-        return paste(image, pictures.open(donor), mask), paste(image, pictures.open(filler), mask)
+        edited = composite(image, pictures.open(donor), mask)
+        return edited, composite(image, pictures.open(filler), mask)
 
     def _donors_for(self, row: int) -> np.ndarray:
         """(n,) bool: the rows whose thing would cover no other in ``row``."""
-        return self._donors & ~_overlap(self.masks, self._others[row])
+        return self.donors & ~_overlap(self.masks, self._others[row])
 
     @cached_property
-    def _donors(self) -> np.ndarray:
+    def donors(self) -> np.ndarray:
         """(n,) bool. A mask that is larger than most may bring some of the class along."""
         areas = self.masks.mean(axis=(1, 2))
         return (

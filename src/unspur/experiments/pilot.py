@@ -83,40 +83,55 @@ class Subject:
             return pattern.regions.masks(rows.patch_features())
         return self._thing.masks(rows.patch_features()) if self._thing else None
 
-    def working_edits(
-        self, study: Study, others: Sequence[Subject] = (), *, blended: bool = False
-    ) -> list[WorkingEdit]:
+    def working_edits(self, study: Study, others: Sequence[Subject] = ()) -> list[WorkingEdit]:
         """The edits that work on the rows of ``study``, up to the first kind that is decisive.
 
-        No control covers or brings one of the ``others``. A repair trains on ``blended`` edits,
-        and takes the first kind that works.
+        No control covers or brings one of the ``others``.
         """
-        if not self.is_seen or study.shown.all() or not study.shown.any():
-            return []
         found: list[WorkingEdit] = []
-        for editor, rise in self._editors(study, others, blended):
-            rows = {adds: _rows_to_edit(study, editor, adds) for adds in (True, False)}
-            success = {adds: self._success(study, editor, rise, rows[adds]) for adds in rows}
-            working = [adds for adds, share in success.items() if share >= 0.5]
-            for adds in working:
-                is_decisive = _is_decisive(editor, adds, working) and not self._is_by_degrees
-                found.append(WorkingEdit(editor, adds, rows[adds], success[adds], is_decisive))
+        for editor, rise in self._editors(study, others, in_part=self._is_by_degrees):
+            found += self._piloted(study, editor, rise)
             if isinstance(editor, MeasurementEditor):
                 # A larger amount may work both ways, and then it takes the smaller one's place.
                 found = list({edit.adds: edit for edit in found}.values())
                 if len(found) == 2:
                     break
-            elif any(blended or edit.is_decisive for edit in found):
+            elif any(edit.is_decisive for edit in found):
                 break
         return found
 
+    def editor_for_repair(self, study: Study) -> Editor | None:
+        """The first kind of edit that changes which side of the concept a picture is on.
+
+        A region that is not compact holds the class too, so a repair could not keep the label.
+        """
+        for editor, rise in self._editors(study, (), in_part=False):
+            is_too_large = isinstance(editor, RegionEditor) and not editor.is_compact
+            if not is_too_large and self._piloted(study, editor, rise):
+                return editor
+        return None
+
+    def _piloted(self, study: Study, editor: Editor, rise: Rise) -> list[WorkingEdit]:
+        """Of putting it in and taking it out, those that work."""
+        rows = {adds: _rows_to_edit(study, editor, adds) for adds in (True, False)}
+        success = {adds: self._success(study, editor, rise, rows[adds]) for adds in rows}
+        working = [adds for adds, share in success.items() if share >= 0.5]
+        found = []
+        for adds in working:
+            is_decisive = _is_decisive(editor, adds, working) and not self._is_by_degrees
+            found.append(WorkingEdit(editor, adds, rows[adds], success[adds], is_decisive))
+        return found
+
     def _editors(
-        self, study: Study, others: Sequence[Subject], blended: bool
+        self, study: Study, others: Sequence[Subject], *, in_part: bool
     ) -> Iterator[tuple[Editor, Rise]]:
+        """``in_part``: an edit works if it brings or takes a fair part of the concept."""
+        if not self.is_seen or study.shown.all() or not study.shown.any():
+            return
         concept = self.concept
         rows = study.rows
         pictures = Pictures(lru_cache(_OPEN_PICTURES)(rows.picture), rows.y, study.shown)
-        by_score = self._rise_by_degrees if self._is_by_degrees else _rise_of(study.shows)
+        by_score = self._rise_by_degrees if in_part else _rise_of(study.shows)
         if self._is_adjustable:
             for amount in _AMOUNTS:
                 name = cast(Measurement, concept).field_name
@@ -128,7 +143,7 @@ class Subject:
                 patches, cast(np.ndarray, concept.untaught.direction), study.shown
             )
             apart = self._other_things(rows, worded, others)
-            yield RegionEditor(pictures, worded, blended, others=apart), by_score
+            yield RegionEditor(pictures, worded, others=apart), by_score
             vector = cast(np.ndarray, concept.text_vector)
             subjects = subject_maps(patches, vector[None], rows.context.class_vectors)
             # Other things stay with the subject, or the swap would test them too.
@@ -139,7 +154,7 @@ class Subject:
                 inverted = self._is_inverted
                 with_thing = replace(pictures, shown=study.shown != inverted)
                 apart = self._other_things(rows, masks, others)
-                editor = RegionEditor(with_thing, masks, blended, inverted, apart)
+                editor = RegionEditor(with_thing, masks, inverted, apart)
                 yield editor, _rise_of(self._shows_thing) if self._is_given else by_score
         if not self._is_given:
             yield LookEditor(pictures), by_score

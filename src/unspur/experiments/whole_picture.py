@@ -15,36 +15,44 @@ Adjustment = Callable[[Image.Image, float], Image.Image]
 
 _CENTRE = (0.2, 0.2, 0.8, 0.8)
 _COARSEST_DETAIL = 12  # in cycles across the picture
+_OCTAVES = 5
+
+
+def look_of(image: Image.Image) -> np.ndarray:
+    """Logarithms: of each channel's median, and then of the strength of each octave of detail."""
+    from scipy import fft
+
+    pixels = np.asarray(image, np.float32)
+    spectrum = fft.rfft2(pixels, axes=(0, 1))
+    squares = (np.abs(spectrum) ** 2).sum(axis=2)
+    power = np.bincount(_octaves(image).ravel(), squares.ravel(), _OCTAVES) + 1
+    colour = np.median(pixels[::3, ::3], axis=(0, 1)) + 10
+    return np.log(np.r_[colour, np.sqrt(power) / (image.width * image.height)])
+
+
+def with_look(image: Image.Image, difference: np.ndarray) -> Image.Image:
+    """``image`` with its own shapes, and with a ``difference`` added to its `look_of`."""
+    from scipy import fft
+
+    colour, gain = np.split(np.exp(difference).astype(np.float32), [3])
+    gain = gain.clip(1 / 3, 3)
+    gain[0] = 1  # the coarsest octave holds the shapes
+    spectrum = fft.rfft2(np.asarray(image, np.float32), axes=(0, 1))
+    shaped = fft.irfft2(spectrum * gain[_octaves(image)][..., None], image.size[::-1], axes=(0, 1))
+    return Image.fromarray((shaped * colour).clip(0, 255).round().astype(np.uint8))
 
 
 def transfer_look(image: Image.Image, donor: Image.Image) -> Image.Image:
-    """``image`` with the donor's grain, sharpness and overall colour, and its own shapes.
+    """``image`` with the donor's grain, sharpness and overall colour, and its own shapes."""
+    return with_look(image, look_of(donor.resize(image.size)) - look_of(image))
 
-    Its fine detail is scaled, octave by octave, to the strength of the donor's. Each channel is
-    then scaled to the donor's median.
-    """
-    from scipy import fft
 
-    own = np.asarray(image, np.float32)
-    theirs = np.asarray(donor.resize(image.size), np.float32)
-    cycles = min(image.size) * np.hypot(
-        fft.fftfreq(image.height)[:, None], fft.rfftfreq(image.width)
-    )
-    octave = np.log2(1 + cycles // _COARSEST_DETAIL).clip(0).astype(int)
-
-    def power(spectrum: np.ndarray) -> np.ndarray:
-        return np.bincount(octave.ravel(), (np.abs(spectrum) ** 2).sum(axis=2).ravel()) + 1
-
-    def colour(pixels: np.ndarray) -> np.ndarray:
-        return np.median(pixels[::3, ::3], axis=(0, 1)) + 10
-
-    spectrum = fft.rfft2(own, axes=(0, 1))
-    gain = np.sqrt(power(fft.rfft2(theirs, axes=(0, 1))) / power(spectrum)).clip(1 / 3, 3)
-    gain[0] = 1  # the coarsest octave holds the shapes
-    spectrum = spectrum * gain.astype(np.float32)[octave][..., None]
-    shaped = fft.irfft2(spectrum, own.shape[:2], axes=(0, 1))
-    coloured = shaped * colour(theirs) / colour(own)
-    return Image.fromarray(coloured.clip(0, 255).round().astype(np.uint8))
+def _octaves(image: Image.Image) -> np.ndarray:
+    """The octave of each entry of the picture's spectrum."""
+    across = np.fft.rfftfreq(image.width)
+    down = np.fft.fftfreq(image.height)[:, None]
+    cycles = min(image.size) * np.hypot(down, across)
+    return np.log2(1 + cycles // _COARSEST_DETAIL).clip(0, _OCTAVES - 1).astype(int)
 
 
 def unfamiliar_view(image: Image.Image, variant: int) -> Image.Image:

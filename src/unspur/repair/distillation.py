@@ -38,6 +38,8 @@ class TuningSettings:
     """The largest step, relative to the size of each tensor's weights."""
     frozen: float = 0.5
     """The share of the layers, from the input on, that is left as it is."""
+    jitter: bool = True
+    norm: bool = False
     steps_between_checkpoints: int = 25
 
 
@@ -82,7 +84,7 @@ def regress(
 
 def distil(
     student: Trainable,
-    prepared: Callable[[int], Any],
+    prepared: Callable[[int, np.random.Generator], Any],
     targets: np.ndarray,
     weights: np.ndarray,
     *,
@@ -98,6 +100,8 @@ def distil(
     import torch
 
     layers = _layers_to_train(student.module, settings.frozen)
+    for layer in layers:
+        layer.training = settings.norm
     trained = [p for layer in layers for p in layer.parameters(recurse=False)]
     sizes = [max(float(p.detach().square().mean().sqrt()), 0.01) for p in trained]
     optimiser = torch.optim.AdamW([{"params": [p]} for p in trained], weight_decay=0, fused=True)
@@ -118,7 +122,9 @@ def distil(
             for group, size in zip(optimiser.param_groups, sizes, strict=True):
                 group["lr"] = rate * size
             rows = rng.choice(len(chances), settings.batch_size, p=chances)
-            pixels = _jittered(student.stack([prepared(row) for row in rows]))
+            pixels = student.stack([prepared(row, rng) for row in rows.tolist()])
+            if settings.jitter:
+                pixels = _jittered(pixels)
             with torch.autocast(place.type, fast_dtype(), enabled=fast_dtype() == torch.bfloat16):
                 logits = student.logits(pixels)
             logits = logits.float() - logits.float().mean(dim=1, keepdim=True)

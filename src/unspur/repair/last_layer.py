@@ -1,10 +1,13 @@
 """``fix --method last-layer``: refit the last layer of the user's own model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from unspur.errors import InputError, some
 from unspur.models.network import Layer
 from unspur.repair import counterexamples
+from unspur.repair.edits import choose_edits
 from unspur.repair.fix_input import FixInput
 from unspur.repair.linear import LinearRepair
 from unspur.repair.reasons import MATCHED_REFIT, confounding_caveats
@@ -37,11 +40,16 @@ def fit(given: FixInput) -> Fix:
     held_out = None if val is None else given.same_marks_on(data, val, _features(val))
     concepts = given.catalog.shortcuts(given.marks)
     has_bias = old.bias is not None
-    made = counterexamples.make(given, rows, data, matter)
+    edits = choose_edits(given, rows, data, matter)
+    made = counterexamples.by_changing(edits.changes, rows, given.seed)
+    if edits.swaps and edits.swaps.keep_class:
+        made.append(counterexamples.by_swapping(edits.swaps, rows, given.seed))
+    else:  # this fit learns from the labels, which such a swap leaves in doubt
+        edits = replace(edits, swaps=None)
     edited = []
     for one in made:
-        features = context.model.picture_features([*map(given.original.as_input, one.sample)])
-        edited += one.as_edited(rows, features)
+        features = context.model.picture_features([*map(given.original.as_input, one.pictures)])
+        edited += one.as_edited(features)
     fitted = fit_last_layer(
         data,
         LinearRepair(old.weight, np.zeros(data.k) if old.bias is None else old.bias),
@@ -61,7 +69,7 @@ def fit(given: FixInput) -> Fix:
         reasons.append(MATCHED_REFIT)
     reasons += ["The repaired model needs no encoder.", prior]
     caveats = confounding_caveats(data.pooled(held_out), context.classes, edited=bool(made))
-    caveats += counterexamples.caveats(data.marked.names, matter, made)
+    caveats += counterexamples.caveats(data.marked.names, matter, edits)
     new = Layer(fitted.layer.weight, fitted.layer.bias if has_bias else None)
     return _as_fix(new, reasons, caveats)
 

@@ -11,6 +11,7 @@ from unspur.data.names import check_phrase
 from unspur.errors import InputError, some
 from unspur.repair import counterexamples
 from unspur.repair.blend import Blend, fit_blend
+from unspur.repair.edits import Edit, choose_edits
 from unspur.repair.fix_input import FixInput
 from unspur.repair.linear import LinearRepair
 from unspur.repair.on_embeddings import EncoderClassifier, StandIn, from_record, to_record
@@ -35,10 +36,12 @@ def blend(given: FixInput) -> Fix:
     return fix
 
 
-def blend_on(given: FixInput, rows: Rows) -> tuple[Fix, Blend]:
-    """Fit on some training ``rows``, and on counterexamples made from them.
+def blend_on(
+    given: FixInput, rows: Rows, edits: Sequence[Edit] | None = None
+) -> tuple[Fix, Blend]:
+    """Fit on some training ``rows``, and on counterexamples made from them by ``edits``.
 
-    A phrase needs none: its own words tell the classifier what to ignore.
+    By default a phrase gets no edit: its own words tell the classifier what to ignore.
     """
     prior = given.prior_in_words
     original = given.original
@@ -53,8 +56,10 @@ def blend_on(given: FixInput, rows: Rows) -> tuple[Fix, Blend]:
         val_set = given.same_marks_on(data, val, val.embeddings.astype(np.float32))
         held_out = (val_set, original.logits(val).astype(np.float32))
     logits = original.logits(rows).astype(np.float32, copy=False)
-    made = counterexamples.make(given, rows, data, data.relevant(logits), of_phrases=False)
-    edited = [half for one in made for half in one.as_edited(rows, one.embeddings)]
+    if edits is None:
+        edits = choose_edits(given, rows, data, data.relevant(logits), of_phrases=False).changes
+    made = counterexamples.by_changing(edits, rows, given.seed)
+    edited = [half for one in made for half in one.as_edited(one.embeddings)]
     trust = given.extent.get("trust")
     fitted = fit_blend(
         data, logits, text, units=rows.units, val=held_out, edited=edited, trust=trust

@@ -1,0 +1,167 @@
+"""What fine-tuning trains on: pictures, the teacher's logits for each, and how often to draw it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from unspur.errors import InputError, some
+from unspur.models.user_model import Model
+from unspur.repair import counterexamples, teacher, with_encoder
+from unspur.repair.distillation import overlap_weights
+from unspur.repair.edits import Edit, Edits
+from unspur.repair.fix_input import FixInput
+from unspur.repair.training_set import TrainingSet
+from unspur.run.rows import Rows
+from unspur.stats.moments import class_means
+
+_OPEN_PICTURES = 1024
+_PICTURES_FOR_A_LAYER = 600
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """m pictures: the training images, then the ``--val`` images, then any swapped ones."""
+
+    picture: Callable[[int, np.random.Generator], Any]
+    """One of them as the model's transform takes it, edited anew each time."""
+    targets: np.ndarray
+    """(m, k)"""
+    weights: np.ndarray
+    """(m,)"""
+    edits: Sequence[Edit]
+    real: TrainingSet
+    """The training and ``--val`` rows."""
+    files: list[str]
+    """Theirs."""
+    reasons: list[str]
+
+    def features(self, model: Model, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For a fit of the last layer: its inputs (p, d), and each one's lesson and weight."""
+        if not self.edits and len(self.files) == len(self.weights):
+            features = np.nan_to_num(model.features(self.files, fast=True))
+            return features, np.arange(len(features)), self.weights
+        rng = np.random.default_rng(seed)
+        at = rng.choice(len(self.weights), _PICTURES_FOR_A_LAYER, p=self.weights / self.weights.sum())
+        features = model.picture_features([self.picture(one, rng) for one in at.tolist()])
+        return features, at, np.ones(len(at))
+
+
+def lessons_for(
+    given: FixInput,
+    rows: Rows,
+    data: TrainingSet,
+    wanted: np.ndarray,
+    edits: Edits,
+    relearned: np.ndarray,
+) -> Lessons:
+    """``data`` is the ``rows`` over their embeddings. ``relearned`` is (k,) bool."""
+    real = data
+    files = rows.files
+    own = given.original.logits(rows)
+    if given.val:
+        val_embeddings = given.val.embeddings.astype(np.float32)
+        real = data.pooled(given.same_marks_on(data, given.val, val_embeddings))
+        files = files + given.val.files
+        # The model has not seen these, so each should get what its class gets in training.
+        own = np.r_[own, class_means(own, rows.y, data.k)[given.val.y]]
+
+    reasons = [edit_in_words(edit, is_cleared=relearned.any()) for edit in edits.changes]
+    picture = _picture_maker(given, rows, files, edits.changes, is_cleared=relearned.any())
+    weights = np.ones(len(own))
+    if not relearned.any():
+        for edit in edits.changes:  # the model's answer for these rests on the concept
+            weights[: len(rows)][edit.has_it & edit.is_barred] = 0
+        reasons.append("It learned to answer for each as it did for the unedited image.")
+        return Lessons(picture, own, _by_class(weights, real.y), edits.changes, real, files, reasons)
+
+    _, blend = with_encoder.blend_on(given, rows, edits.changes)
+    encoder = blend.head.out_of_fold[: len(own)]
+    y = real.y
+    if edits.swaps:
+        swapped = counterexamples.by_swapping(edits.swaps, rows, given.seed)
+        sources = np.tile(swapped.sources, 2)
+        # A swap may damage the subject, so the encoder says what is left of the class.
+        moved = (swapped.embeddings - rows.embeddings[sources]) @ blend.head.classifier.weight.T
+        encoder = np.r_[encoder, encoder[sources] + moved]
+        own = np.r_[own, own[sources]]
+        y = np.r_[y, y[sources]]
+        weights = np.r_[weights, np.ones(len(sources))]
+        picture = _followed_by(picture, len(files), [*map(given.original.as_input, swapped.pictures)])
+        reasons.append(swapped.in_words())
+
+    # What an edit leaves of a concept, the labels would teach again. So they count only where
+    # nothing is left, and otherwise the images are drawn so that using the rest gains nothing.
+    things = [edit for edit in edits.changes if edit.is_thing]
+    is_left = wanted & ~np.isin(data.marked.names, [n for edit in things for n in edit.concepts])
+    has_labels = bool(things) and not is_left.any()
+    if has_labels:
+        encoder = teacher.with_labels(encoder, y)
+    n = len(real.y)
+    shown = real.marked.shown[:, is_left]
+    weights[:n] = overlap_weights(encoder[:n], real.y, shown, data.barred[is_left])
+    for edit in things:
+        weights[: len(rows)][edit.is_barred & ~edit.can_be_cleared] = 0
+    if given.keeps_training_prior:
+        encoder = encoder + np.log(data.counts / data.counts.sum())
+
+    names = some(np.array(rows.context.classes)[relearned].tolist())
+    labels = ", and from the labels" if has_labels else ""
+    reasons.append(
+        f"It relearned {names} from a classifier on the encoder that ignores the marks{labels}. "
+        f"That classifier gets {blend.head.accuracy:.0%} right in cross-validation."
+    )
+    targets = teacher.combined(own, encoder, relearned)
+    return Lessons(picture, targets, _by_class(weights, y), edits.changes, real, files, reasons)
+
+
+def edit_in_words(edit: Edit, *, is_cleared: bool) -> str:
+    done = "taken out of the images, and then put" if is_cleared else "put"
+    return f"{edit.concepts[0]!r} was {done} into half of them, whatever their class."
+
+
+def _by_class(weights: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """So that the classes are drawn equally often."""
+    weights = weights / np.bincount(y, weights).clip(1e-9)[y]
+    return weights / weights.mean()
+
+
+def _picture_maker(
+    given: FixInput, rows: Rows, files: list[str], edits: Sequence[Edit], *, is_cleared: bool
+) -> Callable[[int, np.random.Generator], Any]:
+    context = rows.context
+
+    @lru_cache(_OPEN_PICTURES)
+    def opened(at: int) -> Any:
+        if edits and at < len(rows):
+            return rows.picture(at)
+        image = context.model.open(files[at], at_least=512)
+        if image is None:
+            advice = context.store.how_to_remake
+            raise InputError(f"Some training images can no longer be read. {advice}")
+        return image
+
+    def picture(at: int, rng: np.random.Generator) -> Any:
+        image = opened(at)
+        if not edits or at >= len(rows):
+            return image
+        allowed = [edit for edit in edits if edit.is_barred[at]]
+        if is_cleared:
+            for edit in allowed:
+                image = edit.cleared(image, at, rng)
+        for edit in allowed:
+            if rng.random() < 0.5:
+                image = edit.change.put_in(image, rng)
+        return given.original.as_input(image)
+
+    return picture
+
+
+def _followed_by(
+    first: Callable[[int, np.random.Generator], Any], count: int, more: Sequence[Any]
+) -> Callable[[int, np.random.Generator], Any]:
+    return lambda at, rng: first(at, rng) if at < count else more[at - count]
