@@ -26,7 +26,14 @@ from benchmarks.reviewer import ANSWERS, review, shortcut_cards
 from benchmarks.tasks import Task, load_tasks, markdown
 from unspur.run.records import Experiments
 
-SEEDED = ("default", "fine-tune", "table")
+SEEDED = ("default", "held-out", "fine-tune", "table")
+_WITH_VAL = "with-val"
+_MEASURES = {
+    "worst": "Worst group",
+    "mean": "Mean group",
+    "usual": "Each class's usual group: in an ordinary task, the clean images",
+    "gap": "The other groups, below that",
+}
 
 
 class Loop:
@@ -46,6 +53,10 @@ class Loop:
 
     def default(self, seed):
         return self._fixed(self._reviewed("train"), "auto", seed)
+
+    def held_out(self, seed):
+        """The default, in a run that was given the task's held-out images."""
+        return self._fixed(self._reviewed(_WITH_VAL), "auto", seed)
 
     def fine_tune(self, seed):
         return self._fixed(self._reviewed("train"), "fine-tune", seed)
@@ -130,6 +141,12 @@ class Loop:
         self.rows.drop(columns="group").to_csv(table, index=False)
         if audited == "table":
             return self._find(table, audited, predictions=self.task.logits)
+        if audited == _WITH_VAL:
+            val = self.task.train.with_name(f"{self.task.name}.val.csv")
+            rows = self.task.rows(val).assign(path=self.task.files(val)).drop(columns="group")
+            return self._find(
+                table, audited, model=user_model.trained(self.task, self.work), val=rows
+            )
         return self._find(table, audited, model=user_model.trained(self.task, self.work, audited))
 
     def _copy(self, audited):
@@ -161,7 +178,7 @@ class Loop:
         fix = run.fix(method, seed=seed)
         about = {"method": fix.method, "seconds": time.perf_counter() - start}
         about["said"] = {check.concept: check.outcome for check in fix.checks}
-        print(f"{self.task.name}\n{fix}\n", file=sys.stderr, flush=True)
+        print(self.task.name, fix, *fix.reasons, sep="\n", file=sys.stderr, flush=True)
         if run.kind == "table":
             chosen = run.predict(self.task.test, predictions=self.task.logits).prediction
             return about | self._figures(pd.Index(self.task.classes).get_indexer(chosen))
@@ -183,8 +200,9 @@ class Loop:
         test = self.task.rows("test").assign(right=chosen == self.task.y("test"))
         cells = 100 * test.groupby(["label", "group"])["right"].mean()
         is_usual = cells.index.isin(self._usual)
-        gap = cells[is_usual].mean() - cells[~is_usual].mean()
-        return {"worst": cells.min(), "mean": cells.mean(), "gap": gap, "cells": cells.tolist()}
+        usual = cells[is_usual].mean()
+        gap = usual - cells[~is_usual].mean()
+        return {"worst": cells.min(), "mean": cells.mean(), "usual": usual, "gap": gap}
 
     @cached_property
     def _usual(self):
@@ -209,7 +227,7 @@ def results(tasks: list[Task], work: Path, rows: list[str], seeds: int) -> Itera
 
 
 def report(table: pd.DataFrame) -> None:
-    for measure, title in {"worst": "Worst group", "mean": "Mean group"}.items():
+    for measure, title in _MEASURES.items():
         wide = table.pivot_table(measure, "row", "task", sort=False)
         print(f"{title}\n\n{markdown(wide.assign(mean=wide.mean(axis=1, skipna=False)))}\n")
     if "effect" in table:

@@ -1,30 +1,27 @@
 """The methods by name: fitting a fix, loading one, and telling whether it is still current."""
 
 from dataclasses import replace
-from functools import cache
 from typing import Literal
 
 import numpy as np
 
 from unspur.bottleneck import fixes as bottleneck_fixes
 from unspur.concepts.catalog import Catalog
-from unspur.concepts.taught import is_plain_phrase
 from unspur.errors import InputError, some
-from unspur.experiments.exceptions import Observation
 from unspur.metrics.accuracy import decide
-from unspur.repair import auto, fine_tune, last_layer, with_encoder
-from unspur.repair.checking import RepairTest, untested
+from unspur.repair import choice, fine_tune, last_layer, with_encoder
 from unspur.repair.fix_input import FixInput, Method
+from unspur.repair.judge import untested
 from unspur.run.classifier import Classifier
 from unspur.run.records import BottleneckState, Fix, Summary
 from unspur.run.store import RunStore
 
 BLACK_BOX_METHODS = {
-    "auto": Method(auto.fit, None, ("prior",)),
-    "blend": Method(with_encoder.blend, with_encoder.load, ("prior",)),
-    "last-layer": Method(last_layer.fit, last_layer.load, ("prior",)),
-    "fine-tune": Method(fine_tune.fit, fine_tune.load, ("prior", "epochs")),
-    "none": Method(auto.leave_alone, auto.load_unchanged, ("prior",)),
+    "auto": Method(choice.by_default, None, ("prior",)),
+    "blend": with_encoder.BLEND,
+    "last-layer": last_layer.LAST_LAYER,
+    "fine-tune": fine_tune.FINE_TUNE,
+    "none": choice.NONE,
     "transfer": Method(with_encoder.transfer, with_encoder.load, ("good",)),
     "transfer-ensemble": Method(
         with_encoder.transfer_ensemble, with_encoder.load, ("good", "ensemble")
@@ -46,7 +43,7 @@ def fit(name: str, given: FixInput, *, threshold: float | None = None, check: bo
     decide(np.zeros((0, len(store.settings.classes))), threshold)  # refuses a bad one before work
     given = replace(given, threshold=threshold)
     definitions = given.catalog.definitions(given.marks)
-    fix = _fit_and_check(name, method, given) if check else method.fit(given)
+    fix = _fit_and_check(method, given) if check else method.fit(given)
     return replace(
         fix,
         marks=list(given.marks),
@@ -78,27 +75,12 @@ def what_changed(fix: Fix, catalog: Catalog) -> Literal["inputs", "marks"] | Non
     return None
 
 
-def _fit_and_check(name: str, method: Method, given: FixInput) -> Fix:
-    """The repair that is tested is the one that is kept, at its threshold."""
-    context = given.original.context
-    if context.settings.is_bottleneck:
+def _fit_and_check(method: Method, given: FixInput) -> Fix:
+    if given.original.context.settings.is_bottleneck:
         why = "It was retrained on every training image. `unspur probe` tests it on edited ones."
         return replace(method.fit(given), checks=untested(given, why))
-    if name == "auto" and auto.picks(given):
-        return method.fit(given)
-    if not context.has_model and all(map(is_plain_phrase, given.catalog.shortcuts(given.marks))):
-        return replace(method.fit(given), checks=untested(given))
-    test = RepairTest.of(given)
-
-    def loaded(fix: Fix) -> Classifier:
-        return load(replace(fix, threshold=given.threshold), given.original)
-
-    @cache
-    def rehearse() -> dict[str, Observation]:
-        return test.observe(loaded(method.fit(test.rehearsal)))
-
-    fix = method.fit(test.given)
-    return test.recorded_in(fix, test.run(loaded(fix)), rehearse)
+    is_a_choice = method.load is None  # among other methods, each of which it has tested
+    return method.fit(given) if is_a_choice else choice.by_method(method, given)
 
 
 def _named(name: str, original: Classifier) -> Method:

@@ -64,7 +64,7 @@ def test_the_control_of_a_paste_comes_from_the_donor_s_class():
     masks = np.zeros((4, 14, 14), bool)
     masks[0, :3, :3] = True
     pictures = Pictures(lambda row: opened.append(row) or images[row], y, shown)
-    RegionEditor(pictures, masks, False)(3, np.random.default_rng(0))
+    RegionEditor(pictures, masks)(3, np.random.default_rng(0))
     assert sorted(opened) == [0, 1, 3]
 
 
@@ -78,8 +78,8 @@ def test_a_control_keeps_off_another_marked_thing():
     def red_in_control(editor):
         return red_pixels(editor(0, np.random.default_rng(0))[1])
 
-    assert red_in_control(RegionEditor(pictures, masks, False)) == 0
-    assert red_in_control(RegionEditor(pictures, masks, False, others=others)) == 400
+    assert red_in_control(RegionEditor(pictures, masks)) == 0
+    assert red_in_control(RegionEditor(pictures, masks, others=others)) == 400
 
 
 def test_a_look_brings_the_other_side_s_colour_and_keeps_the_shapes():

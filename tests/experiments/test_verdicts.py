@@ -24,7 +24,7 @@ def result(
     rows = SimpleNamespace(y=y, units=units, context=SimpleNamespace(classes=["a", "b"]))
     study = Study(None, rows, y == 1, np.array([False, True]))
     is_decisive = adds if decisive is None else decisive
-    edit = WorkingEdit(RegionEditor(None, None, False), adds, np.arange(of), 1.0, is_decisive)
+    edit = WorkingEdit(RegionEditor(None, None), adds, np.arange(of), 1.0, is_decisive)
     said = [y ^ (np.arange(of) < count) for count in (plain, control, edited)]
     leads = np.full(of, -8.0)
     answers = Answers(*said, control_lead=leads, edited_lead=leads + shift)

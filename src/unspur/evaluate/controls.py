@@ -52,6 +52,8 @@ def without_marks(fix: Fix, original: Classifier, catalog: Catalog) -> Classifie
         log.info("Fitting the same repair with no marks, as a control. It is kept for next time.")
         given = FixInput(original, catalog, [], val, fix.seed, fix.options)
         given = replace(given, reserved=np.array(fix.reserved, "S32"), extent=fix.extent)
+        if val is not None:
+            given = replace(given, val=given.without_reserved(val))
         with quiet():
             fitted = methods.fit(fix.method, given)
         control = Control(fitted.method, fitted.reasons, state=fitted.state, stamp=stamp)

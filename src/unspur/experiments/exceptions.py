@@ -11,14 +11,11 @@ from statistics import NormalDist
 
 import numpy as np
 
-from unspur.encode.stream import batches
-from unspur.experiments.answers import SHOWN_PAIRS, answers_for, shown_picture
+from unspur.experiments.answers import SHOWN_PAIRS, answers_as_if_new, shown_picture
 from unspur.experiments.study import Study
 from unspur.experiments.whole_picture import unfamiliar_view
 from unspur.run.classifier import Classifier
 from unspur.run.experiment_records import Experiment, ShownPicture
-
-_CHUNK = 64
 
 
 @dataclass(frozen=True)
@@ -29,8 +26,6 @@ class Observation:
 
 @dataclass(frozen=True)
 class Exceptions:
-    """The model has seen these images in training, so it is shown an unfamiliar view of each."""
-
     study: Study
 
     @classmethod
@@ -41,14 +36,12 @@ class Exceptions:
 
     def observe(self, classifier: Classifier) -> Observation:
         rows = self.study.rows
-        found = []
-        for chunk in batches(range(len(rows)), _CHUNK):
-            views = [unfamiliar_view(rows.picture(row), row) for row in chunk]
-            found.append(answers_for(classifier, views))
-        answers = np.concatenate(found)
+        answers = answers_as_if_new(classifier, rows)
+        is_new = rows.training_index is None
         right = answers == rows.y
-        experiment = compare_exceptions(right, rows.y, self.study.is_exception, rows.units)
-        return Observation(experiment, self._shown(classifier, answers))
+        is_exception = self.study.is_exception
+        experiment = compare_exceptions(right, rows.y, is_exception, rows.units, is_new=is_new)
+        return Observation(experiment, [] if is_new else self._shown(classifier, answers))
 
     def _shown(self, classifier: Classifier, answers: np.ndarray) -> list[list[ShownPicture]]:
         """A few exceptions, the wrongly answered first, each beside a usual image of its class."""
@@ -71,7 +64,12 @@ class Exceptions:
 
 
 def compare_exceptions(
-    right: np.ndarray, y: np.ndarray, is_exception: np.ndarray, units: np.ndarray
+    right: np.ndarray,
+    y: np.ndarray,
+    is_exception: np.ndarray,
+    units: np.ndarray,
+    *,
+    is_new: bool = False,
 ) -> Experiment:
     """All are (n,). Usual images are weighted to match the exceptions' classes."""
     k = y.max() + 1
@@ -82,13 +80,15 @@ def compare_exceptions(
     against, against_variance = _share(right, is_exception / count, units)
     effect = usual - against
     reach = NormalDist().inv_cdf(0.975) * float(np.sqrt(usual_variance + against_variance))
+    where = "held-out images" if is_new else "mirrored training images"
     sentence = (
-        f"Only observed, on mirrored training images: the model matched the label of {against:.0%} "
+        f"Only observed, on {where}: the model matched the label of {against:.0%} "
         f"of {count} exceptions, and of {usual:.0%} of usual images of the same classes."
     )
     low = max(effect - reach, -1.0)
     high = min(effect + reach, 1.0)
-    return Experiment("exceptions", count, effect, low, high, sentence, usual, against)
+    kind = "held-out exceptions" if is_new else "exceptions"
+    return Experiment(kind, count, effect, low, high, sentence, usual, against)
 
 
 def _share(right: np.ndarray, weights: np.ndarray, units: np.ndarray) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""A concept in some training images: which of them show it, and which classes it goes with."""
+"""A concept in some labelled images: which of them show it, and which classes it goes with."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ import numpy as np
 from unspur.concepts.concept import Concept, FieldConcept
 from unspur.concepts.presence import level_of, shown
 from unspur.concepts.taught import is_plain_phrase, teaching_pool
+from unspur.errors import InputError
 from unspur.run.rows import Rows
-from unspur.stats.moments import position_in_class
+from unspur.stats.moments import class_means, position_in_class
 
 FEWEST_EXCEPTIONS = 6
 """With fewer, images of one class cannot be compared with and without a concept."""
@@ -34,7 +35,7 @@ class Kind(IntEnum):
 class Study:
     concept: Concept
     rows: Rows
-    """Training rows."""
+    """Training rows, unless it was moved to others."""
     shown: np.ndarray
     """(n,) bool"""
     goes_with: np.ndarray
@@ -53,6 +54,29 @@ class Study:
         words = self.concept.untaught
         is_worded = is_plain_phrase(self.concept) and np.isfinite(level_of(words))
         return shown(words if is_worded else self.concept, rows)
+
+    def shown_in(self, rows: Rows) -> np.ndarray | None:
+        """(m,) bool for other rows; None if they lack what the concept is read from."""
+        try:
+            return shown(self.concept, rows)
+        except InputError:
+            return None
+
+    def moved_to(self, rows: Rows) -> Study | None:
+        """On held-out ``rows``, with the classes that it goes with in training."""
+        found = self.shown_in(rows)
+        if found is None:
+            return None
+        moved = replace(self, rows=rows, shown=found).take(~self.concept.missing(rows))
+        return moved if len(moved.rows) else None
+
+    @cached_property
+    def gives_away(self) -> np.ndarray:
+        """(k, 2) bool: whether lacking it, or showing it, is twice as common in a class as in the
+        others. A model that uses the concept gets help with such an image."""
+        k = len(self.goes_with)
+        shares = class_means(np.c_[~self.shown, self.shown].astype(float), self.rows.y, k)
+        return shares > 2 * (shares.sum(axis=0) - shares) / (k - 1)
 
     def take(self, rows: np.ndarray) -> Study:
         return replace(self, rows=self.rows.take(rows), shown=self.shown[rows])

@@ -115,7 +115,7 @@ def check(concept: str, before: Outcome, after: Outcome | None, tested: str | No
     evidence = f"Before: {was.sentence} After: {now.experiment.sentence}"
     if loss := _loss_of_accuracy(before.accuracy, after.accuracy, was.effect):
         return Check(concept, otherwise, f"{evidence} {loss}", old, new, loss)
-    if _is_spoilt(now) or not _has_fallen(was, now.experiment):
+    if _is_spoilt(now) or not has_fallen(was, now.experiment):
         return Check(concept, otherwise, evidence, old, new)
     # An edit that the repair trained on may be all that it has learned to ignore.
     is_gone = new.uses == "no" and now.is_independent and now.experiment.high < was.effect / 2
@@ -162,7 +162,7 @@ def _loss_of_accuracy(before: Accuracy, after: Accuracy, effect: float) -> str |
     return None
 
 
-def _has_fallen(before: Experiment, after: Experiment) -> bool:
+def has_fallen(before: Experiment, after: Experiment) -> bool:
     """Whether the effect is smaller by more than the two intervals allow."""
     noise = np.hypot(before.high - before.low, after.high - after.low) / 2
     return bool(before.effect - after.effect > noise)

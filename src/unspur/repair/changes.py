@@ -29,10 +29,10 @@ class Change(Protocol):
 
 @dataclass(frozen=True)
 class ThingChange:
-    cut_outs: Sequence[CutOut]
+    cut_outs: list[CutOut]
     places: np.ndarray
     """(m, h, w) bool: where some pictures have it."""
-    fillers: Sequence[Image.Image]
+    fillers: list[Image.Image]
     """Pictures without it."""
 
     @classmethod
@@ -40,7 +40,7 @@ class ThingChange:
         cls, pictures: Sequence[Image.Image], places: np.ndarray, without: Sequence[Image.Image]
     ) -> "ThingChange":
         """From m ``pictures`` that have it at their ``places``, and m ``without`` it."""
-        return cls(cut_out(pictures, places, without), places, without)
+        return cls(cut_out(pictures, places, without), places, list(without))
 
     def put_in(self, picture: Image.Image, rng: np.random.Generator) -> Image.Image:
         return self.cut_outs[rng.integers(len(self.cut_outs))].pasted_into(picture, rng)

@@ -5,21 +5,21 @@ is drawn, a coin decides which of the marked concepts are in it.
 """
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from unspur.cache import digest
-from unspur.errors import InputError, some
+from unspur.errors import InputError
 from unspur.models.checkpoints import checkpoint_file
 from unspur.models.network import Layer
 from unspur.models.user_model import Model
 from unspur.repair import counterexamples
 from unspur.repair.distillation import TuningSettings, distil, regress
 from unspur.repair.edits import choose_edits
-from unspur.repair.fix_input import FixInput
+from unspur.repair.fix_input import FixInput, Method
 from unspur.repair.lessons import Lessons, lessons_for
 from unspur.repair.reasons import confounding_caveats
 from unspur.repair.repaired_model import FineTuned
@@ -34,8 +34,7 @@ _PASSES = 1.5
 _FEWEST_STEPS = 150
 _MOST_STEPS = 750
 _STEPS_FOR_AN_EDIT = 100
-_PICTURES_FOR_A_LAYER = 1024
-_CHUNK = 64
+_PREPARED_IN_MEMORY = 1024
 
 
 def load(fix: Fix, original: Classifier) -> FineTuned:
@@ -63,7 +62,7 @@ def fit(given: FixInput) -> Fix:
         return Fix("fine-tune", [why])
 
     lessons = lessons_for(given, rows, data, wanted, edits, relearned)
-    settings = TuningSettings(steps=_count_steps(given, lessons, relearned.any()))
+    settings = TuningSettings(steps=_count_steps(given, lessons, bool(relearned.any())))
     model = given.original.inspected_model()
     if relearned.any():
         model = _refitted(model, lessons, given.seed)
@@ -137,9 +136,14 @@ def _train(
     fingerprint = given.original.context.model.record["fingerprint"]
     how = repr((settings, given.seed, given.catalog.definitions(given.marks), given.marks))
     checkpoint = checkpoint_file(digest(fingerprint, how, lessons.targets, lessons.weights))
+
+    def edited(at: int, rng: np.random.Generator) -> Any:
+        return student.prepare(lessons.picture(at, rng))
+
+    unedited = lru_cache(_PREPARED_IN_MEMORY)(partial(edited, rng=np.random.default_rng(0)))
     state = distil(
         student,
-        lambda at, rng: student.prepare(lessons.picture(at, rng)),
+        edited if lessons.edits else lambda at, rng: unedited(at),
         lessons.targets,
         lessons.weights,
         settings=settings,
@@ -148,3 +152,6 @@ def _train(
     )
     checkpoint.unlink(missing_ok=True)
     return state
+
+
+FINE_TUNE = Method(fit, load, ("prior", "epochs"))

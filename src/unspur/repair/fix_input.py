@@ -34,12 +34,8 @@ class FixInput:
     threshold: float | None = None
     reserved: np.ndarray = field(default_factory=lambda: np.zeros(0, "S32"))
     """Content hashes of the images that judge the repair. No part of the fit sees them."""
-    unedited: np.ndarray = field(default_factory=lambda: np.zeros(0, "S32"))
-    """Those of the images that any fit from this input may reserve. No edit is made of them."""
     extent: dict[str, float] = field(default_factory=dict)
     """For a control: the `Fix.extent` to repeat."""
-    memo: dict[Any, Any] = field(default_factory=dict)
-    """Edited pictures, which every fit made from this input shares."""
 
     def rows(self, most: int | None = None) -> Rows:
         """The training rows to fit on."""

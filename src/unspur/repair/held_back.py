@@ -11,11 +11,10 @@ _SHARE_OF_A_KIND = 0.25
 _SHARE_OF_A_CLASS = 0.5
 
 
-def spare_rows(study: Study, wanted: Sequence[int], *, wholly: Sequence[Kind] = ()) -> Study:
+def spare_rows(study: Study, wanted: Sequence[int]) -> Study:
     """Up to the ``wanted`` rows of each `Kind`, from units that a repair can do without.
 
-    It keeps three quarters of each kind, but for those that are spared ``wholly``, and half of
-    each class.
+    It keeps three quarters of each kind, and half of each class.
     """
     rows = study.rows
     _, unit = np.unique(rows.units, return_inverse=True)
@@ -24,8 +23,7 @@ def spare_rows(study: Study, wanted: Sequence[int], *, wholly: Sequence[Kind] = 
     of_class = np.zeros((len(of_kind), len(study.goes_with)), int)
     np.add.at(of_class, (unit, rows.y), 1)
 
-    share = np.where(np.isin(list(Kind), wholly), 1, _SHARE_OF_A_KIND)
-    kind_room = share * of_kind.sum(axis=0)
+    kind_room = _SHARE_OF_A_KIND * of_kind.sum(axis=0)
     class_room = _SHARE_OF_A_CLASS * of_class.sum(axis=0)
     missing = np.array(wanted)
     is_spared = np.zeros(len(of_kind), bool)

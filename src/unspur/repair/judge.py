@@ -1,27 +1,33 @@
-"""Test a repair by experiment, on training images that never reach it."""
+"""Give rows their roles, and test a repair on those that never reach it.
+
+The run's held-out images judge where they can. Otherwise some training images are kept back.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
+from unspur.concepts.taught import is_plain_phrase
 from unspur.experiments.exceptions import Exceptions, Observation
 from unspur.experiments.pilot import Subject
 from unspur.experiments.plan import Plan, Planner, subjects_of
 from unspur.experiments.stored import what_is_tested
-from unspur.experiments.study import Kind, Study
-from unspur.experiments.verdicts import NOT_SEEN, Outcome, check, fares_worse, shows_use
+from unspur.experiments.study import FEWEST_EXCEPTIONS, Kind, Study
+from unspur.experiments.verdicts import NOT_SEEN, Outcome, check, fares_worse, has_fallen, shows_use
 from unspur.metrics.separation import correlation
+from unspur.repair.accuracy_check import Comparison, RealImages
 from unspur.repair.fix_input import FixInput
 from unspur.repair.held_back import spare_rows, whole_units
 from unspur.run.classifier import Classifier
-from unspur.run.experiment_records import Check
-from unspur.run.records import Fix
+from unspur.run.experiment_records import Check, Experiment
+from unspur.run.rows import Rows
 
 _MOST_CONCEPTS = 3
+_FEWEST_TO_EDIT = 48
 _OBSERVED_ROWS = (32, 16, 16, 32)  # of each `Kind`
 _NO_MODEL = (
     "Experiments need your model itself. Run `unspur evaluate` on images that break the pattern, "
@@ -31,116 +37,189 @@ _NOT_TESTED = "Only the marks that go most closely with a class were tested. Use
 
 
 @dataclass(frozen=True)
-class RepairTest:
-    """The same trials for the unrepaired model and for any repair. Mappings are by concept."""
+class Judgement:
+    """What one repair showed."""
 
-    source: FixInput
-    plans: Mapping[str, Plan] = field(default_factory=dict)
-    before: Mapping[str, Outcome] = field(default_factory=dict)
-    exceptions: Mapping[str, Exceptions] = field(default_factory=dict)
-    stand_ins: Mapping[str, str] = field(default_factory=dict)
-    """For a concept that divides the images as a tested one does, the name of that one."""
+    checks: list[Check]
+    """One for each marked concept."""
+    edits: Mapping[str, tuple[Experiment, Experiment]]
+    """By concept, before and after: the edit that the unrepaired model followed most."""
+    exceptions: Mapping[str, tuple[Experiment, Experiment]]
+    """The same, for real exceptions that fared worse than usual images."""
+    comparisons: Sequence[Comparison]
+    """On real images, any held-out ones first."""
+
+    @property
+    def on_held_out(self) -> Comparison | None:
+        return next((one for one in self.comparisons if one.images.is_new), None)
+
+    @property
+    def helps(self) -> bool:
+        if any(has_fallen(before, after) for before, after in self.edits.values()):
+            return True
+        if any(_is_halved(before, after) for before, after in self.exceptions.values()):
+            return True
+        return self.on_held_out is not None and self.on_held_out.mean_group_gain.low > 0
+
+    @property
+    def harm(self) -> str | None:
+        return next(filter(None, (one.harm for one in self.comparisons)), None)
+
+
+@dataclass(frozen=True)
+class _ConceptTest:
+    """The tests of one concept, and what the unrepaired model showed in them."""
+
+    study: Study
+    """In the training images."""
+    plan: Plan | None
+    """None for a model that cannot be run on edited images."""
+    before: Outcome
+    exceptions: Exceptions | None
+    """None unless they fare worse than usual images."""
+    observed: Observation | None
 
     @classmethod
-    def of(cls, given: FixInput) -> RepairTest:
-        """For the marked concepts that go most closely with a class."""
-        concepts = given.catalog.shortcuts(given.marks)
-        if not concepts or not _can_be_tested(given):
-            return cls(given)
-        given.rows()  # reads the images that the fit needs, so that both see the same ones
-        subjects = subjects_of(concepts, given.catalog)
-        marked = [subjects[concept.name] for concept in concepts]
-        plans: dict[str, Plan] = {}
-        before = {}
-        exceptions = {}
-        stand_ins = {}
-        for subject in sorted((one for one in marked if one.is_seen), key=_link, reverse=True):
-            name = subject.concept.name
-            mirrored = [other for other in plans if _mirrors(subject, subjects[other])]
-            if mirrored:
-                stand_ins[name] = mirrored[0]
-            elif len(plans) < _MOST_CONCEPTS:
-                stand_ins[name] = name
-                spare = partial(spare_rows, subject.study)
-                planner = Planner(subject, list(subjects.values()), spare)
-                plans[name], before[name] = planner.run(given.original)
-                if found := _spare_exceptions(subject.study):
-                    exceptions[name] = found
-        return cls(given, plans, before, exceptions, stand_ins)
+    def of(
+        cls, subject: Subject, others: Sequence[Subject], given: FixInput, held_out: Rows | None
+    ) -> _ConceptTest:
+        study = subject.study
+        new = None if held_out is None else study.moved_to(held_out)
+        can_edit = _can_be_tested(given)
+        plan = None
+        before = Outcome([], None)
+        if can_edit:
+            choose = new.first if new and _has_enough_to_edit(new) else partial(spare_rows, study)
+            plan, before = Planner(subject, others, choose).run(given.original)
 
-    @cached_property
-    def used(self) -> list[str]:
-        """The concepts that an edit shows the unrepaired model to use."""
-        return [name for name, found in self.before.items() if any(map(shows_use, found.results))]
+        # Training exceptions are too few to keep from a repair, so they are the last resort.
+        inside = study.inside_classes() if can_edit else None
+        for among in filter(None, [new, inside and inside.first(_OBSERVED_ROWS)]):
+            exceptions = Exceptions.among(among)
+            observed = exceptions.observe(given.original) if exceptions else None
+            if fares_worse(observed):
+                return cls(study, plan, before, exceptions, observed)
+        return cls(study, plan, before, None, None)
 
-    @cached_property
-    def observed_before(self) -> dict[str, Observation]:
-        """For the concepts on whose exceptions the unrepaired model fares worse."""
-        original = self.source.original
-        found = {name: one.observe(original) for name, one in self.exceptions.items()}
-        return {name: observed for name, observed in found.items() if fares_worse(observed)}
+    @property
+    def is_used(self) -> bool:
+        return any(map(shows_use, self.before.results))
+
+    @property
+    def kept_back(self) -> Study | None:
+        """The training rows that judge. None can, where the concept gives most of them away."""
+        if self.plan is None or self.plan.study.rows.training_index is None:
+            return None
+        is_helped = self.study.gives_away[self.study.rows.y, self.study.shown.astype(int)]
+        can_judge = self.exceptions is not None and is_helped.mean() < 0.5
+        return self.plan.study if self.is_used or can_judge else None
+
+
+class Judge:
+    """The same tests for the unrepaired model and for any repair."""
+
+    def __init__(self, source: FixInput, held_out: Rows | None) -> None:
+        """No repair may learn from ``held_out``."""
+        self._source = source
+        self._held_out = held_out
+        self._concepts = source.catalog.shortcuts(source.marks)
+        self._tests: dict[str, _ConceptTest] = {}
+        self._tested_as: dict[str, str] = {}  # the two values of a column need one test
+        if self._concepts and (_can_be_tested(source) or held_out is not None):
+            self._plan_tests()
+
+    @property
+    def shows_a_problem(self) -> bool:
+        """Whether the model follows an edit of a marked concept, or fails on its exceptions."""
+        return any(test.is_used or test.exceptions for test in self._tests.values())
 
     @cached_property
     def given(self) -> FixInput:
-        """For the repair that is kept: without the units of any image in the experiments."""
-        rows = self.source.training.rows
-        reserved = whole_units([self.plans[name].study for name in self.used], rows)
-        observed = whole_units([self.exceptions[name].study for name in self.observed_before], rows)
-        return replace(self.source, reserved=reserved, unedited=np.union1d(reserved, observed))
+        """For a repair: without the units of any training image that judges it."""
+        studies = [test.kept_back for test in self._tests.values() if test.kept_back]
+        kept_back = whole_units(studies, self._source.training.rows)
+        return replace(self._source, reserved=np.union1d(self._source.reserved, kept_back))
 
     @property
-    def rehearsal(self) -> FixInput:
-        """Without the exceptions too. They are too valuable to keep from the repair itself."""
-        return replace(self.given, reserved=self.given.unedited)
+    def has_held_out(self) -> bool:
+        return self._held_out is not None
 
-    def run(self, repaired: Classifier) -> dict[str, Outcome]:
-        """``repaired`` was fitted on `given` or on `rehearsal`."""
-        return {name: self.plans[name].run(repaired) for name in self.used}
+    @cached_property
+    def real_images(self) -> list[RealImages]:
+        training = self._source.training.rows
+        tests = self._tests.values()
+        sets = [] if self._held_out is None else [self._held_out]
+        studies = [test.kept_back for test in tests if test.kept_back]
+        if not sets and not studies:
+            studies = [test.exceptions.study for test in tests if test.exceptions]
+        if studies:
+            keys = np.concatenate([study.rows.keys for study in studies])
+            sets.append(training.take(np.isin(training.keys, keys)))
+        marked = [test.study for test in tests]
+        return [RealImages.of(self._source.original, rows, marked) for rows in sets]
 
-    def observe(self, rehearsed: Classifier) -> dict[str, Observation]:
-        """``rehearsed`` was fitted on `rehearsal`."""
-        return {name: self.exceptions[name].observe(rehearsed) for name in self.observed_before}
+    def examine(self, repaired: Classifier | None) -> Judgement:
+        """``repaired`` was fitted on `given`. None stands for the model as it is."""
+        after = {}
+        edits = {}
+        exceptions = {}
+        for name, test in self._tests.items():
+            if test.plan and test.is_used:
+                after[name] = test.plan.run(repaired) if repaired else test.before
+                pairs = zip(test.before.results, after[name].results, strict=True)
+                followed = [
+                    (old.experiment, new.experiment) for old, new in pairs if shows_use(old)
+                ]
+                edits[name] = max(followed, key=lambda pair: pair[0].effect)
+            if test.exceptions and test.observed:
+                observed = test.exceptions.observe(repaired) if repaired else test.observed
+                exceptions[name] = test.observed.experiment, observed.experiment
+        comparisons = [images.compare(repaired) for images in self.real_images] if repaired else []
+        return Judgement(self._checks(after, exceptions), edits, exceptions, comparisons)
 
-    def recorded_in(
-        self,
-        fix: Fix,
-        after: Mapping[str, Outcome],
-        rehearse: Callable[[], Mapping[str, Observation]],
-    ) -> Fix:
-        """``fix``, fitted on `given`, with its `checks` and the images that were kept from it."""
-        fix = replace(fix, checks=self.checks(after, rehearse))
-        if fix.method == "none" or not self.used:
-            return fix
-        reserved = [key.decode() for key in self.given.reserved]
-        reason = f"{len(reserved):,} training images were kept from the repair, to test it."
-        return replace(fix, reserved=reserved, reasons=[*fix.reasons, reason])
+    def _plan_tests(self) -> None:
+        """For the marked concepts that go most closely with a class."""
+        source = self._source
+        if _can_be_tested(source):
+            source.rows()  # reads the images that the fit needs, so that both see the same ones
+        subjects = subjects_of(self._concepts, source.catalog)
+        marked = [subjects[concept.name] for concept in self._concepts]
+        for subject in sorted((one for one in marked if one.is_seen), key=_link, reverse=True):
+            name = subject.concept.name
+            mirrored = [other for other in self._tests if _mirrors(subject, subjects[other])]
+            if mirrored:
+                self._tested_as[name] = mirrored[0]
+            elif len(self._tests) < _MOST_CONCEPTS:
+                self._tested_as[name] = name
+                others = list(subjects.values())
+                self._tests[name] = _ConceptTest.of(subject, others, source, self._held_out)
 
-    def checks(
-        self, after: Mapping[str, Outcome], rehearse: Callable[[], Mapping[str, Observation]]
+    def _checks(
+        self, after: Mapping[str, Outcome], exceptions: Mapping[str, tuple[Experiment, Experiment]]
     ) -> list[Check]:
-        """One for each marked concept. ``rehearse`` gives `observe` of the same kind of repair.
-
-        A repair can learn to ignore edits alone. So where real exceptions fared worse, they must
-        bear out that a concept is removed.
-        """
+        """A repair can learn to ignore edits alone, so real exceptions must bear "removed" out."""
+        if not _can_be_tested(self._source):
+            return untested(self._source)
         found = []
-        for concept in self.source.catalog.shortcuts(self.source.marks):
-            name = self.stand_ins.get(concept.name)
+        for concept in self._concepts:
+            name = self._tested_as.get(concept.name)
             if name is None:
+                is_unseen = concept.doubt() or len(self._tests) < _MOST_CONCEPTS
                 found.append(
-                    Check(concept.name, "cannot tell", self._why_untested(concept.doubt()))
+                    Check(concept.name, "cannot tell", NOT_SEEN if is_unseen else _NOT_TESTED)
                 )
                 continue
-            one = check(concept.name, self.before[name], after.get(name), what_is_tested(concept))
-            if one.outcome == "removed" and name in self.observed_before:
-                one = _borne_out(one, self.observed_before[name], rehearse()[name])
+            before = self._tests[name].before
+            one = check(concept.name, before, after.get(name), what_is_tested(concept))
+            if (
+                one.outcome == "removed"
+                and name in exceptions
+                and not _is_halved(*exceptions[name])
+            ):
+                _, now = exceptions[name]
+                one = _only_reduced(one, now)
             found.append(one)
         return found
-
-    def _why_untested(self, doubt: str | None) -> str:
-        if not _can_be_tested(self.source):
-            return _NO_MODEL
-        return NOT_SEEN if doubt or len(self.plans) < _MOST_CONCEPTS else _NOT_TESTED
 
 
 def untested(given: FixInput, why: str = _NO_MODEL) -> list[Check]:
@@ -148,25 +227,27 @@ def untested(given: FixInput, why: str = _NO_MODEL) -> list[Check]:
 
 
 def _can_be_tested(given: FixInput) -> bool:
+    """A stand-in on the encoder ignores a phrase by construction, so that needs no test."""
+    concepts = given.catalog.shortcuts(given.marks)
+    if not given.original.context.has_model and all(map(is_plain_phrase, concepts)):
+        return False
     return given.original.runs_on_pictures and given.training.rows.can_be_edited
 
 
-def _spare_exceptions(study: Study) -> Exceptions | None:
-    inside = study.inside_classes()
-    if inside is None:
-        return None
-    rare = (Kind.OTHER_WITH, Kind.OWN_WITHOUT)
-    return Exceptions.among(spare_rows(inside, _OBSERVED_ROWS, wholly=rare))
+def _has_enough_to_edit(study: Study) -> bool:
+    counts = np.bincount(study.kinds, minlength=len(Kind))
+    has_donors = counts[Kind.OWN_WITH] >= FEWEST_EXCEPTIONS
+    return bool(has_donors and counts[Kind.OTHER_WITHOUT] >= _FEWEST_TO_EDIT)
 
 
-def _borne_out(removed: Check, before: Observation, after: Observation) -> Check:
-    was = before.experiment
-    now = after.experiment
-    if now.effect < was.effect / 2:
-        return removed
+def _is_halved(before: Experiment, after: Experiment) -> bool:
+    return after.effect < before.effect / 2
+
+
+def _only_reduced(removed: Check, now: Experiment) -> Check:
     said = (
-        f"But the same repair, fitted without {now.images} real exceptions, matched the label of "
-        f"{now.right_against:.0%} of them and of {now.right_as_usual:.0%} of usual images."
+        f"But it matched the label of {now.right_against:.0%} of {now.images} real exceptions, and "
+        f"of {now.right_as_usual:.0%} of usual images."
     )
     return replace(removed, outcome="reduced", evidence=f"{removed.evidence} {said}", caveat=said)
 

@@ -8,7 +8,7 @@ from unspur.errors import InputError, some
 from unspur.models.network import Layer
 from unspur.repair import counterexamples
 from unspur.repair.edits import choose_edits
-from unspur.repair.fix_input import FixInput
+from unspur.repair.fix_input import FixInput, Method
 from unspur.repair.linear import LinearRepair
 from unspur.repair.reasons import MATCHED_REFIT, confounding_caveats
 from unspur.repair.refit import fit_last_layer
@@ -88,3 +88,6 @@ def _features(rows: Rows) -> np.ndarray:
 def _as_fix(new: Layer, reasons: list[str], caveats: list[str]) -> Fix:
     state = {name: x.astype(np.float32) for name, x in vars(new).items() if x is not None}
     return Fix("last-layer", reasons, caveats, state)
+
+
+LAST_LAYER = Method(fit, load, ("prior",))

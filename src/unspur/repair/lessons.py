@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -46,7 +46,9 @@ class Lessons:
             features = np.nan_to_num(model.features(self.files, fast=True))
             return features, np.arange(len(features)), self.weights
         rng = np.random.default_rng(seed)
-        at = rng.choice(len(self.weights), _PICTURES_FOR_A_LAYER, p=self.weights / self.weights.sum())
+        at = rng.choice(
+            len(self.weights), _PICTURES_FOR_A_LAYER, p=self.weights / self.weights.sum()
+        )
         features = model.picture_features([self.picture(one, rng) for one in at.tolist()])
         return features, at, np.ones(len(at))
 
@@ -70,14 +72,17 @@ def lessons_for(
         # The model has not seen these, so each should get what its class gets in training.
         own = np.r_[own, class_means(own, rows.y, data.k)[given.val.y]]
 
-    reasons = [edit_in_words(edit, is_cleared=relearned.any()) for edit in edits.changes]
-    picture = _picture_maker(given, rows, files, edits.changes, is_cleared=relearned.any())
+    is_relearning = bool(relearned.any())
+    reasons = [_in_words(edit, is_cleared=is_relearning) for edit in edits.changes]
+    picture = _picture_maker(given, rows, files, edits.changes, is_cleared=is_relearning)
     weights = np.ones(len(own))
-    if not relearned.any():
+    if not is_relearning:
         for edit in edits.changes:  # the model's answer for these rests on the concept
             weights[: len(rows)][edit.has_it & edit.is_barred] = 0
         reasons.append("It learned to answer for each as it did for the unedited image.")
-        return Lessons(picture, own, _by_class(weights, real.y), edits.changes, real, files, reasons)
+        return Lessons(
+            picture, own, _by_class(weights, real.y), edits.changes, real, files, reasons
+        )
 
     _, blend = with_encoder.blend_on(given, rows, edits.changes)
     encoder = blend.head.out_of_fold[: len(own)]
@@ -91,7 +96,9 @@ def lessons_for(
         own = np.r_[own, own[sources]]
         y = np.r_[y, y[sources]]
         weights = np.r_[weights, np.ones(len(sources))]
-        picture = _followed_by(picture, len(files), [*map(given.original.as_input, swapped.pictures)])
+        picture = _followed_by(
+            picture, len(files), [*map(given.original.as_input, swapped.pictures)]
+        )
         reasons.append(swapped.in_words())
 
     # What an edit leaves of a concept, the labels would teach again. So they count only where
@@ -119,7 +126,7 @@ def lessons_for(
     return Lessons(picture, targets, _by_class(weights, y), edits.changes, real, files, reasons)
 
 
-def edit_in_words(edit: Edit, *, is_cleared: bool) -> str:
+def _in_words(edit: Edit, *, is_cleared: bool) -> str:
     done = "taken out of the images, and then put" if is_cleared else "put"
     return f"{edit.concepts[0]!r} was {done} into half of them, whatever their class."
 
@@ -135,20 +142,19 @@ def _picture_maker(
 ) -> Callable[[int, np.random.Generator], Any]:
     context = rows.context
 
-    @lru_cache(_OPEN_PICTURES)
-    def opened(at: int) -> Any:
-        if edits and at < len(rows):
-            return rows.picture(at)
-        image = context.model.open(files[at], at_least=512)
+    editable = lru_cache(_OPEN_PICTURES)(rows.picture)
+
+    def unedited(at: int) -> Any:
+        image = context.model.open(files[at])
         if image is None:
             advice = context.store.how_to_remake
             raise InputError(f"Some training images can no longer be read. {advice}")
         return image
 
     def picture(at: int, rng: np.random.Generator) -> Any:
-        image = opened(at)
         if not edits or at >= len(rows):
-            return image
+            return unedited(at)
+        image = editable(at)
         allowed = [edit for edit in edits if edit.is_barred[at]]
         if is_cleared:
             for edit in allowed:

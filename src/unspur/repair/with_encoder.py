@@ -12,7 +12,7 @@ from unspur.errors import InputError, some
 from unspur.repair import counterexamples
 from unspur.repair.blend import Blend, fit_blend
 from unspur.repair.edits import Edit, choose_edits
-from unspur.repair.fix_input import FixInput
+from unspur.repair.fix_input import FixInput, Method
 from unspur.repair.linear import LinearRepair
 from unspur.repair.on_embeddings import EncoderClassifier, StandIn, from_record, to_record
 from unspur.repair.reasons import blend_reasons, confounding_caveats
@@ -36,9 +36,7 @@ def blend(given: FixInput) -> Fix:
     return fix
 
 
-def blend_on(
-    given: FixInput, rows: Rows, edits: Sequence[Edit] | None = None
-) -> tuple[Fix, Blend]:
+def blend_on(given: FixInput, rows: Rows, edits: Sequence[Edit] | None = None) -> tuple[Fix, Blend]:
     """Fit on some training ``rows``, and on counterexamples made from them by ``edits``.
 
     By default a phrase gets no edit: its own words tell the classifier what to ignore.
@@ -142,3 +140,6 @@ def _state(repair: LinearRepair, original: Classifier) -> Part:
     if isinstance(original, StandIn):
         repair = original.folded_into(repair)
     return to_record(repair).to_part()
+
+
+BLEND = Method(blend, load, ("prior",))

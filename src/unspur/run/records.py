@@ -314,7 +314,9 @@ class Fix(Record):
     extent: dict[str, float] = field(default_factory=dict)
     """How far the marks took the method, such as its steps. The control goes as far."""
     reserved: list[str] = field(default_factory=list)
-    """Content hashes of the training images that were kept from it, to judge it."""
+    """Content hashes of the training and ``--val`` images that were kept from it, to judge it."""
+    summary: list[str] = field(default_factory=list)
+    """What changed, who gained, who lost, and what is unknown. Not every fix has one."""
     # `unspur.methods.fit` fills in the rest.
     marks: list[Mark] = field(default_factory=list)
     threshold: float | None = None
@@ -335,6 +337,8 @@ class Fix(Record):
 
     def __repr__(self) -> str:
         caveats = [f"Note: {caveat}" for caveat in self.caveats]
+        if self.summary:
+            return "\n".join([*self.summary, *caveats])
         checks = [f"{check.concept}: {check.outcome}. {check.evidence}" for check in self.checks]
         done = "Not changed." if self.method == "none" else f"Repaired with {self.method}."
         return "\n".join([done, *self.reasons, *checks, *caveats])
