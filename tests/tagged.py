@@ -18,13 +18,13 @@ def draw(label, has_tag, rng):
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
-def write_tagged(folder, name="train", size=240, exceptions=0.05, seed=0):
-    """``NAME.csv`` and its images. The class ``down`` has the tag, but for the exceptions."""
+def write_tagged(folder, name="train", size=240, exceptions=0.05, seed=0, share=1.0):
+    """``NAME.csv`` and its images. A ``share`` of ``down`` has the tag, but for the exceptions."""
     rng, rows = np.random.default_rng([seed, size, len(name)]), []
     (folder / name).mkdir(parents=True)
     for number in range(size):
         label = number % 2
-        has_tag = bool(label ^ (number < exceptions * size))
+        has_tag = bool(label ^ (number < exceptions * size)) and number % 20 < 20 * share
         draw(label, has_tag, rng).save(folder / (path := f"{name}/{number}.png"))
         rows.append((path, CLASSES[label], "tag" if has_tag else "clean"))
     table = pd.DataFrame(rows, columns=["path", "label", "group"])
@@ -53,8 +53,8 @@ def as_tensor(picture):
     return torch.tensor(np.asarray(picture.resize((32, 32)))).permute(2, 0, 1) / 64 - 2
 
 
-def trained_network(folder, table):
-    """A small network that was trained on ``table`` for just long enough to learn the tag."""
+def trained_network(folder, table, steps=30):
+    """A small network that was trained on ``table`` by default just long enough to learn the tag."""
     import torch
     from torch import nn
 
@@ -68,7 +68,7 @@ def trained_network(folder, table):
             *(nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(16, 2)),
         )
         optimiser = torch.optim.Adam(network.parameters(), 0.01)
-        for rows in torch.randint(len(x), (30, 32)):
+        for rows in torch.randint(len(x), (steps, 32)):
             optimiser.zero_grad()
             nn.functional.cross_entropy(network(x[rows]), y[rows]).backward()
             optimiser.step()

@@ -44,14 +44,13 @@ def test_a_subject_moves_into_another_class_s_surroundings_without_that_one_s_su
     assert (blanked.getpixel((70, 35)), blanked.getpixel((130, 60))) == (RED, (120, 120, 120))
 
 
-@pytest.mark.parametrize("blended", [True, False])
-def test_a_region_edit_changes_the_thing_and_its_control_does_not(blended):
+def test_a_region_edit_changes_the_thing_and_its_control_does_not():
     images, shown = [Image.new("RGB", (140, 140), GREY) for _ in range(6)], np.arange(6) < 3
     masks = np.zeros((6, 14, 14), bool)
     for image, mask in zip(images[:3], masks, strict=False):
         image.paste(RED, (20, 20, 40, 40))
         mask[1:5, 1:5] = True
-    editor = RegionEditor(Pictures(images.__getitem__, shown * 1, shown), masks, blended)
+    editor = RegionEditor(Pictures(images.__getitem__, shown * 1, shown), masks)
     rng = np.random.default_rng(0)
     assert [*map(red_pixels, editor(0, rng))] == [0, 400]
     assert [*map(red_pixels, editor(5, rng))] == [400, 0]

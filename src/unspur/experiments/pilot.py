@@ -103,11 +103,14 @@ class Subject:
     def editor_for_repair(self, study: Study) -> Editor | None:
         """The first kind of edit that changes which side of the concept a picture is on.
 
-        A region that is not compact holds the class too, so a repair could not keep the label.
+        A large region must be seen to hold all of it. A phrase's may hold the class instead.
         """
         for editor, rise in self._editors(study, (), in_part=False):
-            is_too_large = isinstance(editor, RegionEditor) and not editor.is_compact
-            if not is_too_large and self._piloted(study, editor, rise):
+            is_large = isinstance(editor, RegionEditor) and not editor.is_compact
+            if is_large and is_plain_phrase(self.concept):
+                continue
+            directions_needed = 2 if is_large else 1
+            if len(self._piloted(study, editor, rise)) >= directions_needed:
                 return editor
         return None
 

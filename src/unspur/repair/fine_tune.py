@@ -20,12 +20,13 @@ from unspur.repair import counterexamples
 from unspur.repair.distillation import TuningSettings, distil, regress
 from unspur.repair.edits import choose_edits
 from unspur.repair.fix_input import FixInput, Method
-from unspur.repair.lessons import Lessons, lessons_for
+from unspur.repair.lessons import Course, Lessons, lessons_for
 from unspur.repair.reasons import confounding_caveats
 from unspur.repair.repaired_model import FineTuned
 from unspur.repair.teacher import classes_to_relearn
 from unspur.run.classifier import Classifier
 from unspur.run.records import Fix
+from unspur.run.rows import Rows
 
 _PREFIX = "model/"
 _RELEARNED = "relearned class "
@@ -51,24 +52,23 @@ def fit(given: FixInput) -> Fix:
     prior = given.prior_in_words
     classes = np.array(given.original.context.classes)
     _check_possible(given)
-    rows = given.rows(_MOST_ROWS)
-    data = given.training_set(rows, rows.embeddings.astype(np.float32))
-    wanted = data.relevant(given.original.logits(rows))
-    edits = choose_edits(given, rows, data, wanted)
-    relearned = classes_to_relearn(data, wanted, edits)
-    relearned |= [f"{_RELEARNED}{number}" in given.extent for number in range(data.k)]
+    course = _course(given, given.without_reserved(given.training.sample(_MOST_ROWS)))
+    if course.relearned.any():  # that takes every image, and not only those that `find` read
+        rows = given.rows(_MOST_ROWS)
+        course = course if len(rows) == len(course.rows) else _course(given, rows)
+    relearned = course.relearned
+    edits = course.edits
     if not (edits.changes or relearned.any() or given.val):
         why = "No marked concept goes with a class, so the model has nothing to learn."
         return Fix("fine-tune", [why])
 
-    lessons = lessons_for(given, rows, data, wanted, edits, relearned)
+    lessons = lessons_for(given, course)
     settings = TuningSettings(steps=_count_steps(given, lessons, bool(relearned.any())))
     model = given.original.inspected_model()
-    if relearned.any():
+    tune = eval(os.environ.get("TUNE", "{}"))
+    if tune.pop("refit", relearned.any()):
         model = _refitted(model, lessons, given.seed)
-    else:
-        settings = replace(settings, jitter=False)
-    settings = replace(settings, **eval(os.environ.get("TUNE", "{}")))
+    settings = replace(settings, **{"jitter": bool(relearned.any())} | tune)
     state = _train(given, model, lessons, settings)
 
     reasons = [
@@ -79,10 +79,20 @@ def fit(given: FixInput) -> Fix:
         prior if relearned.any() else "Probabilities keep your model's own balance of classes.",
     ]
     caveats = confounding_caveats(lessons.real, list(classes), edited=bool(edits.concepts))
-    caveats += counterexamples.caveats(data.marked.names, wanted, edits)
+    caveats += counterexamples.caveats(course.data.marked.names, course.wanted, edits)
     state = {_PREFIX + name: x for name, x in state.items()}
     extent = {f"{_RELEARNED}{number}": 1.0 for number in np.flatnonzero(relearned)}
     return Fix("fine-tune", reasons, caveats, state, extent={"steps": settings.steps, **extent})
+
+
+def _course(given: FixInput, rows: Rows) -> Course:
+    """A control has no marks, and relearns the classes that the repair did."""
+    data = given.training_set(rows, rows.embeddings.astype(np.float32))
+    wanted = data.relevant(given.original.logits(rows))
+    edits = choose_edits(given, rows, data, wanted)
+    relearned = classes_to_relearn(data, wanted, edits)
+    relearned |= [f"{_RELEARNED}{number}" in given.extent for number in range(data.k)]
+    return Course(rows, data, wanted, edits, relearned)
 
 
 def _count_steps(given: FixInput, lessons: Lessons, is_relearning: bool) -> int:

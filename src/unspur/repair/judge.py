@@ -137,7 +137,7 @@ class Judge:
     def given(self) -> FixInput:
         """For a repair: without the units of any training image that judges it."""
         studies = [test.kept_back for test in self._tests.values() if test.kept_back]
-        kept_back = whole_units(studies, self._source.training.rows)
+        kept_back = whole_units(studies, self._source.catalog.sources.listed_rows())
         return replace(self._source, reserved=np.union1d(self._source.reserved, kept_back))
 
     @property
@@ -180,8 +180,6 @@ class Judge:
     def _plan_tests(self) -> None:
         """For the marked concepts that go most closely with a class."""
         source = self._source
-        if _can_be_tested(source):
-            source.rows()  # reads the images that the fit needs, so that both see the same ones
         subjects = subjects_of(self._concepts, source.catalog)
         marked = [subjects[concept.name] for concept in self._concepts]
         for subject in sorted((one for one in marked if one.is_seen), key=_link, reverse=True):

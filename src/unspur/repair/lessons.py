@@ -24,6 +24,20 @@ _PICTURES_FOR_A_LAYER = 600
 
 
 @dataclass(frozen=True)
+class Course:
+    """What the model must unlearn and relearn, on n training rows."""
+
+    rows: Rows
+    data: TrainingSet
+    """The rows over their embeddings."""
+    wanted: np.ndarray
+    """(s,) bool: the marked concepts that go with a class, or with the model's outputs."""
+    edits: Edits
+    relearned: np.ndarray
+    """(k,) bool: see `teacher.classes_to_relearn`."""
+
+
+@dataclass(frozen=True)
 class Lessons:
     """m pictures: the training images, then the ``--val`` images, then any swapped ones."""
 
@@ -53,15 +67,12 @@ class Lessons:
         return features, at, np.ones(len(at))
 
 
-def lessons_for(
-    given: FixInput,
-    rows: Rows,
-    data: TrainingSet,
-    wanted: np.ndarray,
-    edits: Edits,
-    relearned: np.ndarray,
-) -> Lessons:
-    """``data`` is the ``rows`` over their embeddings. ``relearned`` is (k,) bool."""
+def lessons_for(given: FixInput, course: Course) -> Lessons:
+    rows = course.rows
+    data = course.data
+    wanted = course.wanted
+    edits = course.edits
+    relearned = course.relearned
     real = data
     files = rows.files
     own = given.original.logits(rows)

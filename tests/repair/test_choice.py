@@ -1,0 +1,92 @@
+"""What the default keeps, for a good model and a tag on a minority of one class."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from tagged import CLASSES, as_tensor, trained_network, write_tagged
+
+from unspur.encode.encoder import Encoder
+from unspur.repair import fine_tune, last_layer
+
+TAG = "column:tagged=yes"
+
+
+@pytest.fixture
+def audit(find, work):
+    """``audit(**options)`` is a run with the tag marked."""
+    for name, size in (("train", 400), ("new", 200)):
+        table = write_tagged(work / "tagged", name, size, exceptions=0, share=0.4)
+        table["tagged"] = np.where(table.pop("group") == "tag", "yes", "no")
+        table.to_csv(f"tagged/{name}.csv", index=False)
+    write_tagged(work / "tagged", "test", 200, 0.5)
+    network = trained_network(work / "tagged", pd.read_csv("tagged/train.csv"), steps=60)
+
+    def audit(**options):
+        model = {"model": network, "transform": as_tensor, "model_classes": CLASSES}
+        run = find("tagged/train.csv", **model, **options)
+        run.mark(TAG)
+        return run
+
+    return audit
+
+
+def with_fit(monkeypatch, module, name, fit):
+    monkeypatch.setattr(module, name, replace(getattr(module, name), fit=fit))
+
+
+def test_the_model_teaches_itself_and_held_out_images_judge_the_one_fit(audit, monkeypatch):
+    run = audit(val="tagged/new.csv")
+    fits = []
+    with_fit(monkeypatch, fine_tune, "FINE_TUNE", lambda given: fits.append(fine_tune.fit(given)) or fits[0])
+    fix = run.fix()
+    assert len(fits) == 1 and fix.state is fits[0].state
+    assert fix.method == "fine-tune" and not fix.reserved
+    assert "as it did for the unedited image" in " ".join(fix.reasons)
+    result = run.evaluate("tagged/test.csv")
+    assert result.before.worst_group < 0.5 and result.after.worst_group > 0.9
+    changed, gained, lost = fix.summary
+    assert changed.startswith("Repaired with fine-tune.") and "removed" in changed
+    assert gained.startswith("Gained: ") and "put in" in gained
+    assert lost.startswith("Lost, on 200 held-out images: no class")
+
+
+def test_teaching_itself_encodes_no_counterexamples_and_its_control_trains_nothing(audit, monkeypatch):
+    run = audit()
+    monkeypatch.setattr(Encoder, "pictures", lambda *_: pytest.fail("The encoder was run."))
+    fix = run.fix()
+    assert fix.method == "fine-tune" and fix.reserved
+    assert fix.summary[-1].startswith("Unknown: who lost on new images")
+    monkeypatch.setattr(fine_tune, "distil", lambda *_, **__: pytest.fail("The control trained."))
+    result = run.evaluate("tagged/test.csv")
+    assert result.control.mean_group == result.before.mean_group < result.after.mean_group
+
+
+@pytest.mark.parametrize("val", ["tagged/new.csv", None])
+@pytest.mark.parametrize(
+    ("bias", "why"), [(0, "was not shown to help"), (1000, "'down' fell from")]
+)
+def test_a_repair_that_does_not_help_or_costs_a_class_is_not_kept(audit, monkeypatch, val, bias, why):
+    """With a large bias the model answers 'across' to everything, and so follows no tag."""
+    run = audit(val=val)
+    before = run.predict("tagged/test.csv")
+
+    def shifted(given):
+        layer = given.original.context.model.layer
+        state = {"weight": layer.weight, "bias": layer.bias + np.array([bias, 0])}
+        return replace(last_layer.fit(given), state=state)
+
+    monkeypatch.setattr(fine_tune, "can_fit", lambda given: False)
+    with_fit(monkeypatch, last_layer, "LAST_LAYER", shifted)
+    fix = run.fix()
+    assert fix.method == "none" and why in repr(fix) and "Collect" in repr(fix)
+    assert run.predict("tagged/test.csv").equals(before)
+
+
+def test_a_few_val_rows_or_the_default_prior_are_no_reason_to_change_the_model(audit):
+    run = audit()
+    run.mark(TAG, undo=True)
+    pd.read_csv("tagged/new.csv").head(4).to_csv("tagged/four.csv", index=False)
+    assert run.fix(val="tagged/four.csv").method == "none"
+    assert run.fix(prior="balanced").method == "none"
