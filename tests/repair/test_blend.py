@@ -81,6 +81,13 @@ def test_what_only_the_black_box_knows_is_kept(tmp_path):
     assert after.min() > 0.85
 
 
+def test_a_blind_encoder_does_not_replace_a_model_when_there_are_no_exceptions(tmp_path):
+    task = Task(tmp_path, {"ruler": [1, 0]}, signal=0, skill=4, pull=3)
+    before, after = task.before_and_after(("ruler", None))
+    assert before.mean() > 0.7
+    assert after.mean() > before.mean() - 0.02, (before, after, task.fix.reasons)
+
+
 def test_two_shortcuts_at_once(tmp_path):
     shortcuts = {"ruler": [0.9, 0.1], "umbrella": [0.9, 0.1]}
     task = Task(tmp_path, shortcuts, signal=0, skill=4, pull=3)

@@ -6,10 +6,12 @@ encoder tells the classes apart by their names, which no shortcut in this data c
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from unspur.metrics.accuracy import split_into_cells
+from unspur.metrics.paired import mean_group_gain
 from unspur.repair.corrected_logits import correct_logits
 from unspur.repair.encoder_head import EncoderHead, fit_encoder_head, zero_shot_accuracy
 from unspur.repair.held_out import match_plain_refit
@@ -37,6 +39,8 @@ class Blend:
     """The black box's part in the repaired logits, from 0 to 1."""
     unchanged: bool = False
     """Whether the repaired logits are exactly the black box's."""
+    is_blind: bool = False
+    """Whether that is because the encoder sees too little of the classes to replace it."""
     matched_refit: bool = False
     """Whether `match_plain_refit` changed the repair. ``out_of_fold`` is from before that."""
     trust: float = 1.0
@@ -72,9 +76,10 @@ def fit_blend(
     head = fit_encoder_head(pooled, text, folds, edited)
     zero_shot = None if text.names is None else zero_shot_accuracy(pooled, text.names)
     knows_classes = zero_shot is not None and zero_shot >= settings.known_accuracy
+    as_it_is = LinearRepair(0 * head.classifier.weight, np.zeros(data.k), 1.0)
+    same = Blend(as_it_is, head, logits, zero_shot, 1.0, unchanged=True)
     if trust is None and not (knows_classes or val or data.relevant(logits).any()):
-        same = LinearRepair(0 * head.classifier.weight, np.zeros(data.k), 1.0)
-        return Blend(same, head, logits, zero_shot, 1.0, unchanged=True)
+        return same
 
     model = correct_logits(data, logits)
     terms = np.stack([head.out_of_fold[:n], model.repair(data.z, logits)])
@@ -103,6 +108,11 @@ def fit_blend(
     if round(_model_share(scales, terms, data.y), 2) == 0:
         scales[_MODEL] = 0
 
+    out_of_fold = np.tensordot(scales, terms, 1)
+    is_untestable = data.has_no_exceptions.any() and not (edited or val)
+    if is_untestable and not _is_the_safer_bet(out_of_fold, logits, data.y, units):
+        return replace(same, is_blind=True)
+
     repair = weighted_sum([head.classifier, model.repair], scales.tolist())
     matched = None
     if val:
@@ -111,12 +121,26 @@ def fit_blend(
     return Blend(
         matched or repair,
         head,
-        np.tensordot(scales, terms, 1),
+        out_of_fold,
         zero_shot,
         _model_share(scales, terms, data.y),
         matched_refit=matched is not None,
         trust=float(trust),
     )
+
+
+def _is_the_safer_bet(
+    blended: np.ndarray, logits: np.ndarray, y: np.ndarray, units: np.ndarray
+) -> bool:
+    """Whether to replace a model that no exception can test. Both are (n, k).
+
+    It may get none of the exceptions right, or as many as of the usual images. So its mean group
+    accuracy lies between half of that and all of it, and the blend must clearly beat the middle.
+    """
+    cells = split_into_cells(y, None)
+    usual = cells.row_weights(len(y)) @ (logits.argmax(axis=1) == y)
+    accuracy = mean_group_gain(blended.argmax(axis=1) == y, np.zeros(len(y)), cells, units)
+    return bool(accuracy.low > 0.75 * usual)
 
 
 def _model_share(scales: np.ndarray, terms: np.ndarray, y: np.ndarray) -> float:

@@ -25,7 +25,7 @@ from unspur.repair.reasons import confounding_caveats
 from unspur.repair.repaired_model import FineTuned
 from unspur.repair.teacher import classes_to_relearn
 from unspur.run.classifier import Classifier
-from unspur.run.records import Fix
+from unspur.run.records import UNCHANGED, Fix
 from unspur.run.rows import Rows
 
 _PREFIX = "model/"
@@ -60,7 +60,7 @@ def fit(given: FixInput) -> Fix:
     edits = course.edits
     if not (edits.changes or relearned.any() or given.val):
         why = "No marked concept goes with a class, so the model has nothing to learn."
-        return Fix("fine-tune", [why])
+        return Fix("fine-tune", [why], extent=UNCHANGED)
 
     lessons = lessons_for(given, course)
     settings = TuningSettings(steps=_count_steps(given, lessons, bool(relearned.any())))

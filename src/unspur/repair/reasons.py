@@ -32,6 +32,13 @@ def left_unchanged(data: TrainingSet) -> str:
 def blend_reasons(
     blend: Blend, data: TrainingSet, text: TextVectors, classes: Sequence[str]
 ) -> list[str]:
+    if blend.is_blind:
+        return [
+            f"Without the marked concepts the encoder gets only {blend.head.accuracy:.0%} right, "
+            "and there are too few exceptions to show that your model does worse, so it is left as "
+            "it is. Collect labelled images that break the pattern, and give them with "
+            "`unspur fix --val`."
+        ]
     if blend.unchanged:
         return [left_unchanged(data)]
     fitted = "Nothing is marked as a shortcut. A classifier on the encoder"
@@ -73,10 +80,7 @@ def confounding_caveats(
     ``edited`` says that the repair also learned from made counterexamples.
     """
     said = []
-    settings = data.settings
-    counterexamples = np.bincount(data.y, data.importance > 2, data.k)
-    given_away = data.confounding > settings.total_confounding
-    given_away &= counterexamples < settings.few_counterexamples
+    given_away = data.has_no_exceptions
     if given_away.any():
         made = ", apart from edited pictures" if edited else ""
         said.append(

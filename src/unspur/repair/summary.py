@@ -4,7 +4,7 @@ from unspur.concepts.titles import title
 from unspur.repair.accuracy_check import Comparison
 from unspur.repair.fix_input import FixInput
 from unspur.repair.judge import Judgement
-from unspur.run.records import Fix
+from unspur.run.records import UNCHANGED, Fix
 
 _OUTCOMES = {"cannot tell": "cannot tell whether it is gone"}
 
@@ -12,6 +12,9 @@ _OUTCOMES = {"cannot tell": "cannot tell whether it is gone"}
 def of(fix: Fix, judgement: Judgement, given: FixInput) -> list[str]:
     if fix.method == "none":
         return [f"Not changed. {fix.reasons[0]}", *fix.reasons[1:]]
+
+    if fix.extent == UNCHANGED:
+        return [f"Not changed. {fix.reasons[-1]}"]
 
     def name(concept: str) -> str:
         return title(given.catalog.named(concept))

@@ -165,6 +165,13 @@ class TrainingSet:
         return np.clip((without - left) / without.clip(1e-9), 0, 1)
 
     @cached_property
+    def has_no_exceptions(self) -> np.ndarray:
+        """(k,) bool: the marked concepts give the class away, in all but a few rows."""
+        exceptions = np.bincount(self.y, self.importance > 2, self.k)
+        is_given_away = self.confounding > self.settings.total_confounding
+        return is_given_away & (exceptions < self.settings.few_counterexamples)
+
+    @cached_property
     def importance(self) -> np.ndarray:
         """(n,) ``p(y) / p(y | v)``: above 1 where the marked concepts speak against the label."""
         prior = np.log(np.bincount(self.y)[self.y] / len(self.y))

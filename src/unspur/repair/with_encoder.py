@@ -21,7 +21,7 @@ from unspur.repair.transfer import fit_transfer
 from unspur.run.classifier import Classifier
 from unspur.run.context import Context
 from unspur.run.folder import Part
-from unspur.run.records import Fix, LinearWeights
+from unspur.run.records import UNCHANGED, Fix, LinearWeights
 from unspur.run.rows import Rows
 
 _ZERO_SHOT_SCALE = 100.0
@@ -68,7 +68,7 @@ def blend_on(given: FixInput, rows: Rows, edits: Sequence[Edit] | None = None) -
     if is_stand_in:
         reasons.insert(0, "You gave no model, so a linear classifier on the encoder stands in.")
     if fitted.unchanged:
-        return Fix("blend", reasons, state=_state(repair, original)), fitted
+        return Fix("blend", reasons, state=_state(repair, original), extent=UNCHANGED), fitted
 
     if given.keeps_training_prior:
         repair = replace(repair, bias=repair.bias + np.log(data.counts / data.counts.sum()))

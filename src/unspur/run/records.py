@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+UNCHANGED = {"steps": 0.0}
+"""The `Fix.extent` of a method that found nothing to do."""
+
+
 def _known_fields(cls: Any, values: dict[str, Any]) -> dict[str, Any]:
     return {known.name: values[known.name] for known in fields(cls) if known.name in values}
 
