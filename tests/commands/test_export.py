@@ -193,8 +193,8 @@ def test_the_default_leaves_a_model_alone_when_no_mark_matters(world, tmp_path):
 def test_made_counterexamples_are_the_same_each_time(world, tmp_path):
     run = start(world, tmp_path, **python_model(colour_model()))
     first = run.fix("last-layer", val=world / "mixed" / "rows.csv")
-    assert "Made counterexamples from 30 images" in repr(first)
-    assert "120 --val images" in repr(first)
+    assert "Made counterexamples from 30 images" in " ".join(first.reasons)
+    assert "120 --val images" in " ".join(first.reasons)
     again = run.fix("last-layer", val=world / "mixed" / "rows.csv")
     np.testing.assert_allclose(again.state["weight"], first.state["weight"])
 

@@ -21,7 +21,7 @@ from unspur import methods
 from unspur.commands import probe
 from unspur.experiments import pilot, trials
 from unspur.metrics import Difference
-from unspur.repair import fine_tune, last_layer
+from unspur.repair import last_layer, with_encoder
 from unspur.repair.fix_input import FixInput
 from unspur.run.records import Control
 from unspur.run.rows import Rows
@@ -135,10 +135,10 @@ def test_rows_that_judge_a_repair_never_reach_its_fit_its_teacher_or_its_donors(
 
         return watched
 
-    def teacher(given, rows, blend_on=fine_tune.with_encoder.blend_on):
+    def teacher(given, rows, edits, blend_on=with_encoder.blend_on):
         teachers.append(len(rows))
         seen["fitting"].update(rows.keys)
-        return blend_on(given, rows)
+        return blend_on(given, rows, edits)
 
     method = methods.BLACK_BOX_METHODS["fine-tune"]
     watched = replace(method, fit=during("fitting", method.fit))
@@ -148,7 +148,7 @@ def test_rows_that_judge_a_repair_never_reach_its_fit_its_teacher_or_its_donors(
     monkeypatch.setattr(Rows, "picture", noting(Rows.picture, lambda rows, at: [rows.keys[at]]))
     fitted_on = noting(FixInput.training_set, lambda given, rows, z: rows.keys)
     monkeypatch.setattr(FixInput, "training_set", fitted_on)
-    monkeypatch.setattr(fine_tune.with_encoder, "blend_on", teacher)
+    monkeypatch.setattr(with_encoder, "blend_on", teacher)
 
     fix = run.fix("fine-tune", epochs=1)
     rows = run.training.rows
@@ -156,7 +156,7 @@ def test_rows_that_judge_a_repair_never_reach_its_fit_its_teacher_or_its_donors(
         work: set(rows.data.columns.patient[np.isin(rows.keys, list(keys))])
         for work, keys in seen.items()
     }
-    assert teachers and "Made counterexamples" in repr(fix)
+    assert teachers and "into half of them" in " ".join(fix.reasons)
     assert len(patients["judging"]) > 10 and len(patients["fitting"]) > 50
     assert not patients["judging"] & patients["fitting"]
 
@@ -166,8 +166,8 @@ def test_the_control_takes_the_same_steps_on_the_same_rows(run):
     run.evaluate("tagged/train.csv")
     control = run.store.read(Control)
     rows = len(run.training.rows) - len(fix.reserved)
-    assert fix.reserved and fix.extent["steps"] > rows / 32
-    assert f"for {fix.extent['steps']} steps, on {rows} pictures" in control.reasons[0]
+    assert fix.reserved and "relearned 'down'" in " ".join(control.reasons)
+    assert f"for {fix.extent['steps']} steps, on {rows} images" in control.reasons[0]
 
 
 def test_the_same_predictions_get_no_interval(run, work):

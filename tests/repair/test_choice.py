@@ -39,7 +39,12 @@ def with_fit(monkeypatch, module, name, fit):
 def test_the_model_teaches_itself_and_held_out_images_judge_the_one_fit(audit, monkeypatch):
     run = audit(val="tagged/new.csv")
     fits = []
-    with_fit(monkeypatch, fine_tune, "FINE_TUNE", lambda given: fits.append(fine_tune.fit(given)) or fits[0])
+
+    def watched(given):
+        fits.append(fine_tune.fit(given))
+        return fits[-1]
+
+    with_fit(monkeypatch, fine_tune, "FINE_TUNE", watched)
     fix = run.fix()
     assert len(fits) == 1 and fix.state is fits[0].state
     assert fix.method == "fine-tune" and not fix.reserved
@@ -52,7 +57,7 @@ def test_the_model_teaches_itself_and_held_out_images_judge_the_one_fit(audit, m
     assert lost.startswith("Lost, on 200 held-out images: no class")
 
 
-def test_teaching_itself_encodes_no_counterexamples_and_its_control_trains_nothing(audit, monkeypatch):
+def test_teaching_itself_needs_no_encoder_and_its_control_no_training(audit, monkeypatch):
     run = audit()
     monkeypatch.setattr(Encoder, "pictures", lambda *_: pytest.fail("The encoder was run."))
     fix = run.fix()
@@ -67,7 +72,7 @@ def test_teaching_itself_encodes_no_counterexamples_and_its_control_trains_nothi
 @pytest.mark.parametrize(
     ("bias", "why"), [(0, "was not shown to help"), (1000, "'down' fell from")]
 )
-def test_a_repair_that_does_not_help_or_costs_a_class_is_not_kept(audit, monkeypatch, val, bias, why):
+def test_a_useless_or_harmful_repair_is_not_kept(audit, monkeypatch, val, bias, why):
     """With a large bias the model answers 'across' to everything, and so follows no tag."""
     run = audit(val=val)
     before = run.predict("tagged/test.csv")

@@ -36,7 +36,7 @@ def worst_groups(run):
 
 def test_a_tag_with_no_counterexamples_is_removed_and_the_export_agrees(run, network, tmp_path):
     name = mark_the_tag(run)
-    fix = run.fix("fine-tune", epochs=12)
+    fix = run.fix("fine-tune", epochs=24)
     before, after = worst_groups(run)
     assert before < 0.3 and after > 0.8
     assert [(check.concept, check.outcome) for check in fix.checks] == [(name, "removed")]
@@ -51,19 +51,19 @@ def test_a_tag_with_no_counterexamples_is_removed_and_the_export_agrees(run, net
 
 def test_an_interrupted_fix_resumes_and_ends_as_it_would_have(run):
     mark_the_tag(run)
-    whole, steps = run.fix("fine-tune", epochs=3).state, []
+    whole, steps = run.fix("fine-tune", epochs=6).state, []
 
     def stop(what, done, total):
         if what == "Fine-tuning" and done == 30:
             raise KeyboardInterrupt
 
     with listen(stop), pytest.raises(KeyboardInterrupt):
-        run.fix("fine-tune", epochs=3)
+        run.fix("fine-tune", epochs=6)
     with listen(lambda what, done, total: steps.append(done) if what == "Fine-tuning" else None):
-        resumed = run.fix("fine-tune", epochs=3).state
+        resumed = run.fix("fine-tune", epochs=6).state
     assert steps[:3] == [0, 25, 26]
     assert all(np.allclose(whole[name], resumed[name], atol=1e-5) for name in whole)
-    other = run.fix("fine-tune", epochs=3, seed=1).state
+    other = run.fix("fine-tune", epochs=6, seed=1).state
     assert not all(np.allclose(whole[name], other[name], atol=1e-5) for name in whole)
 
 
@@ -76,7 +76,7 @@ def test_the_default_repairs_what_the_model_uses(run):
     assert result.marks_helped == "yes" and "The marks helped" in str(result)
     gain = result.after.mean_group - result.control.mean_group
     assert result.marks_effect.value == pytest.approx(gain)
-    assert "Your model:" in repr(fix)
+    assert "Gained: " in repr(fix) and "Unknown: who lost" in repr(fix)
 
 
 @pytest.mark.parametrize("marks", [[], ["aspect ratio"]])

@@ -14,6 +14,7 @@ from unspur.commands.probe import probe_flagged
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.column import Column
 from unspur.concepts.concept import Concept
+from unspur.concepts.image_features import encode_with_patches
 from unspur.concepts.measurement import Measurement
 from unspur.concepts.phrase import Phrase, sample_vocabulary
 from unspur.concepts.taught import Taught
@@ -28,7 +29,7 @@ from unspur.detect.audit import Audit
 from unspur.detect.conclusions import conclusions
 from unspur.detect.cost import with_costs
 from unspur.detect.findings import COLUMNS, by_priority
-from unspur.detect.patterns import encode_with_patches, find_patterns, keep_marked_patterns
+from unspur.detect.patterns import find_patterns, keep_marked_patterns
 from unspur.detect.ranking import Pick
 from unspur.detect.roles import Discovered
 from unspur.errors import InputError, some
@@ -130,7 +131,7 @@ def find_shortcuts(
         flagged_by_data = table.concept[table.flagged].unique().tolist()
         training.store.commit(sample_vocabulary(training.rows))
         if held_out is not None:
-            encode_with_patches(training.context, held_out)
+            encode_with_patches(held_out)
             table = _with_validation(table, keep_validation(held_out), training, catalog)
         _warn_of_unmeasured(table, asked, training.store)
         _store_findings(
@@ -202,7 +203,7 @@ def _read_enough(
 ) -> Rows:
     """Read more of each class until no link is left in doubt, and store the rows that were read."""
     for step, numbers in enumerate(sampling.rounds(rows, everything=everything)):
-        encode_with_patches(training.context, rows.take(numbers))
+        encode_with_patches(rows.take(numbers))
         read = training.read(rows, numbers)
         if step == 0 and not trust and training.context.has_model:
             check_training_outputs(read.rows)

@@ -103,7 +103,7 @@ class Catalog:
                 directions[j] = concept.untaught.direction
         fitted = ~directions.any(axis=1)
         directions[fitted] = from_scores(scores[:, fitted], rows.embeddings)
-        levels = [0.5 if _has_log_odds(concept) else level_of(concept) for concept in concepts]
+        levels = [0.5 if is_learned(concept) else level_of(concept) for concept in concepts]
         names = [concept.name for concept in concepts]
         return Marked(names, scores, directions, text, forbidden, np.array(levels))
 
@@ -111,11 +111,11 @@ class Catalog:
         self, concepts: Sequence[Concept], rows: Rows, *, is_training: bool
     ) -> np.ndarray:
         """(n, s) as in `marked`, for training rows or others."""
-        plain = [j for j, concept in enumerate(concepts) if not _has_log_odds(concept)]
+        plain = [j for j, concept in enumerate(concepts) if not is_learned(concept)]
         scores = np.zeros((len(rows), len(concepts)), np.float32)
         scores[:, plain] = score_concepts([concepts[j] for j in plain], rows)
         for j, concept in enumerate(concepts):
-            if _has_log_odds(concept):
+            if is_learned(concept):
                 scores[:, j] = chances(concept, rows, is_training=is_training)
         return scores
 
@@ -135,7 +135,8 @@ class Catalog:
         return Taught(concept.name, self.sources, concept, answers)
 
 
-def _has_log_odds(concept: Concept) -> bool:
+def is_learned(concept: Concept) -> bool:
+    """Whether it was fitted to the images' patches. Its score is then a log-odds."""
     return isinstance(concept, Pattern | Taught)
 
 

@@ -16,6 +16,7 @@ _FEWEST_SEARCHED = 1500
 _SEARCHED_IN_A_CLASS = 64
 _MOST_SEARCHED = 12_800
 _CHUNK = 256
+_ROWS_IN_MEMORY = 3200
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,19 @@ class Detector:
 def search_sample(rows: Rows) -> np.ndarray:
     """The numbers of the rows to seek patterns in: even over classes, in order of content."""
     return even_sample(rows.y, rows.keys, _most_searched(rows))
+
+
+def can_be_searched(rows: Rows) -> bool:
+    return rows.data.embeddings is None and rows.context.encoder.has_patch_features
+
+
+def encode_with_patches(rows: Rows) -> None:
+    """Fill the cache for the `search_sample`, in the one pass that also gives the embeddings."""
+    if can_be_searched(rows):
+        files = rows.take(search_sample(rows)).files
+        for start in range(0, len(files), _ROWS_IN_MEMORY):
+            chunk = files[start : start + _ROWS_IN_MEMORY]
+            rows.context.encoder.images(chunk, patches=True, ray=rows.context.ray)
 
 
 def _most_searched(rows: Rows) -> int:

@@ -6,7 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unspur.concepts.catalog import Catalog
-from unspur.concepts.image_features import Detector, dictionary_arrays, features, search_sample
+from unspur.concepts.image_features import (
+    Detector,
+    can_be_searched,
+    dictionary_arrays,
+    features,
+    search_sample,
+)
 from unspur.concepts.patch_dictionary import PatchDictionary, fit_dictionary
 from unspur.concepts.pattern import Pattern
 from unspur.concepts.regions import fit_regions, regions_of
@@ -21,7 +27,6 @@ from unspur.errors import InputError, some
 from unspur.metrics.separation import auc, correlation
 from unspur.progress import bar, log
 from unspur.run import pattern_files
-from unspur.run.context import Context
 from unspur.run.pattern_files import Patterns
 from unspur.run.rows import Rows
 from unspur.run.store import RunStore
@@ -36,7 +41,6 @@ _SAME = 0.8  # the correlation from which two patterns are one
 _LOCAL = 0.95  # the AUC with which the best place alone must tell a look's images apart
 _LONGEST = 3.0  # of a patch, against the median in its picture
 _ROWS_FOR_A_MAP = 32
-_ROWS_IN_MEMORY = 3200
 
 
 @dataclass(frozen=True)
@@ -68,22 +72,13 @@ def keep_marked_patterns(store: RunStore) -> None:
                 pattern_files.keep(store, int(digits))
 
 
-def encode_with_patches(context: Context, rows: Rows) -> None:
-    """Fill the cache for `find_patterns`, in the one pass that also gives the embeddings."""
-    if _can_be_searched(rows):
-        files = rows.take(search_sample(rows)).files
-        for start in range(0, len(files), _ROWS_IN_MEMORY):
-            chunk = files[start : start + _ROWS_IN_MEMORY]
-            context.encoder.images(chunk, patches=True, ray=context.ray)
-
-
 def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
     """Store the patterns of the ``rows`` that were read, and score those rows with them.
 
     Patterns that were marked or taught in an earlier run keep their names and definitions.
     The scores are those before any teaching, which `recount` adds.
     """
-    if not _can_be_searched(rows):
+    if not can_be_searched(rows):
         return None
     sample = rows.take(search_sample(rows))
     dictionary, candidates, units = _search(sample)
@@ -115,10 +110,6 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
         is_distinct=np.array([pattern.is_distinct for pattern in patterns]),
         left_out=_survey([left_out[number] for number in numbers], sample, units),
     )
-
-
-def _can_be_searched(rows: Rows) -> bool:
-    return rows.data.embeddings is None and rows.context.encoder.has_patch_features
 
 
 def _search(sample: Rows) -> tuple[PatchDictionary, list[_Candidate], np.ndarray]:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from unspur.concepts.catalog import Catalog
+from unspur.concepts.catalog import Catalog, is_learned
+from unspur.concepts.image_features import encode_with_patches
 from unspur.errors import InputError
 from unspur.repair.erase import barred_classes
 from unspur.repair.training_set import TrainingSet
@@ -39,7 +40,11 @@ class FixInput:
 
     def rows(self, most: int | None = None) -> Rows:
         """The training rows to fit on."""
-        return self.without_reserved(self.training.for_fit(most))
+        training = self.training
+        reads_the_rest = not training.context.has_table and training.is_sample(training.rows)
+        if reads_the_rest and any(map(is_learned, self.catalog.shortcuts(self.marks))):
+            encode_with_patches(training.listed_rows())
+        return self.without_reserved(training.for_fit(most))
 
     def without_reserved(self, rows: Rows) -> Rows:
         return rows.take(~np.isin(rows.keys, self.reserved)) if len(self.reserved) else rows
