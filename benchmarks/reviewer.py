@@ -2,7 +2,7 @@
 
 It marks each card among a class's first five that shows the shortcut, and answers `teach` for
 them, 40 times in all. A card shows the shortcut if its score tells the true groups apart inside
-the classes, with an AUC of at least 0.8 on the test rows.
+the classes, with an AUC of at least 0.8: on test rows, or in an ordinary task on training rows.
 """
 
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ import pandas as pd
 
 import unspur
 from benchmarks.findings import auc_inside_classes
-from benchmarks.tasks import Task
+from benchmarks.tasks import Split, Task
 
 FIRST_CARDS = 5
 ANSWERS = 40
 SHOWS = 0.8
-MOST_TEST_ROWS = 120  # of each group, for judging the cards
+MOST_TEST_ROWS = 50  # of each group, for judging the cards
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,15 @@ class Card:
 
 def shortcut_cards(task: Task, run: unspur.Run, first: float = FIRST_CARDS) -> list[Card]:
     """In the order of their ranks."""
-    test = task.rows("test").assign(path=task.files("test"))
+    split: Split = "train" if task.artefact_class else "test"
+    test = task.rows(split).assign(path=task.files(split))
+    if task.artefact_class:  # only its class has both groups
+        test = test[test["label"] == task.artefact_class]
     test = test.groupby(["label", "group"]).head(MOST_TEST_ROWS).reset_index(drop=True)
     scores = run.scores(test[["path"]])
     findings = run.findings
+    if task.artefact_class:
+        findings = findings[findings["class"] == task.artefact_class]
     cards = []
     for row in findings[findings["rank"] <= first].sort_values("rank").to_dict("records"):
         area, groups = auc_inside_classes(scores[row["concept"]].to_numpy(), test)

@@ -54,7 +54,7 @@ def as_tensor(picture):
 
 
 def trained_network(folder, table, steps=30):
-    """A small network that was trained on ``table`` by default just long enough to learn the tag."""
+    """A small network trained on ``table``, by default for just long enough to learn the tag."""
     import torch
     from torch import nn
 

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from unspur.concepts.catalog import Catalog, score_concepts
+from unspur.concepts.catalog import Catalog, is_learned, score_concepts
 from unspur.concepts.column import Column
 from unspur.concepts.concept import Concept
+from unspur.concepts.image_features import encode_once
 from unspur.errors import InputError, some
 from unspur.progress import log
 from unspur.run.classifier import Classifier
@@ -47,6 +48,8 @@ def concept_scores(catalog: Catalog, rows: Rows) -> pd.DataFrame:
             concepts |= {one.name: one for one in catalog.of_mark(mark).expand()}
         except InputError:  # the training data no longer has it; these rows may
             concepts[mark.concept] = catalog.of_mark(mark)
+    if any(map(is_learned, concepts.values())):
+        encode_once(rows)
     batches: dict[object, list[Concept]] = {}
     for concept in concepts.values():  # each column can be missing by itself
         key = concept.field_name if isinstance(concept, Column) else type(concept)

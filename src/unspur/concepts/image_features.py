@@ -42,10 +42,17 @@ def can_be_searched(rows: Rows) -> bool:
 def encode_with_patches(rows: Rows) -> None:
     """Fill the cache for the `search_sample`, in the one pass that also gives the embeddings."""
     if can_be_searched(rows):
-        files = rows.take(search_sample(rows)).files
+        is_few = len(rows) <= _most_searched(rows)
+        files = rows.files if is_few else rows.take(search_sample(rows)).files
         for start in range(0, len(files), _ROWS_IN_MEMORY):
             chunk = files[start : start + _ROWS_IN_MEMORY]
             rows.context.encoder.images(chunk, patches=True, ray=rows.context.ray)
+
+
+def encode_once(rows: Rows) -> None:
+    """Before patterns are scored on new rows, so that the patches need no second pass."""
+    if not rows.is_encoded and len(rows) <= _most_searched(rows):
+        encode_with_patches(rows)
 
 
 def _most_searched(rows: Rows) -> int:
@@ -100,6 +107,7 @@ def _from_patches(
     """(n, width), through the cache; zeros for an image that cannot be read."""
     if rows.is_edited:
         return describe(rows.patch_features())
+    encode_once(rows)
     described = np.zeros((len(rows), width), np.float32)
     ok = np.flatnonzero(rows.ok)
     keep = len(rows) <= _most_searched(rows)

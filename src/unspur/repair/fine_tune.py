@@ -66,7 +66,7 @@ def fit(given: FixInput) -> Fix:
     settings = TuningSettings(steps=_count_steps(given, lessons, bool(relearned.any())))
     model = given.original.inspected_model()
     tune = eval(os.environ.get("TUNE", "{}"))
-    if tune.pop("refit", relearned.any()):
+    if tune.pop("refit", True):
         model = _refitted(model, lessons, given.seed)
     settings = replace(settings, **{"jitter": bool(relearned.any())} | tune)
     state = _train(given, model, lessons, settings)

@@ -69,6 +69,11 @@ class Rows:
         return self.data.files
 
     @property
+    def is_encoded(self) -> bool:
+        """Whether the encoder has been asked about these rows."""
+        return "ok" in vars(self) or "embeddings" in vars(self)
+
+    @property
     def has_units(self) -> bool:
         """Whether the run has a ``--unit`` column, and these rows have it too."""
         return self.context.settings.unit in self.data.columns
