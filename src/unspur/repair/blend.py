@@ -110,7 +110,7 @@ def fit_blend(
 
     out_of_fold = np.tensordot(scales, terms, 1)
     is_untestable = data.has_no_exceptions.any() and not (edited or val)
-    if is_untestable and not _is_the_safer_bet(out_of_fold, logits, data.y, units):
+    if is_untestable and not _is_the_safer_bet(out_of_fold, logits, data, units):
         return replace(same, is_blind=True)
 
     repair = weighted_sum([head.classifier, model.repair], scales.tolist())
@@ -130,17 +130,20 @@ def fit_blend(
 
 
 def _is_the_safer_bet(
-    blended: np.ndarray, logits: np.ndarray, y: np.ndarray, units: np.ndarray
+    blended: np.ndarray, logits: np.ndarray, data: TrainingSet, units: np.ndarray
 ) -> bool:
     """Whether to replace a model that no exception can test. Both are (n, k).
 
-    It may get none of the exceptions right, or as many as of the usual images. So its mean group
-    accuracy lies between half of that and all of it, and the blend must clearly beat the middle.
+    It may get none of the exceptions right, or as many as of the usual images. The blend must
+    clearly beat the mean group accuracy that lies midway between those two cases.
     """
+    y = data.y
     cells = split_into_cells(y, None)
-    usual = cells.row_weights(len(y)) @ (logits.argmax(axis=1) == y)
+    at_best = cells.row_weights(len(y)) @ (logits.argmax(axis=1) == y)
+    groups_of_a_class = max(int(data.has_no_exceptions.sum()), 2)
+    at_worst = at_best / groups_of_a_class
     accuracy = mean_group_gain(blended.argmax(axis=1) == y, np.zeros(len(y)), cells, units)
-    return bool(accuracy.low > 0.75 * usual)
+    return bool(accuracy.low > (at_worst + at_best) / 2)
 
 
 def _model_share(scales: np.ndarray, terms: np.ndarray, y: np.ndarray) -> float:

@@ -39,11 +39,12 @@ class CutOut:
         return cls(pixels.crop((left, top, right, bottom)), box)
 
     def pasted_into(self, picture: Image.Image, rng: np.random.Generator) -> Image.Image:
-        """At about its own place and size. ``picture`` is left as it is."""
+        """At its own place and size, or near them. ``picture`` is left as it is."""
+        jitter = rng.choice([0, _JITTER])
         start = np.array(self.box[:2])
         size = np.array(self.box[2:]) - start
-        start = start + size * rng.uniform(-_JITTER, _JITTER, 2)
-        size = size * rng.uniform(1 - _JITTER, 1 + _JITTER)
+        start = start + size * rng.uniform(-jitter, jitter, 2)
+        size = size * rng.uniform(1 - jitter, 1 + jitter)
         start = start.clip(0, (1 - size).clip(0))
         left, top, right, bottom = in_pixels((*start, *(start + size)), picture.size)
         pixels = self.pixels.resize((right - left, bottom - top), Image.Resampling.BICUBIC)

@@ -39,7 +39,7 @@ class TuningSettings:
     frozen: float = 0.5
     """The share of the layers, from the input on, that is left as it is."""
     jitter: bool = True
-    norm: bool = False
+    """Move each picture a little. A model's own logits are for the picture as it is."""
     steps_between_checkpoints: int = 25
 
 
@@ -94,14 +94,12 @@ def distil(
 ) -> dict[str, np.ndarray]:
     """Train ``student`` to give ``targets`` (n, k), and return the tensors that changed.
 
-    ``prepared`` gives each of its n inputs. They are drawn in proportion to ``weights`` (n,). An
+    ``prepared`` gives any of its n inputs. They are drawn in proportion to ``weights`` (n,). An
     interrupted call resumes from ``checkpoint``, with the same result.
     """
     import torch
 
     layers = _layers_to_train(student.module, settings.frozen)
-    for layer in layers:
-        layer.training = settings.norm
     trained = [p for layer in layers for p in layer.parameters(recurse=False)]
     sizes = [max(float(p.detach().square().mean().sqrt()), 0.01) for p in trained]
     optimiser = torch.optim.AdamW([{"params": [p]} for p in trained], weight_decay=0, fused=True)
@@ -134,19 +132,17 @@ def distil(
             if checkpoint and (step + 1) % settings.steps_between_checkpoints == 0:
                 save_checkpoint(checkpoint, student.module, optimiser, step + 1)
             advance(1)
-    student.module.eval()
-    own = {id(t) for layer in layers for t in (*layer.parameters(False), *layer.buffers(False))}
+    own = set(map(id, trained))
     state = student.module.state_dict(keep_vars=True)
     return {name: t.detach().cpu().numpy().copy() for name, t in state.items() if id(t) in own}
 
 
 def _layers_to_train(module: nn.Module, frozen: float) -> list[nn.Module]:
-    """Freeze the first layers. The rest also keep their batch statistics up to date."""
+    """Freeze the first layers. Batch statistics stay as they are in all."""
     layers = [part for part in module.modules() if list(part.parameters(recurse=False))]
     module.eval().requires_grad_(False)
     later = layers[int(frozen * len(layers)) :]
     for layer in later:
-        layer.training = True
         for parameter in layer.parameters(recurse=False):
             parameter.requires_grad_(True)
     return later

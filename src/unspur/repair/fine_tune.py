@@ -4,8 +4,6 @@ There is one loss: the distance from the teacher's logits for a training image. 
 is drawn, a coin decides which of the marked concepts are in it.
 """
 
-import os
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -31,10 +29,9 @@ from unspur.run.rows import Rows
 _PREFIX = "model/"
 _RELEARNED = "relearned class "
 _MOST_ROWS = 20_000
-_PASSES = 1.5
+_PASSES = 3
 _FEWEST_STEPS = 150
 _MOST_STEPS = 750
-_STEPS_FOR_AN_EDIT = 100
 _PREPARED_IN_MEMORY = 1024
 
 
@@ -63,12 +60,8 @@ def fit(given: FixInput) -> Fix:
         return Fix("fine-tune", [why], extent=UNCHANGED)
 
     lessons = lessons_for(given, course)
-    settings = TuningSettings(steps=_count_steps(given, lessons, bool(relearned.any())))
-    model = given.original.inspected_model()
-    tune = eval(os.environ.get("TUNE", "{}"))
-    if tune.pop("refit", True):
-        model = _refitted(model, lessons, given.seed)
-    settings = replace(settings, **{"jitter": bool(relearned.any())} | tune)
+    settings = TuningSettings(steps=_count_steps(given, lessons), jitter=bool(relearned.any()))
+    model = _refitted(given.original.inspected_model(), lessons, given.seed)
     state = _train(given, model, lessons, settings)
 
     reasons = [
@@ -95,15 +88,12 @@ def _course(given: FixInput, rows: Rows) -> Course:
     return Course(rows, data, wanted, edits, relearned)
 
 
-def _count_steps(given: FixInput, lessons: Lessons, is_relearning: bool) -> int:
-    """Learning a class takes passes over the images. Unlearning a concept does not."""
+def _count_steps(given: FixInput, lessons: Lessons) -> int:
     if "steps" in given.extent:
         return int(given.extent["steps"])
     steps_a_pass = np.count_nonzero(lessons.weights) / TuningSettings.batch_size
     if "epochs" in given.options:
         return max(int(given.options["epochs"] * steps_a_pass), 1)
-    if not is_relearning:
-        return _STEPS_FOR_AN_EDIT * max(len(lessons.edits), 1)
     return int(np.clip(_PASSES * steps_a_pass, _FEWEST_STEPS, _MOST_STEPS))
 
 
