@@ -24,6 +24,7 @@ from benchmarks import user_model
 from benchmarks.clarc import clarc
 from benchmarks.reviewer import ANSWERS, review, shortcut_cards
 from benchmarks.tasks import Task, load_tasks, markdown
+from unspur.evaluate.controls import without_marks
 from unspur.run.records import Experiments
 
 SEEDED = ("default", "held-out", "fine-tune", "table")
@@ -65,8 +66,10 @@ class Loop:
         return self._fixed(self._reviewed("train"), "last-layer", seed)
 
     def no_marks(self, seed):
-        """The same training, with nothing marked."""
-        return self._fixed(self._copy("train"), "fine-tune", seed)
+        """The control of `evaluate`: the default's own training, with nothing marked."""
+        run = self._reviewed("train")
+        control = without_marks(run.fix(seed=seed), run.classifier(None), run.concepts)
+        return self._scored(control.module().eval())
 
     def pointless_mark(self, seed):
         run = self._copy("train")
