@@ -9,7 +9,7 @@ from unspur.evaluate.groups import SMALLEST_CELL, Groups
 from unspur.metrics.accuracy import score
 
 
-def figures(size, before, after):
+def figures(size, before, after, groups=None):
     """Classes of ``size`` images, of which the first ``before`` and then ``after`` are right."""
     k = len(before)
     y, place = np.divmod(np.arange(k * size), size)
@@ -17,12 +17,13 @@ def figures(size, before, after):
     decisions = {stage: np.where(is_right, y, (y + 1) % k) for stage, is_right in right.items()}
     classes = [f"class {c}" for c in range(k)]
     found = {
-        s: score(y, np.eye(k)[said], classes, smallest_cell=SMALLEST_CELL).to_dict()
+        s: score(y, np.eye(k)[said], classes, groups=groups, smallest_cell=SMALLEST_CELL).to_dict()
         for s, said in decisions.items()
     }
     rows = Rows(y=y, units=np.arange(len(y)))
-    gains = _gains(rows, Groups("classes"), decisions)
-    about = {"name": "test", "groups_from": "classes", "shared_with_training": 0}
+    source = "classes" if groups is None else "column"
+    gains = _gains(rows, Groups(source, groups), decisions)
+    about = {"name": "test", "groups_from": source, "shared_with_training": 0}
     return found | about | {"gains": gains}
 
 
@@ -46,6 +47,17 @@ class Rows(SimpleNamespace):
 )
 def test_the_outcome_needs_a_clear_change(size, before, after, outcome):
     assert conclude(figures(size, before, after)).outcome == outcome
+
+
+@pytest.mark.parametrize("after", [[1600, 1800], [1602, 1799]])
+@pytest.mark.parametrize("exceptions, outcome", [(0, "unknown"), (4, "unknown"), (50, "no better")])
+def test_a_set_without_exceptions_cannot_show_that_a_repair_is_no_better(after, exceptions, outcome):
+    groups = np.full(4000, "clean", object)
+    groups[:500] = "ruler"
+    groups[2000 : 2000 + exceptions] = "ruler"
+    found = conclude(figures(2000, [1600, 1800], after, groups))
+    assert found.outcome == outcome
+    assert ("outside “class 0” is in the group “ruler”" in found.basis) == (outcome == "unknown")
 
 
 def test_each_group_is_compared_with_itself_and_a_loss_is_named():

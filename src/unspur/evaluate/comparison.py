@@ -14,6 +14,7 @@ from unspur.evaluate import controls as fitted_controls
 from unspur.evaluate.evaluation import Evaluation
 from unspur.evaluate.groups import SMALLEST_CELL, Groups, find_groups, rows_by_value
 from unspur.evaluate.repair_hash import repair_hash
+from unspur.evaluate.wording import lack_of_exceptions
 from unspur.metrics.accuracy import Scores, score
 from unspur.metrics.paired import (
     NO_DIFFERENCE,
@@ -120,6 +121,8 @@ def compare(
             chances["after"], chances["control"], atol=SAME_PROBABILITY, equal_nan=True
         )
         helped = "no" if same else _marks_helped(effect, groups, y, unseen)
+        if helped == "no" and not same and lack_of_exceptions(result.to_dict()):
+            helped = "unknown"
         if np.array_equal(decisions["after"], decisions["control"]):
             effect = NO_DIFFERENCE
         result = replace(result, marks_effect=effect, marks_helped=helped)

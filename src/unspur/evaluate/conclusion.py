@@ -88,8 +88,11 @@ def conclude(figures: Figures | None) -> Conclusion:
     before = figures["before"]
     after = figures["after"]
     on = f"{before['n']:,} held-out images ({figures['name']})"
+    lack = wording.lack_of_exceptions(figures)
     if not figures["gains"]["changed"]:
         basis = f"It gives the same answers as the original on all {on}."
+        if lack and (figures.get("scored_fix") or {}).get("method") != "none":
+            return Conclusion("unknown", _UNKNOWN, f"{basis} {lack}")
         return Conclusion("no better", "The repaired model is no better", basis)
     changes = _changes(figures)
     rises = [change for change in changes if change.after > change.before]
@@ -108,8 +111,12 @@ def conclude(figures: Figures | None) -> Conclusion:
     some_rose = any(change.is_clear for change in rises)
     some_fell = any(change.is_clear for change in falls)
     outcome, title = _outcome(figures, some_rose=some_rose, some_fell=some_fell)
-    if outcome == "unknown":
+    if lack:
+        basis += f" {lack}"
+    elif outcome == "unknown":
         basis += " That could be chance."
+    if lack and outcome == "no better":
+        return Conclusion("unknown", _UNKNOWN, basis, answers)
     return Conclusion(outcome, title, basis, answers)
 
 

@@ -1,6 +1,9 @@
 """What an evaluation shows, in sentences. They read `Evaluation.to_dict`, which a run stores."""
 
+from collections import defaultdict
 from typing import Any
+
+from unspur.evaluate.groups import SMALLEST_CELL
 
 from unspur.errors import some
 
@@ -62,8 +65,31 @@ def data_warnings(figures: Figures) -> list[str]:
 
 
 def conclusions(figures: Figures) -> list[str]:
-    found = (describe(figures) for describe in (marks_in_words, _zero_shot, _ranking, _small_cells))
+    describers = (lack_of_exceptions, marks_in_words, _zero_shot, _ranking, _small_cells)
+    found = (describe(figures) for describe in describers)
     return [sentence for sentence in found if sentence]
+
+
+def lack_of_exceptions(figures: Figures) -> str | None:
+    """What to say where a group keeps to one class, as in a set drawn like the training data.
+
+    A shortcut gives right answers there. A column of many groups may be about something else.
+    """
+    cells_of = defaultdict(list)
+    for cell in figures["before"]["groups"]:
+        if cell["group"]:
+            cells_of[cell["group"]].append(cell)
+    if not figures["after"] or (figures["groups_from"] == "column" and len(cells_of) != 2):
+        return None
+    for group, cells in cells_of.items():
+        largest = max(cells, key=lambda cell: cell["n"])
+        elsewhere = sum(cell["n"] for cell in cells) - largest["n"]
+        if elsewhere < SMALLEST_CELL <= largest["n"]:
+            return (
+                f"{'Hardly any' if elsewhere else 'No'} image outside “{largest['class']}” is in "
+                f"the group “{group}”, so this set cannot show a gain on such images."
+            )
+    return None
 
 
 def marks_in_words(figures: Figures) -> str | None:
