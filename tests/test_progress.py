@@ -23,3 +23,15 @@ def test_steps_are_numbered_and_those_inside_or_quiet_are_not_shown(capsys):
     with progress.listen(print), progress.steps(["Testing", "Repairing"]) as begin:
         begin("Testing")
     assert tuple(capsys.readouterr()) == ("", "Step 1 of 3: Testing\nStep 3 of 3: Checking\n")
+
+
+def test_a_bar_inside_another_repeats_the_outer_one():
+    heard = []
+    with progress.listen(lambda *told: heard.append(told)):
+        with progress.bar("All", 2) as advance:
+            with progress.bar("Part", 5) as advance_part:
+                advance_part(5)
+            advance(1)
+        with progress.bar("Next", 3):
+            pass
+    assert heard == [("All", 0, 2), ("All", 0, 2), ("All", 1, 2), ("Next", 0, 3)]

@@ -13,6 +13,7 @@ StepListener = Callable[[str, int, int], None]
 log = logging.getLogger("unspur")
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _step_listener: ContextVar[StepListener | None] = ContextVar("step_listener", default=None)
+_outer_bar: ContextVar[Callable[[int], None] | None] = ContextVar("outer_bar", default=None)
 _in_steps = ContextVar("in_steps", default=False)
 _quiet = ContextVar("quiet", default=False)
 _SECONDS_BETWEEN_LINES = 15
@@ -74,7 +75,24 @@ def _print_step(title: str, number: int, count: int) -> None:
 
 @contextmanager
 def bar(what: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield ``advance(count)``. A terminal gets a bar with the time left; a log gets lines."""
+    """Yield ``advance(count)``. A terminal gets a bar with the time left; a log gets lines.
+
+    Inside another bar it shows that one again, so that the time left is of the whole.
+    """
+    advance_outer = _outer_bar.get()
+    if advance_outer:
+        yield lambda count: advance_outer(0)
+        return
+    with _shown_bar(what, total) as advance:
+        token = _outer_bar.set(advance)
+        try:
+            yield advance
+        finally:
+            _outer_bar.reset(token)
+
+
+@contextmanager
+def _shown_bar(what: str, total: int) -> Iterator[Callable[[int], None]]:
     listener = _listener.get()
     if listener is None and _in_steps.get():
         what = f"  {what}"

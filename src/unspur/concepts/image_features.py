@@ -117,5 +117,6 @@ def _from_patches(
             np.array(rows.cache_keys)[ok].tolist(),
             lambda at: describe(rows.take(ok[at]).patch_features(keep)),
             batch_size=_CHUNK,
+            progress="Looking for patterns",
         )
     return described
