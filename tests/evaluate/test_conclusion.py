@@ -51,7 +51,9 @@ def test_the_outcome_needs_a_clear_change(size, before, after, outcome):
 
 @pytest.mark.parametrize("after", [[1600, 1800], [1602, 1799]])
 @pytest.mark.parametrize("exceptions, outcome", [(0, "unknown"), (4, "unknown"), (50, "no better")])
-def test_a_set_without_exceptions_cannot_show_that_a_repair_is_no_better(after, exceptions, outcome):
+def test_a_set_without_exceptions_cannot_show_that_a_repair_is_no_better(
+    after, exceptions, outcome
+):
     groups = np.full(4000, "clean", object)
     groups[:500] = "ruler"
     groups[2000 : 2000 + exceptions] = "ruler"

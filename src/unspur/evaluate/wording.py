@@ -3,9 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
-from unspur.evaluate.groups import SMALLEST_CELL
-
 from unspur.errors import some
+from unspur.evaluate.groups import SMALLEST_CELL
 
 Figures = dict[str, Any]
 
