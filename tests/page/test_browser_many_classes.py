@@ -2,10 +2,13 @@
 
 import time
 
+import pandas as pd
 import pytest
 from browsing import search, visit
+from PIL import Image
 from playwright.sync_api import expect
 
+from unspur.page.server import start
 from unspur.page.session import Review
 from unspur.run.records import Findings
 
@@ -46,3 +49,20 @@ def test_a_slow_answer_is_announced(page, monkeypatch):
     expect(page.locator("#said")).to_have_text("Asking the model…")
     expect(page.locator("#why")).to_be_visible()
     expect(page.locator("#toast")).to_be_hidden()
+
+
+def test_a_class_of_one_image_is_not_the_headline_nor_said_to_be_left_out(
+    served, tab, run, tmp_path
+):
+    labels = ["sign 00"] + 6 * ["sign 13"]
+    paths = [f"{number}.png" for number in range(len(labels))]
+    for number, path in enumerate(paths):
+        Image.new("RGB", (32, 32), (200 + number,) * 3).save(tmp_path / path)
+    table = pd.DataFrame({"path": paths, "label": labels, "group": "clean"})
+    table.to_csv(tmp_path / "val.csv", index=False)
+    run.fix("none")
+    with start(run, val=tmp_path / "val.csv") as measuring:
+        tab.goto(measuring.url)
+        visit(tab, "fix")
+        expect(tab.locator(".tile").first).to_contain_text("sign 13, clean (6 images)")
+        expect(tab.locator("#outcome")).not_to_contain_text("too small to judge")

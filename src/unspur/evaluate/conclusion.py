@@ -7,6 +7,7 @@ from statistics import NormalDist
 from unspur.concepts.catalog import Catalog
 from unspur.evaluate import wording
 from unspur.evaluate.comparison import WORTHWHILE_GAIN
+from unspur.evaluate.groups import SMALLEST_CELL
 from unspur.evaluate.wording import Figures
 
 _LISTED = 2
@@ -74,10 +75,13 @@ def group_name(cell: Figures) -> str:
 
 
 def weakest(figures: Figures) -> int:
-    """The place of the judged group on which the unrepaired model did worst."""
+    """The place of the judged group on which the unrepaired model did worst.
+
+    A class of very few images is judged too, but is the weakest only if all are so small.
+    """
     cells = figures["before"]["groups"]
     judged = [at for at, cell in enumerate(cells) if cell.get("judged", True)]
-    return min(judged, key=lambda at: cells[at]["accuracy"])
+    return min(judged, key=lambda at: (cells[at]["n"] < SMALLEST_CELL, cells[at]["accuracy"]))
 
 
 def conclude(figures: Figures | None) -> Conclusion:

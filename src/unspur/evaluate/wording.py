@@ -150,7 +150,10 @@ def _ranking(figures: Figures) -> str | None:
 
 def _small_cells(figures: Figures) -> str | None:
     cells = (figures["after"] or figures["before"])["groups"]
-    if small := [cell for cell in cells if not cell.get("judged", True)]:
+    # A group that is all of its class counts as that class.
+    whole_classes = {(cell["class"], cell["n"]) for cell in cells if not cell["group"]}
+    unjudged = [cell for cell in cells if not cell.get("judged", True)]
+    if small := [cell for cell in unjudged if (cell["class"], cell["n"]) not in whole_classes]:
         right = sum(cell["n"] * cell["accuracy"] for cell in small) / sum(c["n"] for c in small)
         largest = max(cell["n"] for cell in small)
         return (

@@ -219,7 +219,7 @@ def _headline(figures: Figures, stage: str = "after") -> list[Score]:
     first = _group(before["groups"][at], after["groups"][at])
     names = {"mean_group": f"Right in the average {cell}", "accuracy": "Right over all images"}
     return [
-        replace(first, name=f"Weakest before: {first.name}"),
+        replace(first, name=f"Weakest before: {first.name} ({counted(first.count, 'image')})"),
         *(
             Score(name, before["n"], interval(before, key), interval(after, key))
             for key, name in names.items()
