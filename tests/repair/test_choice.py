@@ -9,6 +9,11 @@ from tagged import CLASSES, as_tensor, trained_network, write_tagged
 
 from unspur.encode.encoder import Encoder
 from unspur.repair import fine_tune, last_layer
+from unspur.repair.accuracy_check import Comparison, RealImages
+from unspur.repair.fix_input import FixInput
+from unspur.repair.offer import offer_of_blend
+from unspur.repair.on_embeddings import EncoderClassifier
+from unspur.run.validation import stored_validation
 
 TAG = "column:tagged=yes"
 
@@ -95,3 +100,17 @@ def test_a_few_val_rows_or_the_default_prior_are_no_reason_to_change_the_model(a
     pd.read_csv("tagged/new.csv").head(4).to_csv("tagged/four.csv", index=False)
     assert run.fix(val="tagged/four.csv").method == "none"
     assert run.fix(prior="balanced").method == "none"
+
+
+@pytest.mark.parametrize("is_better", [True, False])
+def test_blend_is_offered_only_where_it_is_clearly_better(audit, monkeypatch, is_better):
+    """It stands in as a classifier that is always right, beside a model that errs or does not."""
+    run = audit(val="tagged/new.csv")
+    given = FixInput(run.classifier(None), run.concepts, [])
+    rows = stored_validation(run.training)
+    monkeypatch.setattr(EncoderClassifier, "logits", lambda self, rows: np.eye(2)[rows.y])
+    right = np.arange(len(rows)) >= (50 if is_better else 1)
+    said = offer_of_blend(given, Comparison(RealImages.of(given.original, rows, []), right, right))
+    assert len(said) == is_better
+    for part in ("75% right", "100% with", "--method blend", "million", " ms") if said else ():
+        assert part in said[0]

@@ -49,7 +49,7 @@ def fit(given: FixInput) -> Fix:
     prior = given.prior_in_words
     classes = np.array(given.original.context.classes)
     _check_possible(given)
-    course = _course(given, given.without_reserved(given.training.sample(_MOST_ROWS)))
+    course = _course(given, given.rows_at_hand(_MOST_ROWS))
     if course.relearned.any():  # that takes every image, and not only those that `find` read
         rows = given.rows(_MOST_ROWS)
         course = course if len(rows) == len(course.rows) else _course(given, rows)
@@ -61,7 +61,8 @@ def fit(given: FixInput) -> Fix:
 
     lessons = lessons_for(given, course)
     settings = TuningSettings(steps=_count_steps(given, lessons), jitter=bool(relearned.any()))
-    model = _refitted(given.original.inspected_model(), lessons, given.seed)
+    model = given.original.inspected_model()
+    model = _refitted(model, lessons, given.seed, from_old=bool(relearned.mean() < 0.5))
     state = _train(given, model, lessons, settings)
 
     reasons = [
@@ -116,14 +117,22 @@ def _check_possible(given: FixInput) -> None:
         )
 
 
-def _refitted(model: Model, lessons: Lessons, seed: int) -> Model:
-    """The user's model, with the last layer that fits the teacher best."""
+def _refitted(model: Model, lessons: Lessons, seed: int, *, from_old: bool) -> Model:
+    """The user's model, with the last layer that fits the teacher best.
+
+    ``from_old`` fits only a correction, as a sample could not give back all that the layer knows.
+    """
     old = model.layer
     if old is None:
         return model
     features, at, weights = lessons.features(model, seed)
     has_bias = old.bias is not None
-    weight, bias = regress(features, lessons.targets[at], weights, fit_bias=has_bias)
+    targets = lessons.targets[at] - old(features) if from_old else lessons.targets[at]
+    targets = targets - targets.mean(axis=1, keepdims=True)
+    weight, bias = regress(features, targets, weights, fit_bias=has_bias)
+    if from_old:
+        weight = weight + old.weight
+        bias = bias if old.bias is None else bias + old.bias
     network: Any = model.network
     first = model.native(Layer(weight, bias if has_bias else None))
     return model.with_weights(network.layer_tensors(first))

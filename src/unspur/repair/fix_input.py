@@ -46,6 +46,10 @@ class FixInput:
             encode_with_patches(training.listed_rows())
         return self.without_reserved(training.for_fit(most))
 
+    def rows_at_hand(self, most: int) -> Rows:
+        """`rows`, of those that have been read already."""
+        return self.without_reserved(self.training.sample(most))
+
     def without_reserved(self, rows: Rows) -> Rows:
         return rows.take(~np.isin(rows.keys, self.reserved)) if len(self.reserved) else rows
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -60,46 +60,74 @@ class Lessons:
             features = np.nan_to_num(model.features(self.files, fast=True))
             return features, np.arange(len(features)), self.weights
         rng = np.random.default_rng(seed)
-        at = rng.choice(
-            len(self.weights), _PICTURES_FOR_A_LAYER, p=self.weights / self.weights.sum()
-        )
+        chances = self.weights / self.weights.sum()
+        at = rng.choice(len(chances), _PICTURES_FOR_A_LAYER, p=chances)
         features = model.picture_features([self.picture(one, rng) for one in at.tolist()])
         return features, at, np.ones(len(at))
 
 
 def lessons_for(given: FixInput, course: Course) -> Lessons:
+    lessons = _from_the_model(given, course)
+    if course.relearned.any():
+        return _with_the_encoder(lessons, given, course)
+    reasons = [*lessons.reasons, "It learned to answer for each as it did for the unedited image."]
+    return replace(lessons, weights=_by_class(lessons.weights, lessons.real.y), reasons=reasons)
+
+
+def _from_the_model(given: FixInput, course: Course) -> Lessons:
     rows = course.rows
-    data = course.data
-    wanted = course.wanted
-    edits = course.edits
-    relearned = course.relearned
-    real = data
+    edits = course.edits.changes
+    real = course.data
     files = rows.files
     own = given.original.logits(rows)
     if given.val:
         val_embeddings = given.val.embeddings.astype(np.float32)
-        real = data.pooled(given.same_marks_on(data, given.val, val_embeddings))
+        real = real.pooled(given.same_marks_on(real, given.val, val_embeddings))
         files = files + given.val.files
         # The model has not seen these, so each should get what its class gets in training.
-        own = np.r_[own, class_means(own, rows.y, data.k)[given.val.y]]
+        own = np.r_[own, class_means(own, rows.y, real.k)[given.val.y]]
 
-    is_relearning = bool(relearned.any())
-    reasons = [_in_words(edit, is_cleared=is_relearning) for edit in edits.changes]
-    picture = _picture_maker(given, rows, files, edits.changes, is_cleared=is_relearning)
     weights = np.ones(len(own))
-    if not is_relearning:
-        for edit in edits.changes:  # the model's answer for these rests on the concept
-            weights[: len(rows)][edit.has_it & edit.is_barred] = 0
-        reasons.append("It learned to answer for each as it did for the unedited image.")
-        return Lessons(
-            picture, own, _by_class(weights, real.y), edits.changes, real, files, reasons
-        )
+    has_a_say = (~course.relearned).sum() > 1
+    for edit in edits if has_a_say else ():
+        rests_on_it = edit.has_it & edit.is_barred & ~course.relearned[rows.y]
+        weights[np.flatnonzero(rests_on_it)] = 0
+    is_cleared = bool(course.relearned.any())
+    picture = _picture_maker(given, rows, files, edits, is_cleared=is_cleared)
+    reasons = [_in_words(edit, is_cleared=is_cleared) for edit in edits]
+    return Lessons(picture, own, weights, edits, real, files, reasons)
 
-    _, blend = with_encoder.blend_on(given, rows, edits.changes)
-    encoder = blend.head.out_of_fold[: len(own)]
-    y = real.y
-    if edits.swaps:
-        swapped = counterexamples.by_swapping(edits.swaps, rows, given.seed)
+
+def _with_the_encoder(lessons: Lessons, given: FixInput, course: Course) -> Lessons:
+    """``lessons``, in which a classifier on the encoder teaches the classes to relearn."""
+    rows = course.rows
+    data = course.data
+    _, blend = with_encoder.blend_on(given, rows, lessons.edits)
+    encoder = blend.head.out_of_fold[: len(lessons.files)]
+    y = lessons.real.y
+
+    # What an edit leaves of a concept, the labels would teach again. So they count only where
+    # nothing is left, and otherwise the images are drawn so that using the rest gains nothing.
+    things = [edit for edit in lessons.edits if edit.is_thing]
+    painted_out = [name for edit in things for name in edit.concepts]
+    is_left = course.wanted & ~np.isin(data.marked.names, painted_out)
+    has_labels = bool(things) and not is_left.any()
+    if has_labels:
+        encoder = teacher.with_labels(encoder, y)
+    shown = lessons.real.marked.shown
+    weights = overlap_weights(encoder, y, shown[:, is_left], data.barred[is_left])
+    if given.val:  # these are not edited
+        unedited = overlap_weights(encoder, y, shown[:, course.wanted], data.barred[course.wanted])
+        weights[len(rows) :] = unedited[len(rows) :]
+    weights *= lessons.weights
+    for edit in things:
+        weights[np.flatnonzero(edit.is_barred & ~edit.can_be_cleared)] = 0
+
+    own = lessons.targets
+    picture = lessons.picture
+    reasons = list(lessons.reasons)
+    if course.edits.swaps:
+        swapped = counterexamples.by_swapping(course.edits.swaps, rows, given.seed)
         sources = np.tile(swapped.sources, 2)
         # A swap may damage the subject, so the encoder says what is left of the class.
         moved = (swapped.embeddings - rows.embeddings[sources]) @ blend.head.classifier.weight.T
@@ -107,34 +135,21 @@ def lessons_for(given: FixInput, course: Course) -> Lessons:
         own = np.r_[own, own[sources]]
         y = np.r_[y, y[sources]]
         weights = np.r_[weights, np.ones(len(sources))]
-        picture = _followed_by(
-            picture, len(files), [*map(given.original.as_input, swapped.pictures)]
-        )
+        more = [*map(given.original.as_input, swapped.pictures)]
+        picture = _followed_by(picture, len(lessons.files), more)
         reasons.append(swapped.in_words())
-
-    # What an edit leaves of a concept, the labels would teach again. So they count only where
-    # nothing is left, and otherwise the images are drawn so that using the rest gains nothing.
-    things = [edit for edit in edits.changes if edit.is_thing]
-    is_left = wanted & ~np.isin(data.marked.names, [n for edit in things for n in edit.concepts])
-    has_labels = bool(things) and not is_left.any()
-    if has_labels:
-        encoder = teacher.with_labels(encoder, y)
-    n = len(real.y)
-    shown = real.marked.shown[:, is_left]
-    weights[:n] = overlap_weights(encoder[:n], real.y, shown, data.barred[is_left])
-    for edit in things:
-        weights[: len(rows)][edit.is_barred & ~edit.can_be_cleared] = 0
     if given.keeps_training_prior:
         encoder = encoder + np.log(data.counts / data.counts.sum())
 
-    names = some(np.array(rows.context.classes)[relearned].tolist())
+    names = some(np.array(rows.context.classes)[course.relearned].tolist())
     labels = ", and from the labels" if has_labels else ""
     reasons.append(
         f"It relearned {names} from a classifier on the encoder that ignores the marks{labels}. "
         f"That classifier gets {blend.head.accuracy:.0%} right in cross-validation."
     )
-    targets = teacher.combined(own, encoder, relearned)
-    return Lessons(picture, targets, _by_class(weights, y), edits.changes, real, files, reasons)
+    targets = teacher.combined(own, encoder, course.relearned)
+    weights = _by_class(weights, y)
+    return replace(lessons, picture=picture, targets=targets, weights=weights, reasons=reasons)
 
 
 def _in_words(edit: Edit, *, is_cleared: bool) -> str:

@@ -11,6 +11,7 @@ from unspur.repair.fix_input import FixInput
 from unspur.run.records import Fix
 
 _TIMED_PICTURES = 8
+_MOST_ROWS = 5000
 
 
 def offer_of_blend(given: FixInput, own: Comparison) -> list[str]:
@@ -21,8 +22,8 @@ def offer_of_blend(given: FixInput, own: Comparison) -> list[str]:
         blend.threshold = given.threshold
         return Comparison(own.images, own.after, own.images.compare(blend).after)
 
-    # Encoding edited pictures is slow, so a fit without them says whether it is worth it.
-    quick, _ = with_encoder.blend_on(given, given.rows(), edits=[])
+    # Encoding is slow, so a fit on the images that have been read says whether more is worth it.
+    quick, _ = with_encoder.blend_on(given, given.rows_at_hand(_MOST_ROWS), edits=[])
     if against_own(quick).mean_group_gain.low <= 0:
         return []
     comparison = against_own(with_encoder.blend(given))
