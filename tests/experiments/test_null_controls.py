@@ -21,9 +21,9 @@ from unspur import methods
 from unspur.commands import probe
 from unspur.experiments import pilot, trials
 from unspur.metrics import Difference
-from unspur.repair import last_layer, with_encoder
+from unspur.repair import with_encoder
 from unspur.repair.fix_input import FixInput
-from unspur.run.records import Control
+from unspur.run.records import Control, Fix
 from unspur.run.rows import Rows
 
 TAG = "column:tagged=yes"
@@ -95,19 +95,20 @@ def test_a_column_that_leaves_no_trace_is_not_repaired(run):
 
 
 def test_removed_is_about_the_model_that_is_kept(run, monkeypatch):
-    def outcome(**options):
-        return run.fix("last-layer", **options).checks[0].outcome
+    def outcome(method, fix, **options):
+        refitted = replace(methods.BLACK_BOX_METHODS[method], fit=lambda given: fix)
+        monkeypatch.setitem(methods.BLACK_BOX_METHODS, method, refitted)
+        return run.fix(method, **options).checks[0].outcome
 
-    assert outcome() == "removed"
-    assert outcome(threshold=1) == outcome(threshold=0) == "cannot tell"
+    tuned = run.fix("fine-tune")
+    assert outcome("fine-tune", tuned) == "removed"
+    assert outcome("fine-tune", tuned, threshold=1) == "cannot tell"
+    assert outcome("fine-tune", tuned, threshold=0) == "cannot tell"
 
-    def one_answer(given):
-        fix = last_layer.fit(given)
-        return replace(fix, state={"weight": 0 * fix.state["weight"], "bias": np.array([1.0, 0])})
-
-    method = methods.BLACK_BOX_METHODS["last-layer"]
-    monkeypatch.setitem(methods.BLACK_BOX_METHODS, "last-layer", replace(method, fit=one_answer))
-    assert outcome() == "cannot tell"
+    one_answer = {"weight": np.zeros((2, 16)), "bias": np.array([1.0, 0])}
+    assert (
+        outcome("last-layer", Fix("last-layer", ["One answer."], state=one_answer)) == "cannot tell"
+    )
     assert "to 0%, so the repair may have removed more" in run.last_fix.checks[0].evidence
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from unspur.experiments.answers import answers_as_if_new
 from unspur.experiments.study import Study
+from unspur.experiments.verdicts import LARGE
 from unspur.metrics.accuracy import split_into_cells
 from unspur.metrics.paired import TAIL, Difference, mean_difference, mean_group_gain
 from unspur.run.classifier import Classifier
@@ -104,12 +105,16 @@ class Comparison:
 
     @cached_property
     def harm(self) -> str | None:
-        """How accuracy fell by more than the noise; None if it held."""
+        """How accuracy fell by more than the noise; None if it held.
+
+        Any training forgets some memorised answers, so on training images only a large fall counts.
+        """
+        least = 0.0 if self.images.is_new else -LARGE
         is_fair = ~self.images.is_helped
         for change in self.by_class(is_fair)[:1]:
-            if change.gain.high < 0:
+            if change.gain.high < least:
                 return f"{change.name!r} fell from {change.before:.0%} to {change.after:.0%} right"
-        if is_fair.any() and self._gain_over(self.before, is_fair).high < 0:
+        if is_fair.any() and self._gain_over(self.before, is_fair).high < least:
             before = self.before[is_fair].mean()
             return f"the share right fell from {before:.0%} to {self.after[is_fair].mean():.0%}"
         if self.images.is_new and self.mean_group_gain.high < 0:
