@@ -29,6 +29,7 @@ from unspur.run.rows import Rows
 _MOST_CONCEPTS = 3
 _FEWEST_TO_EDIT = 48
 _OBSERVED_ROWS = (32, 16, 16, 32)  # of each `Kind`
+_SEEN_ROWS = (160, 32, 32, 160)  # enough to tell 60% right from a coin
 _NO_MODEL = (
     "Experiments need your model itself. Run `unspur evaluate` on images that break the pattern, "
     "or `unspur find` with --model."
@@ -151,7 +152,7 @@ class Judge:
         sets = [] if self._held_out is None else [self._held_out]
         studies = [test.kept_back for test in tests if test.kept_back]
         if not sets and not studies:
-            studies = [test.exceptions.study for test in tests if test.exceptions]
+            studies = [test.study.first(_SEEN_ROWS) for test in tests if test.exceptions]
         if studies:
             keys = np.concatenate([study.rows.keys for study in studies])
             sets.append(training.take(np.isin(training.keys, keys)))
