@@ -8,25 +8,20 @@ from PIL import Image
 from unspur.repair import with_encoder
 from unspur.repair.accuracy_check import Comparison
 from unspur.repair.fix_input import FixInput
-from unspur.run.records import Fix
 
 _TIMED_PICTURES = 8
 _MOST_ROWS = 5000
 
 
 def offer_of_blend(given: FixInput, own: Comparison) -> list[str]:
-    """Both results, if ``blend`` is clearly better on held-out images than the ``own`` model."""
+    """Both results, if ``blend`` is clearly better on held-out images than the ``own`` model.
 
-    def against_own(fix: Fix) -> Comparison:
-        blend = with_encoder.load(fix, given.original)
-        blend.threshold = given.threshold
-        return Comparison(own.images, own.after, own.images.compare(blend).after)
-
-    # Encoding is slow, so a fit on the images that have been read says whether more is worth it.
-    quick, _ = with_encoder.blend_on(given, given.rows_at_hand(_MOST_ROWS), edits=[])
-    if against_own(quick).mean_group_gain.low <= 0:
-        return []
-    comparison = against_own(with_encoder.blend(given))
+    Encoding is slow, so this blend has only the images that have been read, and no edited ones.
+    """
+    fix, _ = with_encoder.blend_on(given, given.rows_at_hand(_MOST_ROWS), edits=[])
+    blend = with_encoder.load(fix, given.original)
+    blend.threshold = given.threshold
+    comparison = Comparison(own.images, own.after, own.images.compare(blend).after)
     if comparison.mean_group_gain.low <= 0:
         return []
 
@@ -43,8 +38,8 @@ def offer_of_blend(given: FixInput, own: Comparison) -> list[str]:
         blend_cost += f", {own_time + _milliseconds(context.encoder.pictures, pictures):.0f} ms"
     return [
         f"You have a choice. On the held-out images the mean group is {own_score:.0%} right with "
-        f"your own network (`unspur fix`: {own_cost}), and {blend_score:.0%} with the encoder "
-        f"beside it (`unspur fix --method blend`: {blend_cost})."
+        f"your own network (`unspur fix`: {own_cost}), and about {blend_score:.0%} with the "
+        f"encoder beside it (`unspur fix --method blend`: {blend_cost})."
     ]
 
 
