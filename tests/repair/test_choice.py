@@ -8,6 +8,7 @@ import pytest
 from tagged import CLASSES, as_tensor, trained_network, write_tagged
 
 from unspur.encode.encoder import Encoder
+from unspur.experiments.study import Study
 from unspur.repair import fine_tune, last_layer
 from unspur.repair.accuracy_check import Comparison, RealImages
 from unspur.repair.fix_input import FixInput
@@ -59,7 +60,7 @@ def test_the_model_teaches_itself_and_held_out_images_judge_the_one_fit(audit, m
     changed, gained, lost = fix.summary
     assert changed.startswith("Repaired with fine-tune.") and "removed" in changed
     assert gained.startswith("Gained: ") and "put in" in gained
-    assert lost.startswith("Lost, on 200 held-out images: no class")
+    assert lost.startswith("Lost, of 200 held-out images: ") and "no class" in lost
 
 
 def test_teaching_itself_needs_no_encoder_and_its_control_no_training(audit, monkeypatch):
@@ -114,3 +115,15 @@ def test_blend_is_offered_only_where_it_is_clearly_better(audit, monkeypatch, is
     assert len(said) == is_better
     for part in ("75% right", "100% with", "--method blend", "million", " ms") if said else ():
         assert part in said[0]
+
+
+def test_losing_the_answers_that_the_shortcut_gave_away_is_no_harm(audit):
+    run = audit(val="tagged/new.csv")
+    rows = stored_validation(run.training)
+    images = RealImages.of(run.classifier(None), rows, [Study.of(run.concepts.named(TAG))])
+    is_tagged = (rows.data.columns.tagged == "yes").to_numpy()
+    assert np.array_equal(images.is_helped, is_tagged)
+    all_right = np.ones(len(rows), bool)
+    every_other = np.arange(len(rows)) % 4 < 2
+    assert Comparison(images, all_right, ~is_tagged | every_other).harm is None
+    assert "fell from 100%" in Comparison(images, all_right, is_tagged | every_other).harm

@@ -117,9 +117,6 @@ class Comparison:
         if is_fair.any() and self._gain_over(self.before, is_fair).high < least:
             before = self.before[is_fair].mean()
             return f"the share right fell from {before:.0%} to {self.after[is_fair].mean():.0%}"
-        if self.images.is_new and self.mean_group_gain.high < 0:
-            before, after = self.mean_groups
-            return f"the mean group fell from {before:.0%} to {after:.0%} right"
 
         everywhere = np.ones(len(self.after), bool)
         chance = 1 / len(self.images.rows.context.classes)

@@ -63,16 +63,19 @@ def _on_exceptions(judgement: Judgement) -> list[tuple[str, str]]:
 
 
 def _losses(held_out: Comparison) -> str:
-    rows = held_out.images.rows
-    overall = f"The mean group went {_change(*held_out.mean_groups)}."
-    changes = held_out.by_class(rows.y >= 0)
-    clear = [change for change in changes if change.gain.high < 0]
-    where = f"on {len(rows):,} held-out images"
-    if clear:
-        losses = [f"{change.name}, {_change(change.before, change.after)}" for change in clear]
-        more = f"; and {len(losses) - 3} more" if len(losses) > 3 else ""
-        return f"Lost, {where}: {'; '.join(losses[:3])}{more}. {overall}"
-    return f"Lost, {where}: no class, beyond the noise. {overall}"
+    is_helped = held_out.images.is_helped
+    clear = [change for change in held_out.by_class(~is_helped) if change.gain.high < 0]
+    losses = [f"{change.name}, {_change(change.before, change.after)}" for change in clear[:3]]
+    if len(clear) > len(losses):
+        losses.append(f"and {len(clear) - len(losses)} more")
+    if is_helped.any() and held_out.after[is_helped].sum() < held_out.before[is_helped].sum():
+        change = _change(held_out.before[is_helped].mean(), held_out.after[is_helped].mean())
+        losses.insert(0, f"the {is_helped.sum():,} that a marked concept gave away, {change}")
+        if not clear:
+            losses.append("otherwise no class, beyond the noise")
+    lost = "; ".join(losses) or "no class, beyond the noise"
+    overall = _change(held_out.before.mean(), held_out.after.mean())
+    return f"Lost, of {len(is_helped):,} held-out images: {lost}. All together went {overall}."
 
 
 def _change(before: float, after: float) -> str:
