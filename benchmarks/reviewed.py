@@ -108,7 +108,7 @@ class Loop:
         return self._clarc("rr")
 
     def zero_shot(self, seed):
-        return self._fixed(self._copy("table"), "zero-shot", seed)
+        return self._fixed(self._copy("train"), "zero-shot", seed)
 
     # From a table of the task's own outputs.
 
@@ -182,8 +182,9 @@ class Loop:
         about = {"method": fix.method, "seconds": time.perf_counter() - start}
         about["said"] = {check.concept: check.outcome for check in fix.checks}
         print(self.task.name, fix, *fix.reasons, sep="\n", file=sys.stderr, flush=True)
-        if run.kind == "table":
-            chosen = run.predict(self.task.test, predictions=self.task.logits).prediction
+        if run.kind == "table" or method == "zero-shot":
+            outputs = self.task.logits if run.kind == "table" else None
+            chosen = run.predict(self.task.test, predictions=outputs).prediction
             return about | self._figures(pd.Index(self.task.classes).get_indexer(chosen))
         out = self.home / "export"
         shutil.rmtree(out, ignore_errors=True)

@@ -42,6 +42,8 @@ DEVELOPMENT = (
     "lesion-hair",
     "lesion-ink",
     "xray-view",
+    "xray-tag",
+    "cell-wafer",
     "flowers-credit",
     "signs-sticker",
 )
