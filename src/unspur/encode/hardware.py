@@ -85,6 +85,11 @@ def has_bf16() -> bool:
     return "avx512_bf16" in cpu_flags()
 
 
+def has_vnni() -> bool:
+    """Whether the CPU adds 8-bit products in 32 bits. Otherwise it adds each two in 16."""
+    return bool({"avx512_vnni", "avx_vnni"} & cpu_flags())
+
+
 def computes_in(half: str) -> bool:
     """Whether the encoder runs natively as ``fp16`` or ``bf16``, on a GPU or on the CPU."""
     if has_gpu():

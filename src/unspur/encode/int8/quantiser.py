@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unspur.encode import hardware
 from unspur.encode.int8.ops import Node, constant, op, reshape
 
 _GELU_FLOOR = 0.17  # no kind of GELU goes below minus this
@@ -34,6 +35,10 @@ class RoundedTokens:
 def round_weight(weight: np.ndarray) -> RoundedWeight:
     """``weight`` is ``(out, in, h, w)``."""
     largest = np.abs(weight).max((1, 2, 3), keepdims=True)
+    if not hardware.has_vnni() and weight.shape[1] > 1:
+        # The products of two neighbouring inputs must fit into 16 bits together.
+        pairs = weight[:, :-1:2] + weight[:, 1::2]
+        largest = np.maximum(largest, np.abs(pairs).max((1, 2, 3), keepdims=True))
     step = largest.clip(1e-12) / 127
     return RoundedWeight(np.rint(weight / step), step)
 
