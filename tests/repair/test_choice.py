@@ -1,6 +1,7 @@
 """What the default keeps, for a good model and a tag on a minority of one class."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -127,3 +128,14 @@ def test_losing_the_answers_that_the_shortcut_gave_away_is_no_harm(audit):
     every_other = np.arange(len(rows)) % 4 < 2
     assert Comparison(images, all_right, ~is_tagged | every_other).harm is None
     assert "fell from 100%" in Comparison(images, all_right, is_tagged | every_other).harm
+
+
+def test_new_exceptions_show_a_gain_that_the_run_s_held_out_images_cannot(audit):
+    run = audit(val="tagged/new.csv")
+    run.mark(TAG, undo=True)
+    exceptions = write_tagged(Path("tagged"), "exceptions", 150, exceptions=0.5)
+    exceptions.drop(columns="group").to_csv("tagged/exceptions.csv", index=False)
+    fix = run.fix(val="tagged/exceptions.csv")
+    assert fix.method == "last-layer" and len(fix.reserved) == 50
+    result = run.evaluate("tagged/test.csv")
+    assert result.after.worst_group > result.before.worst_group + 0.5

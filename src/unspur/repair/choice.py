@@ -18,7 +18,7 @@ from unspur.run.records import Fix
 from unspur.run.rows import Rows
 from unspur.run.validation import stored_validation
 
-_VAL_SHARE = 3  # one in so many units of --val is kept back, where no other images can judge
+_VAL_SHARE = 3  # one in so many units of --val is kept back, to judge on
 _TESTING = "Testing your model"
 _REPAIRING = "Repairing"
 _CHECKING = "Checking the repair"
@@ -69,8 +69,9 @@ def by_default(given: FixInput) -> Fix:
     candidates = _changes_of_the_model(given)
     is_own = bool(candidates)
     held_out = _held_out(given)
-    if is_own and held_out is None:
-        given, held_out = _without_some_val(given)
+    if is_own:
+        given, kept_back = _without_some_val(given)
+        held_out = [*held_out, *kept_back]
 
     with steps([_TESTING, _REPAIRING, _CHECKING]) as begin:
         begin(_TESTING)
@@ -106,11 +107,11 @@ def _changes_of_the_model(given: FixInput) -> list[Method]:
     return found
 
 
-def _held_out(given: FixInput) -> Rows | None:
+def _held_out(given: FixInput) -> list[Rows]:
     """The run's held-out images, less any that share a unit with those that the fit is given."""
     rows = stored_validation(given.training)
     if rows is None:
-        return None
+        return []
     is_left = rows.ok & (rows.keys != b"")
     val = given.val
     if val is not None:
@@ -120,19 +121,19 @@ def _held_out(given: FixInput) -> Rows | None:
             is_left &= ~np.isin(
                 rows.data.columns[column], [*filter(None, val.data.columns[column])]
             )
-    return rows.take(is_left) if is_left.any() else None
+    return [rows.take(is_left)] if is_left.any() else []
 
 
-def _without_some_val(given: FixInput) -> tuple[FixInput, Rows | None]:
+def _without_some_val(given: FixInput) -> tuple[FixInput, list[Rows]]:
     """The input without some units of its ``--val`` rows, and their rows."""
     val = given.val
     if val is None:
-        return given, None
+        return given, []
     units, unit = np.unique(val.units, return_inverse=True)
     if len(units) < 2 * _VAL_SHARE:
-        return given, None
+        return given, []
     back = unit % _VAL_SHARE == 0
-    return replace(given, val=val.take(~back), reserved=val.keys[back]), val.take(back)
+    return replace(given, val=val.take(~back), reserved=val.keys[back]), [val.take(back)]
 
 
 def _loaded(method: Method, fix: Fix, given: FixInput) -> Classifier:

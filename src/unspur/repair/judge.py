@@ -60,7 +60,7 @@ class Judgement:
             return True
         if any(_is_halved(before, after) for before, after in self.exceptions.values()):
             return True
-        return self.on_held_out is not None and self.on_held_out.mean_group_gain.low > 0
+        return any(one.images.is_new and one.mean_group_gain.low > 0 for one in self.comparisons)
 
     @property
     def harm(self) -> str | None:
@@ -119,14 +119,14 @@ class _ConceptTest:
 class Judge:
     """The same tests for the unrepaired model and for any repair."""
 
-    def __init__(self, source: FixInput, held_out: Rows | None) -> None:
-        """No repair may learn from ``held_out``."""
+    def __init__(self, source: FixInput, held_out: Sequence[Rows]) -> None:
+        """No repair may learn from the ``held_out`` sets. The experiments edit the first."""
         self._source = source
         self._held_out = held_out
         self._concepts = source.catalog.shortcuts(source.marks)
         self._tests: dict[str, _ConceptTest] = {}
         self._tested_as: dict[str, str] = {}  # the two values of a column need one test
-        if self._concepts and (_can_be_tested(source) or held_out is not None):
+        if self._concepts and (_can_be_tested(source) or held_out):
             self._plan_tests()
 
     @property
@@ -143,13 +143,13 @@ class Judge:
 
     @property
     def has_held_out(self) -> bool:
-        return self._held_out is not None
+        return bool(self._held_out)
 
     @cached_property
     def real_images(self) -> list[RealImages]:
         training = self._source.training.rows
         tests = self._tests.values()
-        sets = [] if self._held_out is None else [self._held_out]
+        sets = list(self._held_out)
         studies = [test.kept_back for test in tests if test.kept_back]
         if not sets and not studies:
             studies = [test.study.first(_SEEN_ROWS) for test in tests if test.exceptions]
@@ -181,6 +181,7 @@ class Judge:
     def _plan_tests(self) -> None:
         """For the marked concepts that go most closely with a class."""
         source = self._source
+        first_held_out = next(iter(self._held_out), None)
         subjects = subjects_of(self._concepts, source.catalog)
         marked = [subjects[concept.name] for concept in self._concepts]
         for subject in sorted((one for one in marked if one.is_seen), key=_link, reverse=True):
@@ -191,7 +192,7 @@ class Judge:
             elif len(self._tests) < _MOST_CONCEPTS:
                 self._tested_as[name] = name
                 others = list(subjects.values())
-                self._tests[name] = _ConceptTest.of(subject, others, source, self._held_out)
+                self._tests[name] = _ConceptTest.of(subject, others, source, first_held_out)
 
     def _checks(
         self, after: Mapping[str, Outcome], exceptions: Mapping[str, tuple[Experiment, Experiment]]
