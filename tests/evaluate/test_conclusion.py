@@ -5,8 +5,8 @@ import pytest
 
 from unspur.evaluate.comparison import _gains
 from unspur.evaluate.conclusion import conclude, leading
-from unspur.evaluate.groups import SMALLEST_CELL, Groups
-from unspur.metrics.accuracy import score
+from unspur.evaluate.groups import Groups
+from unspur.metrics.accuracy import SMALLEST_CELL, score
 
 
 def figures(size, before, after, groups=None):

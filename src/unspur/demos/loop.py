@@ -11,9 +11,8 @@ from unspur.demos import leaves
 from unspur.demos.network import load_network, network_logits
 from unspur.demos.simulated_user import card_of_the_symbol
 from unspur.demos.story import Demo
-from unspur.evaluate.groups import SMALLEST_CELL
 from unspur.files import StrPath
-from unspur.metrics.accuracy import Scores, score
+from unspur.metrics.accuracy import SMALLEST_CELL, Scores, score
 from unspur.run.classifier import softmax
 
 

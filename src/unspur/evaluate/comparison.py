@@ -12,10 +12,10 @@ from unspur.concepts.catalog import Catalog
 from unspur.errors import InputError
 from unspur.evaluate import controls as fitted_controls
 from unspur.evaluate.evaluation import Evaluation
-from unspur.evaluate.groups import SMALLEST_CELL, Groups, find_groups, rows_by_value
+from unspur.evaluate.groups import Groups, find_groups, rows_by_value
 from unspur.evaluate.repair_hash import repair_hash
 from unspur.evaluate.wording import lack_of_exceptions
-from unspur.metrics.accuracy import Scores, score
+from unspur.metrics.accuracy import SMALLEST_CELL, Scores, score
 from unspur.metrics.paired import (
     NO_DIFFERENCE,
     SAME_PROBABILITY,

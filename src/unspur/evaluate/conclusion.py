@@ -7,8 +7,8 @@ from statistics import NormalDist
 from unspur.concepts.catalog import Catalog
 from unspur.evaluate import wording
 from unspur.evaluate.comparison import WORTHWHILE_GAIN
-from unspur.evaluate.groups import SMALLEST_CELL
 from unspur.evaluate.wording import Figures
+from unspur.metrics.accuracy import SMALLEST_CELL
 
 _LISTED = 2
 _LARGE_GAIN = 0.1  # in one group

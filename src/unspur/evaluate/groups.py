@@ -11,13 +11,10 @@ from unspur.concepts.column import MAX_COLUMN_VALUES, check_column
 from unspur.concepts.concept import Concept
 from unspur.concepts.presence import level_of
 from unspur.errors import InputError
-from unspur.metrics.accuracy import Cells, split_into_cells
+from unspur.metrics.accuracy import SMALLEST_CELL, Cells, split_into_cells
 from unspur.progress import log
 from unspur.run.marks_file import Mark
 from unspur.run.rows import Rows
-
-SMALLEST_CELL = 5
-"""A smaller cell, given or estimated, is not judged: even all wrong, it could be a coin's luck."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from unspur.errors import some
-from unspur.evaluate.groups import SMALLEST_CELL
+from unspur.metrics.accuracy import SMALLEST_CELL
 
 Figures = dict[str, Any]
 

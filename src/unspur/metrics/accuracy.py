@@ -28,6 +28,9 @@ Interval = tuple[float, float]
 _TAIL = 0.025
 _CALIBRATION_BINS = 15
 
+SMALLEST_CELL = 5
+"""A smaller cell, given or estimated, is not judged: even all wrong, it could be a coin's luck."""
+
 
 @dataclass(frozen=True, eq=False)
 class Scores:

@@ -11,12 +11,10 @@ import numpy as np
 from unspur.experiments.answers import answers_as_if_new
 from unspur.experiments.study import Study
 from unspur.experiments.verdicts import LARGE
-from unspur.metrics.accuracy import split_into_cells
+from unspur.metrics.accuracy import SMALLEST_CELL, Cells, split_into_cells
 from unspur.metrics.paired import TAIL, Difference, mean_difference, mean_group_gain
 from unspur.run.classifier import Classifier
 from unspur.run.rows import Rows
-
-_SMALLEST_CELL = 5
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,6 @@ class ClassChange:
     """The share right, before and after, of some images of one class."""
 
     name: str
-    images: int
     before: float
     after: float
     gain: Difference
@@ -57,6 +54,10 @@ class RealImages:
         return self.rows.training_index is None
 
     @cached_property
+    def cells(self) -> Cells:
+        return split_into_cells(self.rows.y, self.groups, SMALLEST_CELL)
+
+    @cached_property
     def right_before(self) -> np.ndarray:
         return answers_as_if_new(self.original, self.rows) == self.rows.y
 
@@ -74,17 +75,12 @@ class Comparison:
 
     @cached_property
     def mean_group_gain(self) -> Difference:
-        rows = self.images.rows
-        cells = split_into_cells(rows.y, self.images.groups, _SMALLEST_CELL)
-        return mean_group_gain(self.after, self.before, cells, rows.units)
+        return mean_group_gain(self.after, self.before, self.images.cells, self.images.rows.units)
 
     @cached_property
     def mean_groups(self) -> tuple[float, float]:
         """The mean group accuracy before and after."""
-        rows = self.images.rows
-        weights = split_into_cells(rows.y, self.images.groups, _SMALLEST_CELL).row_weights(
-            len(rows)
-        )
+        weights = self.images.cells.row_weights(len(self.after))
         return float(weights @ self.before), float(weights @ self.after)
 
     def by_class(self, among: np.ndarray) -> list[ClassChange]:
@@ -100,7 +96,7 @@ class Comparison:
                 after.astype(int) - before, rows.units[at], tail=TAIL / len(labels)
             )
             name = rows.context.classes[label]
-            changes.append(ClassChange(name, len(after), before.mean(), after.mean(), gain))
+            changes.append(ClassChange(name, before.mean(), after.mean(), gain))
         return sorted(changes, key=lambda change: change.gain.high)
 
     @cached_property

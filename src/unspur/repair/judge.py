@@ -137,8 +137,7 @@ class Judge:
     @cached_property
     def given(self) -> FixInput:
         """For a repair: without the units of any training image that judges it."""
-        studies = [test.kept_back for test in self._tests.values() if test.kept_back]
-        kept_back = whole_units(studies, self._source.catalog.sources.listed_rows())
+        kept_back = whole_units(self._kept_back, self._source.catalog.sources.listed_rows())
         return replace(self._source, reserved=np.union1d(self._source.reserved, kept_back))
 
     @property
@@ -150,7 +149,7 @@ class Judge:
         training = self._source.training.rows
         tests = self._tests.values()
         sets = list(self._held_out)
-        studies = [test.kept_back for test in tests if test.kept_back]
+        studies = self._kept_back
         if not sets and not studies:
             studies = [test.study.first(_SEEN_ROWS) for test in tests if test.exceptions]
         if studies:
@@ -177,6 +176,10 @@ class Judge:
                 exceptions[name] = test.observed.experiment, observed.experiment
         comparisons = [images.compare(repaired) for images in self.real_images] if repaired else []
         return Judgement(self._checks(after, exceptions), edits, exceptions, comparisons)
+
+    @cached_property
+    def _kept_back(self) -> list[Study]:
+        return [study for test in self._tests.values() if (study := test.kept_back)]
 
     def _plan_tests(self) -> None:
         """For the marked concepts that go most closely with a class."""
