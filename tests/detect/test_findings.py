@@ -53,6 +53,18 @@ def test_synonyms_share_a_row(audit):
     assert row.concept not in set(run.suspects.concept)
 
 
+def test_a_card_takes_a_true_name_or_none_unless_its_phrase_was_asked_for(audit, monkeypatch):
+    true_names = {"couch"}
+    monkeypatch.setattr("unspur.detect.audit.can_check_names", lambda rows: True)
+    monkeypatch.setattr("unspur.detect.audit.patches_to_check", lambda rows: None)
+    monkeypatch.setattr("unspur.detect.audit.is_true_name", lambda word, _: word in true_names)
+    y, _, z = synthetic.rows(CLASSES, {"sofa": [0.9, 0.1, 0.1]})
+    assert audit(y, z).suspects.concept.tolist() == ["couch"]
+    true_names.clear()
+    assert audit(y, z).suspects.empty
+    assert audit(y, z, phrases=["sofa"]).suspects.concept.tolist() == ["sofa"]
+
+
 def test_an_absence_has_negative_strength(audit):
     y, _, z = synthetic.rows(CLASSES, {"umbrella": [0, 1, 1]})
     row = first(audit(y, z), "horse")

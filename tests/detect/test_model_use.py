@@ -57,7 +57,9 @@ def test_the_share_of_pairs_is_the_rank_statistic():
     values, shows = logits(1, 1), SHOWS & (Y == 0)
     with_it, without = values[shows, 0], values[~shows & (Y == 0), 0]
     share = mannwhitneyu(with_it, without).statistic / len(with_it) / len(without)
-    assert f"in {share:.0%} of pairs ({len(without)} exceptions" in evidence(values, shows)
+    said = evidence(values, shows)
+    assert f"in {share:.0%} of pairs" in said
+    assert f"the rarer side has {len(without)} images" in said
 
 
 def test_a_few_images_show_nothing():

@@ -43,6 +43,11 @@ def by_the_tag_or_the_colour(pictures):
     return logits
 
 
+def test_classes_too_small_to_search_are_among_the_conclusions(find):
+    write("train", size=8)
+    assert "Fewer than 10 independent images of 'c0', " in " ".join(find("train.csv").conclusions)
+
+
 def test_the_tag_is_first_in_every_list_and_each_flagged_card_is_tested(find, command):
     table = write("train")
     run = find("train.csv", model=by_the_tag_or_the_colour, model_classes=CLASSES)

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 
+from unspur.detect.true_names import is_true_name
 from unspur.encode import hardware
 from unspur.encode.calibration import agreement, sample
 from unspur.encode.encoder import Encoder
@@ -61,6 +62,12 @@ assert "torch" not in sys.modules
     assert done.returncode == 0 and "Converting" in done.stderr, done.stderr
     here = encoder.embed_pixels(np.stack(mirrored_pixels))
     assert agreement(np.load(tmp_path / "vectors.npy"), here) > 0.97
+
+
+def test_a_word_is_a_true_name_only_for_what_is_in_the_picture(encoder, mirrored):
+    flower = encoder.patches(mirrored[1:2])
+    assert is_true_name("flower", flower)
+    assert not is_true_name("bee", flower)
 
 
 def test_a_copy_in_a_folder_is_the_default_encoder(encoder):

@@ -26,7 +26,7 @@ from unspur.data.outputs import OutputLayout
 from unspur.data.predictions import output_names
 from unspur.data.reading import ReadingOptions
 from unspur.detect.audit import Audit
-from unspur.detect.conclusions import conclusions
+from unspur.detect.conclusions import conclusions, on_small_classes
 from unspur.detect.cost import with_costs
 from unspur.detect.findings import COLUMNS, by_priority
 from unspur.detect.patterns import find_patterns, keep_marked_patterns
@@ -122,11 +122,12 @@ def find_shortcuts(
         search = _Search(catalog, words, asked, values)
 
         read = _read_enough(training, rows, search, everything=read_all, trust=trust_outputs)
-        audit = search.audit(read, find_patterns(read, catalog))
+        patterns = find_patterns(read, catalog)
+        audit = search.audit(read, patterns.found)
         if ranking == "holmex":
             picks = audit.by_holmex()
         else:
-            picks = audit.best(asked, every_value=held_out is not None)
+            picks = audit.truly_named(asked, every_value=held_out is not None)
         table = _table(training, audit, picks)
         flagged_by_data = table.concept[table.flagged].unique().tolist()
         training.store.commit(sample_vocabulary(training.rows))
@@ -134,8 +135,9 @@ def find_shortcuts(
             encode_with_patches(held_out)
             table = _with_validation(table, keep_validation(held_out), training, catalog)
         _warn_of_unmeasured(table, asked, training.store)
+        faults = [*conclusions(rows, read, fields), *on_small_classes(patterns.small_classes)]
         _store_findings(
-            Findings(table, conclusions(rows, read, fields), flagged_by_data),
+            Findings(table, faults, flagged_by_data),
             training,
             catalog,
             keep_ranks=ranking == "holmex",

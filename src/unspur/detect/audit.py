@@ -18,6 +18,7 @@ from unspur.detect.candidates import Candidates, LabelledRows, Measured
 from unspur.detect.findings import describe
 from unspur.detect.ranking import Pick
 from unspur.detect.roles import Discovered
+from unspur.detect.true_names import can_check_names, is_true_name, patches_to_check
 from unspur.run.rows import Rows
 
 _HOLMEX_ROWS = 20
@@ -78,6 +79,22 @@ class Audit:
             picks += self.ranking.best(c, listed)
         return picks
 
+    def truly_named(self, always: Sequence[str] = (), *, every_value: bool = False) -> list[Pick]:
+        """`best`, where no card has an untrue name. The next best word or pattern then leads it."""
+        if not can_check_names(self.rows):
+            return self.best(always, every_value=every_value)
+        unchecked = set(vocabulary.phrases()).difference(always)
+        while True:
+            picks = self.best(always, every_value=every_value)
+            linked = [pick for pick in picks if pick.role in ("suspect", "weak")]
+            names = {pick.concept if pick.caption is None else pick.caption for pick in linked}
+            to_check = [j for j in sorted(names) if self.names[j] in unchecked]
+            unchecked.difference_update(self.names[j] for j in to_check)
+            untrue = [j for j in to_check if not self._is_true_name(j)]
+            if not untrue:
+                return picks
+            self._candidates.roles.leave_out(untrue)
+
     def by_holmex(self) -> list[Pick]:
         """The paper's Algorithm 1, with this product's role for each of its rows."""
         context = self.rows.context
@@ -107,3 +124,8 @@ class Audit:
         roles = self._candidates.roles
         undecided = {p.class_index for p in picks if roles.is_undecided(p.class_index, p.concept)}
         return len(undecided) <= _UNDECIDED_CLASSES * len(roles.strength)
+
+    def _is_true_name(self, concept: int) -> bool:
+        scores = self._candidates.score(np.arange(len(self.rows)), np.array([concept]))
+        showing = self.rows.take(scores[:, 0] > self._candidates.roles.found.levels[concept])
+        return is_true_name(self.names[concept], patches_to_check(showing))

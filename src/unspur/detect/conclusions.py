@@ -7,12 +7,14 @@ import numpy as np
 from unspur.concepts.column import Column
 from unspur.data.measure import FORMATS, MEASUREMENTS
 from unspur.data.tables import write_csv
+from unspur.detect.patterns import SMALL_CLASS
 from unspur.detect.sources_and_copies import (
     about_copies,
     about_sources,
     conflicting_copies,
     source_splits,
 )
+from unspur.errors import some
 from unspur.run.rows import Rows
 
 _CONFLICTS = "conflicts.csv"
@@ -21,6 +23,16 @@ _CONFLICTS = "conflicts.csv"
 def conclusions(everything: Rows, read: Rows, columns: Sequence[Column] = ()) -> list[str]:
     """A paragraph for each fault. ``read`` are those of ``everything`` that were decoded."""
     return [*_on_sources(read, columns), *_on_copies(everything)]
+
+
+def on_small_classes(names: Sequence[str]) -> list[str]:
+    """Few findings there would otherwise pass for a clean result."""
+    if not names:
+        return []
+    return [
+        f"Fewer than {SMALL_CLASS} independent images of {some(names)} were searched for patterns, "
+        "so a shortcut there that has no name may be missed."
+    ]
 
 
 def _on_sources(rows: Rows, columns: Sequence[Column]) -> list[str]:

@@ -1,7 +1,6 @@
 """What is said of a concept and a class: how common, how sure, and whether a model uses it."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -154,7 +153,7 @@ def _observations(
     classes: Sequence[str],
     logits: np.ndarray | None,
 ) -> list[tuple[float, str]]:
-    """Each pick's reliance, and what the outputs show of its concept, the same in every class."""
+    """Each pick's reliance, and what the output for its class shows of its concept."""
     if logits is None:
         return [(np.nan, NO_MODEL)] * len(picks)
     roles = candidates.roles
@@ -167,13 +166,12 @@ def _observations(
     stands_for_its_unit = np.zeros(len(rows), bool)
     stands_for_its_unit[np.unique(labelled.units[rows], return_index=True)[1]] = True
 
-    @cache
-    def evidence(j: int) -> str:
+    def evidence(pick: Pick) -> str:
+        c = pick.class_index
+        j = pick.concept
         if not roles.is_counted[j]:
             return NOT_MEASURED
-        strength = roles.strength[:, j].round(6)
-        c = int(np.lexsort((strength, np.abs(strength)))[-1])
-        is_high = bool(strength[c] >= 0)
+        is_high = pick.strength >= 0
         if roles.sorts.quantity[j]:
             side = "high in it" if is_high else "low in it"
         else:
@@ -184,7 +182,7 @@ def _observations(
 
     variations = {j: variation(values, y) for j, values in scores.items()}
     return [
-        (outputs[pick.class_index].reliance(variations[pick.concept]), evidence(pick.concept))
+        (outputs[pick.class_index].reliance(variations[pick.concept]), evidence(pick))
         for pick in picks
     ]
 

@@ -71,18 +71,18 @@ class ClassOutputs:
         ``usual`` (n,) is True for the rows that are as the class usually is, and ``side`` says so
         in words, such as "with it". Only the rows that are ``counted`` (n,) are compared.
         """
-        share, p_value, exceptions = _stratified_rank_test(
+        share, p_value, rarer = _stratified_rank_test(
             self.log_odds[counted], usual[counted], self.y[counted]
         )
-        if not exceptions:
+        if not rarer:
             return (
                 "No two images of one class differ in it, so the outputs cannot show whether the "
                 "model uses it."
             )
-        counted_exceptions = "1 exception" if exceptions == 1 else f"{exceptions:,} exceptions"
+        images = "1 image" if rarer == 1 else f"{rarer:,} images"
         compared = (
             f"Of two images with the same label, the one {side} gets the higher {class_name} "
-            f"output in {share:.0%} of pairs ({counted_exceptions}; chance is 50%)."
+            f"output in {share:.0%} of pairs (chance is 50%; the rarer side has {images})."
         )
         if share >= _CLEARLY and p_value < _CHANCE:
             return (

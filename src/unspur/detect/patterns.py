@@ -1,5 +1,6 @@
 """Search a run's images for things and looks, and store those that go with a class as patterns."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -23,7 +24,7 @@ from unspur.detect.roles import CHANCE, Discovered
 from unspur.detect.self_training import SelfTraining
 from unspur.detect.survey import Survey, survey
 from unspur.detect.things import FEWEST_UNITS, Images, Thing, find_things
-from unspur.errors import InputError, some
+from unspur.errors import InputError
 from unspur.metrics.separation import auc, correlation
 from unspur.progress import bar, log
 from unspur.run import pattern_files
@@ -31,6 +32,8 @@ from unspur.run.pattern_files import Patterns
 from unspur.run.rows import Rows
 from unspur.run.store import RunStore
 from unspur.stats.two_groups import log_odds_slope
+
+SMALL_CLASS = 2 * FEWEST_UNITS
 
 _REFERENCE_ROWS = 400  # the dictionary is fitted on these, and each class is compared with them
 _REST_ROWS = 200
@@ -63,6 +66,13 @@ class _PlacedThing:
     """The numbers of the rows of `Thing.left_out`."""
 
 
+@dataclass(frozen=True)
+class PatternSearch:
+    found: Discovered | None = None
+    small_classes: Sequence[str] = ()
+    """Those with too few independent images for a thing to recur in a part of them."""
+
+
 def keep_marked_patterns(store: RunStore) -> None:
     """Before a run is made again: a mark that was typed into the file has no definition yet."""
     with suppress(InputError):
@@ -72,14 +82,14 @@ def keep_marked_patterns(store: RunStore) -> None:
                 pattern_files.keep(store, int(digits))
 
 
-def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
+def find_patterns(rows: Rows, catalog: Catalog) -> PatternSearch:
     """Store the patterns of the ``rows`` that were read, and score those rows with them.
 
     Patterns that were marked or taught in an earlier run keep their names and definitions.
     The scores are those before any teaching, which `recount` adds.
     """
     if not can_be_searched(rows):
-        return None
+        return PatternSearch()
     sample = rows.take(search_sample(rows))
     dictionary, candidates, units = _search(sample)
     blocks = features(sample, dictionary)
@@ -97,19 +107,21 @@ def find_patterns(rows: Rows, catalog: Catalog) -> Discovered | None:
     }
     rows.context.store.commit(Patterns(dictionary_arrays(dictionary), definitions))
     left_out |= {number: one.left_out for number, one in new.items()}
+    small_classes = _small_classes(sample, units)
     if not left_out:
-        return None
+        return PatternSearch(None, small_classes)
 
     # The order settles ties between cards, so it must not depend on which patterns are marked.
     numbers = sorted(left_out)
     patterns = [Pattern(f"{Pattern.PREFIX}{number}", catalog.sources) for number in numbers]
-    return Discovered(
+    found = Discovered(
         names=[pattern.name for pattern in patterns],
         scores=Pattern.score_together(patterns, rows),
         chosen_from=len(sample),
         is_distinct=np.array([pattern.is_distinct for pattern in patterns]),
         left_out=_survey([left_out[number] for number in numbers], sample, units),
     )
+    return PatternSearch(found, small_classes)
 
 
 def _search(sample: Rows) -> tuple[PatchDictionary, list[_Candidate], np.ndarray]:
@@ -117,7 +129,6 @@ def _search(sample: Rows) -> tuple[PatchDictionary, list[_Candidate], np.ndarray
     reference = sample.take(np.arange(min(len(sample), _REFERENCE_ROWS))).patch_features()
     dictionary = fit_dictionary(reference)
     things, units = _things_of_each_class(sample, dictionary, _local(reference, dictionary))
-    _warn_of_small_classes(sample, units)
 
     first_part = len(dictionary.clusters)
     if things:
@@ -298,17 +309,10 @@ def _definition(
     }
 
 
-def _warn_of_small_classes(sample: Rows, units: np.ndarray) -> None:
+def _small_classes(sample: Rows, units: np.ndarray) -> list[str]:
     classes = sample.context.classes
     counts = np.bincount(np.unique(np.c_[sample.y, units], axis=0)[:, 0], minlength=len(classes))
-    small = [name for name, count in zip(classes, counts, strict=True) if count < 2 * FEWEST_UNITS]
-    if small:
-        log.warning(
-            "Fewer than %d independent images of %s were searched for patterns, so a shortcut "
-            "there that has no name may be missed.",
-            2 * FEWEST_UNITS,
-            some(small),
-        )
+    return [name for name, count in zip(classes, counts, strict=True) if count < SMALL_CLASS]
 
 
 def _free_numbers(catalog: Catalog, count: int) -> list[int]:

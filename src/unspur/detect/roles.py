@@ -125,6 +125,11 @@ class Roles:
         is_strong = abs(self.strength[c, j]) >= self.settings.flag
         return "suspect" if is_strong and self._has_reason[c, j] else "weak"
 
+    def leave_out(self, concepts: list[int]) -> None:
+        """From now on they are neither listed nor flagged."""
+        self.is_listed[:, concepts] = False
+        self._has_reason[:, concepts] = False
+
     def p_value(self, c: int, j: int) -> float:
         """Corrected for all the concepts of its sort, and for the classes."""
         k, m = self.strength.shape
