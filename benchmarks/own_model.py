@@ -1,10 +1,13 @@
-"""Repair a ResNet's last layer, export it, and score the export in a process without unspur.
+"""Repair a ResNet, export it, and score the export in a process without unspur.
 
     python -m benchmarks.own_model TASKS_FOLDER --work DIR [--tasks NAME...] [--fine-tuned]
 
 By default the model is an ImageNet ResNet-50 with a linear head trained on the task. With
 --fine-tuned it is a ResNet-18 trained end to end until it gets every training row right. DIR keeps
 the models, the runs and the scorer's features, so a second call is quick.
+
+``--val N`` takes N images from each test group, and gives them to `fix` without their groups. DFR
+(Kirichenko et al. 2023) refits the last layer on the same images, and is given the groups.
 """
 
 import argparse
@@ -12,12 +15,15 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import timm
 import torch
 from PIL import Image
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.preprocessing import StandardScaler
 
 import unspur
 from benchmarks.tasks import load_tasks, markdown
@@ -93,7 +99,30 @@ def score_exports(task, folders, cache):
     return figures, np.array(scores[str(folders["unrepaired"])]["logits"])
 
 
-def measure(task, work, fine_tuned, seed):
+def with_val(task, count, home):
+    """The task with fewer test rows, and the others."""
+    test = task.rows("test").assign(path=task.files("test")).sample(frac=1, random_state=0)
+    is_val = test.groupby(["label", "group"]).cumcount() < count
+    test[~is_val].to_csv(home / "test.csv", index=False)
+    return replace(task, test=home / "test.csv"), test[is_val]
+
+
+def deep_feature_reweighting(task, val, original, folder):
+    """The groups of ``val`` are equally large. Its L1 penalty is chosen by cross-validation."""
+    features = load_model(original, classes=task.classes).features(val["path"].tolist())
+    scaler = StandardScaler().fit(features)
+    head = LogisticRegressionCV(Cs=[0.01, 0.03, 0.1, 0.3, 1], l1_ratios=[1], solver="liblinear")
+    head.fit(scaler.transform(features), val["label"])
+    weight = head.coef_[0] / scaler.scale_
+    bias = head.intercept_[0] - weight @ scaler.mean_
+    model = timm.create_model(f"local-dir:{original}", pretrained=True)
+    layer = {"weight": np.stack([0 * weight, weight]), "bias": np.array([0, bias])}
+    model.fc.load_state_dict({name: torch.tensor(x) for name, x in layer.items()})
+    save(model, task, folder)
+
+
+def measure(task, work, options):
+    fine_tuned = options.fine_tuned
     home = work / f"{task.name}-{'resnet18' if fine_tuned else 'resnet50'}"
     home.mkdir(parents=True, exist_ok=True)
     rows = task.rows("train").assign(path=task.files("train"))[["path", "label"]]
@@ -110,8 +139,8 @@ def measure(task, work, fine_tuned, seed):
     shutil.rmtree(home / "run", ignore_errors=True)
     run = unspur.find(home / "train.csv", home / "run", model=home / "model")
 
-    def export(name, method):
-        print(run.fix(method, seed=seed), file=sys.stderr)
+    def export(name, method, val=None):
+        print(run.fix(method, val=val, seed=options.seed), file=sys.stderr)
         folders[name] = home / name.replace(", ", "-").replace(" ", "-")
         shutil.rmtree(folders[name], ignore_errors=True)
         run.export(folders[name])
@@ -119,7 +148,13 @@ def measure(task, work, fine_tuned, seed):
     export("refitted, no marks", "last-layer")
     for concept, class_name in task.marks:
         run.mark(concept, class_name=class_name)
-    export("default repair", "auto")
+    for method in options.methods:
+        export(method, method)
+    if options.val:
+        task, val = with_val(task, options.val, home)
+        export("auto, with val", "auto", val[["path", "label"]])
+        folders["DFR"] = home / "DFR"
+        deep_feature_reweighting(task, val, home / "model", folders["DFR"])
     scores, logits = score_exports(task, folders, work / "scorer")
 
     # These need the encoder afterwards, so unspur scores them.
@@ -142,11 +177,13 @@ def main():
     parser.add_argument("--tasks", nargs="+")
     parser.add_argument("--fine-tuned", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--methods", nargs="*", default=["auto", "last-layer"])
+    parser.add_argument("--val", type=int)
     args = parser.parse_args()
     tasks = load_tasks(args.folder, args.tasks or (TASKS[:1] if args.fine_tuned else TASKS))
     work = args.work.resolve()
     for task in tasks:
-        print(markdown(measure(task, work, args.fine_tuned, args.seed)), end="\n\n", flush=True)
+        print(markdown(measure(task, work, args)), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,13 @@
-"""Draw artefacts on a task's images, to make tasks whose answer is known by construction."""
+"""Draw artefacts on a task's images, to make tasks whose answer is known by construction.
 
+    python -m benchmarks.planting ORDINARY TASK --out FOLDER --artefacts NAME...
+
+writes an ordinary task, in which each artefact is on a quarter of one of the largest classes.
+"""
+
+import argparse
 import io
+import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -8,6 +15,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
+
+from benchmarks.tasks import Task, load_tasks
 
 Artefact = Callable[[Image.Image, np.random.Generator], Image.Image]
 
@@ -70,6 +79,11 @@ def date(rng):
     return lettering(f"{day:02} {month:02} '{year}", (255, 140, 20))
 
 
+def credit(rng):
+    """Thin strokes, with the picture showing between them."""
+    return lettering("Photo by A. N. Other", (255, 255, 255))
+
+
 def watermark(rng):
     return lettering("SAMPLE", (255, 255, 255))
 
@@ -112,6 +126,7 @@ LOOKS: dict[str, Artefact] = {
     "compression": compressed,
 }
 ARTEFACTS = THINGS | LOOKS
+THIN_THINGS = {"lettering": partial(stamp, draw=credit, width=0.6, place=(0.1, 0.95))}
 
 
 def plant(
@@ -126,12 +141,63 @@ def plant(
     members = rows.index[rows["label"] == class_name]
     chosen = np.random.default_rng(0).permutation(members)[: round(share * len(members))]
     for row in chosen:
-        source = Path(rows.at[row, "path"])
-        target = folder / artefact / source.name
-        if not target.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            picture = Image.open(source).convert("RGB")
-            edited = ARTEFACTS[artefact](picture, np.random.default_rng(row))
-            edited.save(target, lossless=True, quality=100)
-        rows.loc[row, ["path", "group"]] = str(target), "artefact"
+        rows.loc[row, ["path", "group"]] = (
+            _drawn(artefact, rows.at[row, "path"], row, folder),
+            "artefact",
+        )
     return rows
+
+
+def write_task(task: Task, artefacts: list[str], out: Path) -> None:
+    """From the task's fair images. Each clean test image is listed again with each artefact."""
+    name = f"{task.name}+{'+'.join(artefacts)}".replace(" ", "-")
+    fair = task.train.with_name(f"{task.name}.fair.csv")
+    train = task.rows(fair).assign(path=task.files(fair), group="clean")
+    clean = task.rows("test").assign(path=task.files("test")).query("group == 'clean'")
+    classes = train["label"].value_counts().index
+    tests = [clean]
+    for artefact, class_name in zip(artefacts, classes, strict=False):
+        planted = plant(train, artefact, class_name, 0.25, out)
+        has_it = planted["group"] == "artefact"
+        train.loc[has_it, "path"] = planted["path"]
+        train.loc[has_it, "group"] = artefact
+        paths = [_drawn(artefact, file, row, out / "test") for row, file in clean["path"].items()]
+        tests.append(clean.assign(path=paths, group=artefact))
+    train.to_csv(out / f"{name}.train.csv", index=False)
+    pd.concat(tests).to_csv(out / f"{name}.test.csv", index=False)
+
+    listing = out / "tasks.json"
+    listed = json.loads(listing.read_text()) if listing.exists() else {}
+    listed[name] = {
+        "folder": ".",
+        "class": classes[0],
+        "side": task.side,
+        "shortcuts": {},
+        "marks": [],
+    }
+    listing.write_text(json.dumps(listed))
+
+
+def _drawn(artefact: str, file: str, seed: int, folder: Path) -> str:
+    target = folder / artefact / Path(file).name
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        picture = Image.open(file).convert("RGB")
+        edited = (ARTEFACTS | THIN_THINGS)[artefact](picture, np.random.default_rng(seed))
+        edited.save(target, lossless=True, quality=100)
+    return str(target)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("task")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--artefacts", nargs="+", required=True, choices=[*ARTEFACTS, *THIN_THINGS])
+    options = parser.parse_args()
+    [task] = load_tasks(options.folder, [options.task])
+    write_task(task, options.artefacts, options.out.resolve())
+
+
+if __name__ == "__main__":
+    main()

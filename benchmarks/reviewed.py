@@ -10,8 +10,10 @@ import argparse
 import json
 import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -22,12 +24,12 @@ import torch
 import unspur
 from benchmarks import user_model
 from benchmarks.clarc import clarc
-from benchmarks.reviewer import ANSWERS, review, shortcut_cards
+from benchmarks.reviewer import ANSWERS, from_examples, review, shortcut_cards
 from benchmarks.tasks import Task, load_tasks, markdown
 from unspur.evaluate.controls import without_marks
 from unspur.run.records import Experiments
 
-SEEDED = ("default", "held-out", "fine-tune", "table")
+SEEDED = ("default", "held-out", "fine-tune", "retrained", "table")
 _WITH_VAL = "with-val"
 _MEASURES = {
     "worst": "Worst group",
@@ -46,6 +48,8 @@ class Loop:
         self.rows = user_model.training_rows(task)
         self.home = work / "runs" / task.name
         self.home.mkdir(parents=True, exist_ok=True)
+        self._scratch = tempfile.TemporaryDirectory(dir=self.home)
+        self.scratch = Path(self._scratch.name)
 
     # The user's own model.
 
@@ -84,6 +88,12 @@ class Loop:
         run.mark(others.concept.iloc[0])
         return self._fixed(run, "auto", seed)
 
+    def traceless_mark(self, seed):
+        """A column that follows the largest class, and leaves no trace in the pictures."""
+        run = self._copy("train")
+        run.mark("column:site")
+        return self._fixed(run, "auto", seed)
+
     def vague_mark(self, seed):
         """The task's phrase, or else its five examples, with no card and no answers."""
         run = self._copy("train")
@@ -92,6 +102,12 @@ class Loop:
         if not self.task.marks:
             run.mark("examples", examples=self.task.examples)
         return self._fixed(run, "auto", seed)
+
+    def retrained(self, seed):
+        """The standard recipe from ImageNet weights, with the run's transform and offsets."""
+        run = self._reviewed("train")
+        marks = {"augment": run.augment(), "offsets": run.offsets()}
+        return self._scored(user_model.fine_tuned(self.task, **marks, seed=seed))
 
     # Retraining with what a user does not have, and the nearest peer.
 
@@ -141,7 +157,10 @@ class Loop:
         if (self.home / audited / "run.json").exists():
             return unspur.Run(self.home / audited)
         table = self.home / "train.csv"
-        self.rows.drop(columns="group").to_csv(table, index=False)
+        is_largest = self.rows["label"] == self.rows["label"].mode()[0]
+        is_exception = np.random.default_rng(0).random(len(self.rows)) < 0.05
+        site = np.where(is_largest ^ is_exception, "A", "B")
+        self.rows.drop(columns="group").assign(site=site).to_csv(table, index=False)
         if audited == "table":
             return self._find(table, audited, predictions=self.task.logits)
         if audited == _WITH_VAL:
@@ -153,7 +172,7 @@ class Loop:
         return self._find(table, audited, model=user_model.trained(self.task, self.work, audited))
 
     def _copy(self, audited):
-        copy = self.home / "trial"
+        copy = self.scratch / "trial"
         shutil.rmtree(copy, ignore_errors=True)
         return unspur.Run(shutil.copytree(self._audited(audited).path, copy))
 
@@ -162,7 +181,10 @@ class Loop:
 
     def _reviewed(self, audited, answers=ANSWERS):
         run = self._copy(audited)
-        review(run, self._cards(audited), self.rows, answers)
+        cards = self._cards(audited)
+        if self.task.artefact_class:
+            cards += from_examples(run, cards, self.rows)
+        review(run, cards, self.rows, answers)
         return run
 
     def _verdict(self, audited):
@@ -186,7 +208,7 @@ class Loop:
             outputs = self.task.logits if run.kind == "table" else None
             chosen = run.predict(self.task.test, predictions=outputs).prediction
             return about | self._figures(pd.Index(self.task.classes).get_indexer(chosen))
-        out = self.home / "export"
+        out = self.scratch / "export"
         shutil.rmtree(out, ignore_errors=True)
         return about | self._scored(user_model.load(run.export(out)))
 
@@ -206,7 +228,8 @@ class Loop:
         is_usual = cells.index.isin(self._usual)
         usual = cells[is_usual].mean()
         gap = usual - cells[~is_usual].mean()
-        return {"worst": cells.min(), "mean": cells.mean(), "usual": usual, "gap": gap}
+        figures = {"worst": cells.min(), "mean": cells.mean(), "usual": usual, "gap": gap}
+        return figures | {"groups": cells.groupby("group").mean().to_dict()}
 
     @cached_property
     def _usual(self):
@@ -234,6 +257,8 @@ def report(table: pd.DataFrame) -> None:
     for measure, title in _MEASURES.items():
         wide = table.pivot_table(measure, "row", "task", sort=False)
         print(f"{title}\n\n{markdown(wide.assign(mean=wide.mean(axis=1, skipna=False)))}\n")
+    by_group = pd.json_normalize(table["groups"].tolist()).groupby([table.task, table.row]).mean()
+    print(f"Each group, over the classes\n\n{markdown(by_group)}\n")
     if "effect" in table:
         tested = table.dropna(subset="effect")[["task", "row", "card", "uses", "effect", "gap"]]
         agreement = tested["effect"].corr(tested["gap"], "spearman")
@@ -254,8 +279,10 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+")
     parser.add_argument("--rows", nargs="+", default=ROWS, choices=ROWS)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--architecture", default=Task.architecture, help="give it its own DIR")
     options = parser.parse_args()
     tasks = load_tasks(options.folder, options.tasks)
+    tasks = [replace(task, architecture=options.architecture) for task in tasks]
     report(pd.DataFrame(results(tasks, options.work.resolve(), options.rows, options.seeds)))
 
 

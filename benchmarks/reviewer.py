@@ -11,10 +11,11 @@ import pandas as pd
 
 import unspur
 from benchmarks.findings import auc_inside_classes
-from benchmarks.tasks import Split, Task
+from benchmarks.tasks import Task
 
 FIRST_CARDS = 5
 ANSWERS = 40
+EXAMPLES = 5
 SHOWS = 0.8
 MOST_TEST_ROWS = 50  # of each group, for judging the cards
 
@@ -30,18 +31,35 @@ class Card:
 
 def shortcut_cards(task: Task, run: unspur.Run, first: float = FIRST_CARDS) -> list[Card]:
     """In the order of their ranks."""
-    split: Split = "train" if task.artefact_class else "test"
-    test = task.rows(split).assign(path=task.files(split))
-    if task.artefact_class:  # only its class has both groups
-        test = test[test["label"] == task.artefact_class]
-    test = test.groupby(["label", "group"]).head(MOST_TEST_ROWS).reset_index(drop=True)
-    scores = run.scores(test[["path"]])
-    findings = run.findings
-    if task.artefact_class:
-        findings = findings[findings["class"] == task.artefact_class]
+    findings = run.findings.sort_values("rank", kind="stable")
+    findings = findings[findings["rank"] <= first]
+    if not task.artefact_class:
+        return _showing(findings, run, task.rows("test").assign(path=task.files("test")))
+    rows = task.rows("train").assign(path=task.files("train"))
     cards = []
-    for row in findings[findings["rank"] <= first].sort_values("rank").to_dict("records"):
-        area, groups = auc_inside_classes(scores[row["concept"]].to_numpy(), test)
+    for label in rows["label"][rows["group"] != "clean"].unique():  # only these have two groups
+        cards += _showing(findings[findings["class"] == label], run, rows[rows["label"] == label])
+    return cards
+
+
+def from_examples(run: unspur.Run, cards: list[Card], rows: pd.DataFrame) -> list[Card]:
+    """In an ordinary task, mark each artefact that none of the ``cards`` shows, by five images."""
+    shown = {"clean"}.union(*(card.groups for card in cards))
+    made = []
+    for group, members in rows[~rows["group"].isin(shown)].groupby("group"):
+        name = f"my {group}"
+        class_name = members["label"].iloc[0]
+        run.mark(name, class_name=class_name, examples=members["path"].head(EXAMPLES).tolist())
+        made.append(Card(name, class_name, float("nan"), {group}))
+    return made
+
+
+def _showing(findings: pd.DataFrame, run: unspur.Run, rows: pd.DataFrame) -> list[Card]:
+    rows = rows.groupby(["label", "group"]).head(MOST_TEST_ROWS).reset_index(drop=True)
+    scores = run.scores(rows[["path"]])
+    cards = []
+    for row in findings.to_dict("records"):
+        area, groups = auc_inside_classes(scores[row["concept"]].to_numpy(), rows)
         if area >= SHOWS and row["role"] != "class":
             cards.append(Card(row["concept"], row["class"], area, groups))
     return cards

@@ -1,8 +1,6 @@
 """How long a user waits: whole commands, from the start of Python to its exit.
 
     python -m benchmarks.speed loop FOLDER [--task NAME]   find and fix against a stock pipeline
-    python -m benchmarks.speed specialist FOLDER --model DIR [--task NAME]
-                                                           find, fix and evaluate with a model
     python -m benchmarks.speed breadth [--inputs NAME...]  every command, and its API call
     python -m benchmarks.speed cache                       a million vectors in the cache
 
@@ -125,23 +123,6 @@ def loop(options: argparse.Namespace) -> Iterator[dict[str, object]]:
     yield {"work": "--help", "seconds": median(stock.seconds("--help") for _ in range(5))}
 
 
-def specialist(options: argparse.Namespace) -> Iterator[dict[str, object]]:
-    """The whole loop with the user's own model. The first flagged card is marked."""
-    [task] = load_tasks(options.folder, [options.task])
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["UNSPUR_CACHE"] = folder
-        run = Path(folder, "run")
-        Encoder.choose().picture_patch_features([])
-        times = {"find": stock.seconds("find", task.train, "--model", options.model, "--out", run)}
-        findings = unspur.Run(run).findings.sort_values("flagged", ascending=False, kind="stable")
-        concept = findings.concept.iloc[0]
-        times[f"mark {concept}"] = stock.seconds("mark", run, concept)
-        times["fix"] = stock.seconds("fix", run)
-        times["evaluate"] = stock.seconds("evaluate", run, task.test)
-    for work, seconds in (times | {"all": sum(times.values())}).items():
-        yield {"work": work, "seconds": seconds}
-
-
 def breadth(options: argparse.Namespace) -> Iterator[dict[str, object]]:
     steps = [line for line in STEPS if not any(line.startswith(word) for word in options.skip)]
     columns = {}
@@ -232,7 +213,7 @@ def _inputs(name: str) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = parser.add_subparsers(required=True)
-    asked = {part: parts.add_parser(part.__name__) for part in (loop, specialist, breadth, cache)}
+    asked = {part: parts.add_parser(part.__name__) for part in (loop, breadth, cache)}
     for part, arguments in asked.items():
         arguments.set_defaults(part=part)
     asked[loop].add_argument("folder")
@@ -240,9 +221,6 @@ def main() -> None:
     asked[loop].add_argument("--stock", default="OpenVINO", choices=stock.PATHS)
     asked[loop].add_argument("--stock-images", type=int, default=240)
     asked[loop].add_argument("--warm-rounds", type=int, default=3)
-    asked[specialist].add_argument("folder")
-    asked[specialist].add_argument("--task", default="lesion-ink")
-    asked[specialist].add_argument("--model", required=True, help="a model trained on the task")
     asked[breadth].add_argument("--inputs", nargs="+", default=[*INPUTS], choices=[*INPUTS])
     asked[breadth].add_argument("--ways", nargs="+", default=["command", "API"])
     asked[breadth].add_argument("--skip", nargs="+", default=[], help="how their lines begin")

@@ -8,7 +8,7 @@ The folder holds ``tasks.json``, which maps each task's name to::
 
 It may also list ``examples``, a few training images that show the shortcut, and ``side``, the
 pixels that the user's model sees. An *ordinary* task names the one ``class`` of which a minority
-has an artefact; its groups are ``artefact`` and ``clean``.
+has an artefact; its groups are ``clean`` and one for each artefact.
 
 That subfolder holds ``NAME.train.csv`` and ``NAME.test.csv`` (``path,label,group``), and
 ``NAME.logits.csv`` (``path`` and a column per class) with a black box's outputs on both. It may
@@ -75,6 +75,8 @@ class Task:
     side: int = 160
     artefact_class: str | None = None
     """Only an ordinary task has one."""
+    architecture: str = "resnet18.a1_in1k"
+    """Of the user's model, as timm names it."""
 
     @cached_property
     def classes(self) -> list[str]:

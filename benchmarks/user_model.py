@@ -36,11 +36,19 @@ def training_rows(task: Task, rows: str = "train") -> pd.DataFrame:
     return found.sample(MOST_ROWS, random_state=0)
 
 
-def pixels(files, side: int) -> torch.Tensor:
-    """(n, 3, side, side) from 0 to 1: each whole picture, with no crop."""
+def squares(files, side: int) -> list[Image.Image]:
+    """Each whole picture, with no crop."""
     pictures = (Image.open(file).convert("RGB") for file in files)
-    squares = [np.asarray(p.resize((side, side), Image.Resampling.BICUBIC)) for p in pictures]
-    return torch.tensor(np.stack(squares)).permute(0, 3, 1, 2) / 255
+    return [picture.resize((side, side), Image.Resampling.BICUBIC) for picture in pictures]
+
+
+def stacked(pictures) -> torch.Tensor:
+    """(n, 3, side, side) from 0 to 1."""
+    return torch.tensor(np.stack([*map(np.asarray, pictures)])).permute(0, 3, 1, 2) / 255
+
+
+def pixels(files, side: int) -> torch.Tensor:
+    return stacked(squares(files, side))
 
 
 def normalised(x: torch.Tensor) -> torch.Tensor:
@@ -67,36 +75,46 @@ def trained(task: Task, work: Path, rows: str = "train") -> Path:
     folder = work / f"{task.name}.{rows}"
     if folder.exists():
         return folder
-    table = training_rows(task, rows)
-    x = pixels(table["path"], task.side)
-    y = torch.tensor(pd.Index(task.classes).get_indexer(table["label"]))
-    rarity = torch.tensor(1 / table.groupby(["label", "group"])["path"].transform("size").values)
-    torch.manual_seed(0)
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(task.classes))
-    model = model.to(memory_format=torch.channels_last).train()
-    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.01, fused=True)
-    steps = len(x) // BATCH
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.002, total_steps=EPOCHS * steps)
-    for _ in range(EPOCHS):
-        order = torch.randperm(len(x))
-        if rows == "balanced":
-            order = torch.multinomial(rarity, len(x), replacement=True)
-        for batch in order.split(BATCH)[:steps]:
-            inputs = normalised(jittered(x[batch]))
-            with half_precision():
-                loss = functional.cross_entropy(model(inputs), y[batch])
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            schedule.step()
+    model = fine_tuned(task, rows)
     size = (3, task.side, task.side)
     whole = {"input_size": size, "test_input_size": size, "crop_pct": 1.0, "crop_mode": "squash"}
     model.pretrained_cfg = model.pretrained_cfg | whole | {"test_crop_pct": 1.0}
-    model = model.to(memory_format=torch.contiguous_format)
     with atomic(folder) as draft:
         config = {"label_names": task.classes}
         timm.models.save_for_hf(model, draft, model_config=config, safe_serialization=True)
     return folder
+
+
+def fine_tuned(task: Task, rows: str = "train", augment=None, offsets=None, seed: int = 0):
+    """The standard recipe. ``augment`` and ``offsets`` are a run's, if it is to follow marks."""
+    table = training_rows(task, rows)
+    pictures = squares(table["path"], task.side)
+    added = torch.zeros(len(table), len(task.classes))
+    if offsets is not None:
+        added = torch.tensor(offsets.loc[table["path"], task.classes].to_numpy())
+    y = torch.tensor(pd.Index(task.classes).get_indexer(table["label"]))
+    rarity = torch.tensor(1 / table.groupby(["label", "group"])["path"].transform("size").values)
+    torch.manual_seed(seed)
+    model = timm.create_model(task.architecture, pretrained=True, num_classes=len(task.classes))
+    model = model.to(memory_format=torch.channels_last).train()
+    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.01, fused=True)
+    steps = len(y) // BATCH
+    rate = 0.002 if task.architecture.startswith("resnet") else 0.0005
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=EPOCHS * steps)
+    for _ in range(EPOCHS):
+        order = torch.randperm(len(y))
+        if rows == "balanced":
+            order = torch.multinomial(rarity, len(y), replacement=True)
+        for batch in order.split(BATCH)[:steps]:
+            drawn = [pictures[row] for row in batch]
+            inputs = normalised(jittered(stacked(map(augment, drawn) if augment else drawn)))
+            with half_precision():
+                loss = functional.cross_entropy(model(inputs) + added[batch], y[batch])
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+    return model.to(memory_format=torch.contiguous_format).eval()
 
 
 def load(folder: Path) -> torch.nn.Module:
