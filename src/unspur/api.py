@@ -26,6 +26,7 @@ from unspur.experiments.stored import has_lapsed_verdicts, with_current_verdicts
 from unspur.files import StrPath
 from unspur.kinds import concept_catalog, original_classifier
 from unspur.progress import log
+from unspur.repair import own_training
 from unspur.repair.fix_input import FixInput
 from unspur.report.marks import refresh_report_marks
 from unspur.run.classifier import Classifier
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from unspur.commands.teach import Progress
     from unspur.evaluate.evaluation import Evaluation
     from unspur.evaluate.version_check import VersionCheck
+    from unspur.repair.own_training import Augment
 
 _CHANGES = {"inputs": "The data, the model, the encoder or the vocabulary", "marks": "The marks"}
 
@@ -443,13 +445,11 @@ class Run:
             raise InputError("Here --predictions are the outputs for --val. Give both, or neither.")
         with self.store.working():
             self.training.check_unchanged()
-            given = FixInput(
-                self.classifier(None),
-                self.concepts,
-                self.concepts.marks_in_force(),
-                None if val is None else self.training.held_out(val, predictions),
-                seed,
-                {name: value for name, value in options.items() if value is not None},
+            given = replace(
+                self._fix_input(),
+                val=None if val is None else self.training.held_out(val, predictions),
+                seed=seed,
+                options={name: value for name, value in options.items() if value is not None},
             )
             fix = methods.fit(method, given, threshold=threshold, check=True)
             fix = controls.repeatable(fix, given)
@@ -593,6 +593,28 @@ class Run:
             return export_weights.write(self.training, self.concepts, out)
         return export.write(self._fix_to_export(), self.classifier(None), self.concepts, out)
 
+    def augment(self) -> Augment:
+        """A transform for your own training, from a PIL image to a PIL image.
+
+        It puts the marked things in and changes the marked looks, whatever the class. It pickles,
+        follows torch's seed, and needs neither the run nor the encoder.
+        """
+        return own_training.augment(self._fix_input())
+
+    def offsets(self, data: Any = None, **reading: Any) -> pd.DataFrame:
+        """Add these to the logits in your own training, for the marks that `augment` cannot edit.
+
+        It has a row for each readable image, by path, and a column for each class. ``data`` is by
+        default the run's training data.
+        """
+        if data is None:
+            self.training.check_unchanged()
+            rows = self.training.everything()
+        else:
+            rows = self.rows(data, **{"split": "train"} | reading)
+            rows = rows.take(rows.ok)
+        return own_training.offsets(self._fix_input(), rows)
+
     def module(self) -> nn.Module:
         """The repaired model as a ``torch.nn.Module``.
 
@@ -627,6 +649,9 @@ class Run:
         from unspur.data.tables import write_csv
 
         write_csv(self.findings, self.path / "findings.csv")
+
+    def _fix_input(self) -> FixInput:
+        return FixInput(self.classifier(None), self.concepts, self.concepts.marks_in_force())
 
     def _findings_of(self, fix: Fix) -> list[Findings]:
         """A fixed bottleneck lists the concepts that it now uses."""

@@ -15,6 +15,9 @@ from unspur.experiments.whole_picture import ADJUSTMENTS, look_of, with_look
 from unspur.repair.cut_outs import CutOut, cut_out
 from unspur.stats.moments import class_means
 
+EVERYWHERE = np.ones((1, 1), bool)
+"""The place of a look."""
+
 _STRENGTHS = (0.5, 1.5)
 
 

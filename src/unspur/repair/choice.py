@@ -85,7 +85,7 @@ def by_default(given: FixInput) -> Fix:
             begin(_REPAIRING)
             fix = method.fit(judge.given)
             begin(_CHECKING)
-            judgement = judge.examine(_loaded(method, fix, given))
+            judgement = judge.examine(_loaded(method, fix, given), fix.cross_validated)
             if not judgement.harm and (judgement.helps or not must_help):
                 fix = replace(fix, reasons=[*fix.reasons, *refused])
                 return _with_advice(_recorded(fix, judge, judgement), judge, judgement, is_own)

@@ -23,7 +23,7 @@ from unspur.experiments.editors import (
 from unspur.experiments.pilot import Subject
 from unspur.experiments.study import Study
 from unspur.progress import log
-from unspur.repair.changes import Change, LookChange, MeasurementChange, ThingChange
+from unspur.repair.changes import EVERYWHERE, Change, LookChange, MeasurementChange, ThingChange
 from unspur.repair.fix_input import FixInput
 from unspur.repair.training_set import TrainingSet
 from unspur.run.rows import Rows
@@ -33,7 +33,6 @@ _MOST_DONORS = 48
 # How many rows of each `Kind` are used, where each must be opened or encoded again.
 _FOR_A_LOOK = (48, 48, 48, 48)
 _FOR_A_PHRASE = (120, 40, 40, 120)
-_EVERYWHERE = np.ones((1, 1), bool)
 _MOVED = (
     "The training images, such as %s, are no longer there. No counterexamples can be made, so "
     "the repair may remove less. %s"
@@ -70,7 +69,7 @@ class Edit:
         """The ``picture`` of a row, without it."""
         place = None
         if self.has_it[row]:
-            place = _EVERYWHERE if self.places is None else self.places[row]
+            place = EVERYWHERE if self.places is None else self.places[row]
         return self.change.taken_out(picture, place, rng)
 
 

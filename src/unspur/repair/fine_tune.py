@@ -76,7 +76,10 @@ def fit(given: FixInput) -> Fix:
     caveats += counterexamples.caveats(course.data.marked.names, course.wanted, edits)
     state = {_PREFIX + name: x for name, x in state.items()}
     extent = {f"{_RELEARNED}{number}": 1.0 for number in np.flatnonzero(relearned)}
-    return Fix("fine-tune", reasons, caveats, state, extent={"steps": settings.steps, **extent})
+    extent["steps"] = settings.steps
+    return Fix(
+        "fine-tune", reasons, caveats, state, extent=extent, cross_validated=lessons.cross_validated
+    )
 
 
 def _course(given: FixInput, rows: Rows) -> Course:

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from unspur.concepts.taught import is_plain_phrase
-from unspur.experiments.exceptions import Exceptions, Observation
+from unspur.experiments.exceptions import Exceptions, Observation, compare_exceptions
 from unspur.experiments.pilot import Subject
 from unspur.experiments.plan import Plan, Planner, subjects_of
 from unspur.experiments.stored import what_is_tested
@@ -47,6 +47,8 @@ class Judgement:
     """By concept, before and after: the edit that the unrepaired model followed most."""
     exceptions: Mapping[str, tuple[Experiment, Experiment]]
     """The same, for real exceptions that fared worse than usual images."""
+    evens_exceptions: bool
+    """Whether a gap to usual images halved, on exceptions that were new to what answered them."""
     comparisons: Sequence[Comparison]
     """On real images, any held-out ones first."""
 
@@ -58,7 +60,7 @@ class Judgement:
     def helps(self) -> bool:
         if any(has_fallen(before, after) for before, after in self.edits.values()):
             return True
-        if any(_is_halved(before, after) for before, after in self.exceptions.values()):
+        if self.evens_exceptions:
             return True
         return any(one.images.is_new and one.mean_group_gain.low > 0 for one in self.comparisons)
 
@@ -93,7 +95,6 @@ class _ConceptTest:
             choose = new.first if new and _has_enough_to_edit(new) else partial(spare_rows, study)
             plan, before = Planner(subject, others, choose).run(given.original)
 
-        # Training exceptions are too few to keep from a repair, so they are the last resort.
         inside = study.inside_classes() if can_edit else None
         for among in filter(None, [new, inside and inside.first(_OBSERVED_ROWS)]):
             exceptions = Exceptions.among(among)
@@ -105,6 +106,26 @@ class _ConceptTest:
     @property
     def is_used(self) -> bool:
         return any(map(shows_use, self.before.results))
+
+    def is_evened(self, after: Experiment, cross_validated: Mapping[bytes, int]) -> bool:
+        """Whether the gap between exceptions and usual images has halved.
+
+        Training exceptions are too few to keep from a repair. Its own answers for them can show
+        only that it failed, so its teacher's ``cross_validated`` answers must show the gain.
+        """
+        assert self.exceptions and self.observed
+        before = self.observed.experiment
+        if not _is_halved(before, after):
+            return False
+        if self.exceptions.study.rows.training_index is None:
+            return True
+        answered = self.study.take(np.isin(self.study.rows.keys, list(cross_validated)))
+        study = answered.inside_classes()
+        if study is None:
+            return False
+        rows = study.rows
+        right = np.array([cross_validated[key] for key in rows.keys.tolist()]) == rows.y
+        return _is_halved(before, compare_exceptions(right, rows.y, study.is_exception, rows.units))
 
     @property
     def kept_back(self) -> Study | None:
@@ -158,11 +179,14 @@ class Judge:
         marked = [test.study for test in tests]
         return [RealImages.of(self._source.original, rows, marked) for rows in sets]
 
-    def examine(self, repaired: Classifier | None) -> Judgement:
+    def examine(
+        self, repaired: Classifier | None, cross_validated: Mapping[bytes, int] | None = None
+    ) -> Judgement:
         """``repaired`` was fitted on `given`. None stands for the model as it is."""
         after = {}
         edits = {}
         exceptions = {}
+        is_evened = False
         for name, test in self._tests.items():
             if test.plan and test.is_used:
                 after[name] = test.plan.run(repaired) if repaired else test.before
@@ -174,8 +198,10 @@ class Judge:
             if test.exceptions and test.observed:
                 observed = test.exceptions.observe(repaired) if repaired else test.observed
                 exceptions[name] = test.observed.experiment, observed.experiment
+                is_evened |= test.is_evened(observed.experiment, cross_validated or {})
         comparisons = [images.compare(repaired) for images in self.real_images] if repaired else []
-        return Judgement(self._checks(after, exceptions), edits, exceptions, comparisons)
+        checks = self._checks(after, exceptions)
+        return Judgement(checks, edits, exceptions, is_evened, comparisons)
 
     @cached_property
     def _kept_back(self) -> list[Study]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -53,6 +53,8 @@ class Lessons:
     files: list[str]
     """Theirs."""
     reasons: list[str]
+    cross_validated: dict[bytes, int] = field(default_factory=dict)
+    """See `Fix.cross_validated`. The model as its own teacher has seen every image."""
 
     def features(self, model: Model, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For a fit of the last layer: its inputs (p, d), and each one's lesson and weight."""
@@ -102,7 +104,7 @@ def _with_the_encoder(lessons: Lessons, given: FixInput, course: Course) -> Less
     """``lessons``, in which a classifier on the encoder teaches the classes to relearn."""
     rows = course.rows
     data = course.data
-    _, blend = with_encoder.blend_on(given, rows, lessons.edits)
+    teaching, blend = with_encoder.blend_on(given, rows, lessons.edits)
     encoder = blend.head.out_of_fold[: len(lessons.files)]
     y = lessons.real.y
 
@@ -149,7 +151,14 @@ def _with_the_encoder(lessons: Lessons, given: FixInput, course: Course) -> Less
     )
     targets = teacher.combined(own, encoder, course.relearned)
     weights = _by_class(weights, y)
-    return replace(lessons, picture=picture, targets=targets, weights=weights, reasons=reasons)
+    return replace(
+        lessons,
+        picture=picture,
+        targets=targets,
+        weights=weights,
+        reasons=reasons,
+        cross_validated=teaching.cross_validated,
+    )
 
 
 def _in_words(edit: Edit, *, is_cleared: bool) -> str:

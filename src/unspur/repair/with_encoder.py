@@ -86,7 +86,10 @@ def blend_on(given: FixInput, rows: Rows, edits: Sequence[Edit] | None = None) -
     reasons += [one.in_words() for one in made]
     reasons.append(prior)
     state = _state(repair, original)
-    return Fix("blend", reasons, caveats, state, extent={"trust": fitted.trust}), fitted
+    answers = fitted.head.out_of_fold[: len(rows)].argmax(axis=1)
+    by_key = dict(zip(rows.keys.tolist(), answers.tolist(), strict=True))
+    extent = {"trust": fitted.trust}
+    return Fix("blend", reasons, caveats, state, extent=extent, cross_validated=by_key), fitted
 
 
 def transfer(given: FixInput) -> Fix:

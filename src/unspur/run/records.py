@@ -321,6 +321,9 @@ class Fix(Record):
     """Content hashes of the training and ``--val`` images that were kept from it, to judge it."""
     summary: list[str] = field(default_factory=list)
     """What changed, who gained, who lost, and what is unknown. Not every fix has one."""
+    cross_validated: dict[bytes, int] = field(default_factory=dict)
+    """By content hash, a class for each training image, from a fit of the repair's teacher that did
+    not see that image. It is for the judge, and is not stored."""
     # `unspur.methods.fit` fills in the rest.
     marks: list[Mark] = field(default_factory=list)
     threshold: float | None = None
@@ -351,6 +354,7 @@ class Fix(Record):
         about = {**vars(self)}
         about["marks"] = [mark.to_json() for mark in self.marks]
         about["checks"] = [check.to_json() for check in self.checks]
+        del about["cross_validated"]
         state = about.pop("state")
         val = _with_prefix(self._VAL, about.pop("val"))
         val_keys = about.pop("val_keys").view(np.uint8)
