@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from unspur.concepts.regions import masks_from
 from unspur.concepts.subjects import subject_maps
 from unspur.data.images import Decoded
 from unspur.data.measure import MEASUREMENTS, measure
@@ -42,6 +43,16 @@ def test_a_subject_moves_into_another_class_s_surroundings_without_that_one_s_su
     swapped, blanked = editor(0, np.random.default_rng(0))[0], editor.moved(0, None)
     assert [swapped.getpixel(at) for at in [(70, 35), (20, 10), (130, 60)]] == [RED, GREEN, GREEN]
     assert (blanked.getpixel((70, 35)), blanked.getpixel((130, 60))) == (RED, (120, 120, 120))
+
+
+def test_a_mask_has_every_piece_of_a_thing_and_not_its_faint_echo():
+    evidence = np.full((1, 14, 14), -0.5)
+    evidence[0, 12, 1:9] = 0.4
+    evidence[0, 2, 2:4] = 0.4
+    evidence[0, 6, 10] = 0.2
+    (mask,) = masks_from(evidence)
+    assert mask[11:, :10].all() and mask[1:4, 1:5].all()
+    assert mask.sum() == 30 + 12
 
 
 def test_a_region_edit_changes_the_thing_and_its_control_does_not():

@@ -11,6 +11,7 @@ _MOST_CLUSTERS = 12
 _NEARLY_THE_BEST = 0.85
 _HIGH = 0.9  # the quantile that stands for a good match
 _MOST_AREA = 0.3
+_ECHO = 1 / 8  # of the evidence in the strongest piece
 
 
 @dataclass(frozen=True)
@@ -26,15 +27,28 @@ class Regions:
         return (self.dictionary.matches(patches, self.clusters) - self.levels).max(axis=-1)
 
     def masks(self, patches: np.ndarray) -> np.ndarray:
-        """(n, h, w) bool: the cells with evidence and their neighbours, the strongest first.
+        return masks_from(self.evidence(patches))
 
-        No mask covers more than about a third of its image, so that the subject is left.
-        """
-        from scipy.ndimage import maximum_filter
 
-        around = maximum_filter(self.evidence(patches), size=(1, 3, 3))
-        most = np.quantile(around, 1 - _MOST_AREA, axis=(1, 2), keepdims=True)
-        return (around > 0) & (around >= most)
+def masks_from(evidence: np.ndarray) -> np.ndarray:
+    """(n, h, w) bool: the cells whose ``evidence`` is above 0, and their neighbours.
+
+    No mask covers more than about a third of its image, so that the subject is left.
+    """
+    from scipy.ndimage import maximum_filter
+
+    around = maximum_filter(np.array([*map(_without_echoes, evidence)]), size=(1, 3, 3))
+    most = np.quantile(around, 1 - _MOST_AREA, axis=(1, 2), keepdims=True)
+    return (around > 0) & (around >= most)
+
+
+def _without_echoes(evidence: np.ndarray) -> np.ndarray:
+    """(h, w). A vision transformer repeats a striking thing in a few lone cells elsewhere."""
+    from scipy.ndimage import label
+
+    pieces, _ = label(evidence > 0, np.ones((3, 3)))
+    totals = np.bincount(pieces.ravel(), evidence.clip(0).ravel())
+    return np.where(totals[pieces] >= _ECHO * totals.max(), evidence, 0)
 
 
 def fit_regions(dictionary: PatchDictionary, matches: np.ndarray, shown: np.ndarray) -> Regions:

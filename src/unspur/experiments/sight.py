@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unspur.concepts.directions import unit
+from unspur.concepts.regions import masks_from
 from unspur.experiments.study import Kind, Study
 from unspur.metrics.separation import auc
 from unspur.stats.moments import class_means, position_in_class
@@ -21,7 +22,6 @@ _ROWS_OF_A_KIND = 48
 _PATCHES_FOR_COVARIANCE = 6000
 _BEST_CELLS = 3
 _ROUNDS = 5
-_MOST_AREA = 0.3
 _FOLDS = 3
 _READABLE = 0.75  # the AUC inside classes
 _DEVIATIONS = 2.5  # from chance
@@ -49,12 +49,8 @@ class Thing:
         return (self.maps(patches).max(axis=(1, 2)) > self.level) != self.inverted
 
     def masks(self, patches: np.ndarray) -> np.ndarray:
-        """(n, h, w) bool: its cells and their neighbours, over at most a third of a picture."""
-        from scipy.ndimage import maximum_filter
-
-        around = maximum_filter(self.maps(patches), size=(1, 3, 3))
-        strongest = np.quantile(around, 1 - _MOST_AREA, axis=(1, 2), keepdims=True)
-        return (around > (self.clutter + self.level) / 2) & (around >= strongest)
+        """(n, h, w) bool"""
+        return masks_from(self.maps(patches) - (self.clutter + self.level) / 2)
 
 
 @dataclass(frozen=True)
