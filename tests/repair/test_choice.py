@@ -9,12 +9,15 @@ import pytest
 from tagged import CLASSES, as_tensor, trained_network, write_tagged
 
 from unspur.encode.encoder import Encoder
+from unspur.experiments.exceptions import Exceptions, Observation
 from unspur.experiments.study import Study
 from unspur.repair import fine_tune, last_layer
 from unspur.repair.accuracy_check import Comparison, RealImages
 from unspur.repair.fix_input import FixInput
+from unspur.repair.judge import _ConceptTest
 from unspur.repair.offer import offer_of_blend
 from unspur.repair.on_embeddings import EncoderClassifier
+from unspur.run.experiment_records import Experiment
 from unspur.run.validation import stored_validation
 
 TAG = "column:tagged=yes"
@@ -128,6 +131,20 @@ def test_losing_the_answers_that_the_shortcut_gave_away_is_no_harm(audit):
     every_other = np.arange(len(rows)) % 4 < 2
     assert Comparison(images, all_right, ~is_tagged | every_other).harm is None
     assert "fell from 100%" in Comparison(images, all_right, is_tagged | every_other).harm
+
+
+def test_right_answers_on_exceptions_that_a_repair_has_seen_are_no_gain(audit):
+    study = Study.of(audit().concepts.named(TAG))
+    before = Experiment("exceptions", 32, 0.8, 0.6, 1.0, "", 1.0, 0.2)
+    memorised = replace(before, effect=0.0)
+    test = _ConceptTest(study, None, None, Exceptions.among(study), Observation(before, []))
+    keys = study.rows.keys.tolist()
+    by_the_tag = dict(zip(keys, study.shown.astype(int), strict=True))
+    by_the_class = dict(zip(keys, study.rows.y, strict=True))
+    assert not test.is_evened(memorised, {})
+    assert not test.is_evened(memorised, by_the_tag)
+    assert not test.is_evened(before, by_the_class)
+    assert test.is_evened(memorised, by_the_class)
 
 
 def test_new_exceptions_show_a_gain_that_the_run_s_held_out_images_cannot(audit):
