@@ -44,7 +44,6 @@ ROWS = {
     "no fit to the labels": {"l2": 1e6},
     "no erasure": {"slope_ridge": 1e6},
     "unshrunk erasure": {"slope_ridge": 1e-6},
-    "no memorisation": {"memorised_stretch": 1.0},
     "names never trusted": {"known_accuracy": 2.0},
 }
 CONTROLS = ("black box", "two-step", "head alone")

@@ -22,12 +22,8 @@ def correct_logits(data: TrainingSet, logits: np.ndarray) -> CorrectedLogits:
     """``logits`` (n, k) are the black box's on the training rows, on any scale."""
     y = data.y
     k = data.k
-    settings = data.settings
     logits = logits - logits.mean(axis=1, keepdims=True)
-    # A model that is right even on the counterexamples may have memorised them. Then they got the
-    # logits of ordinary rows, and understate its slope.
-    memorised = max(0.0, 1 - (1 - data.accuracy(logits)) / settings.low_error) ** 2
-    pull = data.eraser.pull(logits) * (1 + (settings.memorised_stretch - 1) * memorised)
+    pull = data.eraser.pull(logits)
     gaps = np.diag(class_gaps(class_means(logits, y, k))).clip(1e-12)
     share = float(((data.stats.gaps * pull).sum(axis=1) / gaps).max().clip(0))
     pull /= max(share, 1)

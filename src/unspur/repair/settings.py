@@ -35,9 +35,7 @@ class RepairSettings:
     """From this accuracy by their names alone, the encoder counts as knowing the classes."""
     low_error: float = 0.2
     """As its error rate falls from here to zero, the encoder's classifier takes over from a model
-    that is in doubt, and a model counts more and more as having memorised its training rows."""
-    memorised_stretch: float = 2.5
-    """How much more a model's logits follow a concept on new images than on memorised rows."""
+    that is in doubt."""
     total_confounding: float = 0.75
     """From this `TrainingSet.confounding`, the marks count as giving a class away."""
     few_counterexamples: int = 10
