@@ -240,6 +240,17 @@ def test_downloads_are_what_the_library_writes(run, data):
     assert "data:image/jpeg" not in (run.path / "report.html").read_text()
 
 
+@pytest.mark.parametrize("run", ["weights"], indirect=True)
+def test_a_file_of_weights_has_a_result_and_comes_back_as_one(run):
+    run.mark("column:site")
+    run.fix("last-layer")
+    client = signed_in(run)
+    assert "Weights for your architecture" in client.get("/result").raise_for_status().text
+    model = client.get("/download/model")
+    assert 'filename="run-repaired.safetensors"' in model.headers["content-disposition"]
+    assert "test_resnet" in client.get("/download/card").text
+
+
 @pytest.mark.parametrize("name", ["../a.png", "/a.png", "images\\..\\..\\a.png", "C:a.png", ""])
 def test_an_upload_stays_in_its_folder(run, name):
     client = signed_in(run)

@@ -93,7 +93,7 @@ class Downloads:
             made = export.write(run.store.read(Fix), run.classifier(None), run.concepts, out)
             if made.is_dir():
                 return Path(shutil.make_archive(str(out), "zip", folder, out.name))
-            return made
+            return made.rename(made.with_stem(out.name))
         if name == "weights":
             return run.export(folder / f"{stem}-weights.csv", weights=True)
         if name == "predictions":
