@@ -12,6 +12,7 @@ from squares import write_squares
 import unspur
 from unspur import methods
 from unspur.evaluate.audit_record import Heading, assemble
+from unspur.evaluate.conclusion import conclude
 from unspur.run.records import Control
 
 OUTPUTS = "data/outputs.csv"
@@ -74,6 +75,25 @@ def test_marks_get_no_credit_for_what_the_encoder_does_without_them(run):
     result = evaluate(run)
     assert result.marks_helped == "no"
     assert result.zero_shot.to_dict() == result.after.to_dict()
+
+
+def test_a_set_without_exceptions_cannot_show_that_the_marks_did_not_help(run, monkeypatch):
+    monkeypatch.setattr("unspur.evaluate.comparison.WORTHWHILE_GAIN", 1.0)  # always ruled out
+    table = pd.read_csv("data/test.csv").drop(columns="group")
+    at_site_a = table.site == "a"
+    sets = {
+        "one class at site b": table[at_site_a | (table.label == "red")],
+        "none at site b": table[at_site_a],
+    }
+    run.mark("column:site", "brightness")
+    run.fix("blend")
+    assert evaluate(run).marks_helped == "no"
+    for name, rows in sets.items():
+        rows.to_csv(f"data/{name}.csv", index=False)
+        figures = evaluate(run, f"data/{name}.csv").to_dict()
+        assert figures["marks_helped"] == "unknown"
+        assert "this set cannot show" in figures["conclusions"][0]
+        assert conclude(figures).answers["Did the marks do it?"][0].startswith("Unknown")
 
 
 def test_rows_that_were_fitted_on_cannot_show_that_marks_helped(run):

@@ -72,7 +72,8 @@ def conclusions(figures: Figures) -> list[str]:
 def lack_of_exceptions(figures: Figures) -> str | None:
     """What to say where a group keeps to one class, as in a set drawn like the training data.
 
-    A shortcut gives right answers there. A column of many groups may be about something else.
+    A shortcut gives right answers there. Nor can a set whose images are all in one group show much.
+    A column of one group or of many may be about something else.
     """
     cells_of = defaultdict(list)
     for cell in figures["before"]["groups"]:
@@ -82,7 +83,14 @@ def lack_of_exceptions(figures: Figures) -> str | None:
         return None
     for group, cells in cells_of.items():
         largest = max(cells, key=lambda cell: cell["n"])
-        elsewhere = sum(cell["n"] for cell in cells) - largest["n"]
+        members = sum(cell["n"] for cell in cells)
+        others = figures["before"]["n"] - members
+        if others < SMALLEST_CELL <= members:
+            return (
+                f"{'Nearly every' if others else 'Every'} image is in the group “{group}”, so "
+                "this set cannot show a gain on other images."
+            )
+        elsewhere = members - largest["n"]
         if elsewhere < SMALLEST_CELL <= largest["n"]:
             return (
                 f"{'Hardly any' if elsewhere else 'No'} image outside “{largest['class']}” is in "
