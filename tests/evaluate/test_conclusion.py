@@ -62,6 +62,35 @@ def test_a_set_without_exceptions_cannot_show_that_a_repair_is_no_better(
     assert ("outside “class 0” is in the group “ruler”" in found.basis) == (outcome == "unknown")
 
 
+def with_a_ruler(size, *counts):
+    """Groups for `figures`: the last ``counts`` images of the classes have a ruler."""
+    place = np.arange(size)
+    return np.concatenate([np.where(place >= size - n, "ruler", "clean") for n in counts])
+
+
+@pytest.mark.parametrize("after, outcome", [([170, 200], "unknown"), ([170, 150], "worse")])
+def test_a_fall_is_no_harm_where_only_the_shortcut_gave_the_answer(after, outcome):
+    found = conclude(figures(200, [200, 200], after, with_a_ruler(200, 50, 0)))
+    assert found.outcome == outcome
+    expected = "class 0, ruler: 100% → 40% (50 images; the shortcut helped there)"
+    assert expected in found.answers["Worse for"]
+
+
+def test_among_several_classes_a_group_is_also_taken_whole():
+    basis = conclude(figures(40, [20, 20, 26], [35, 35, 38], with_a_ruler(40, 20, 20, 20))).basis
+    assert "“ruler” went from 10% to 80%, and “clean” from 100% to 100%." in basis
+
+
+def test_a_set_without_exceptions_gives_way_unless_it_shows_harm():
+    usual = figures(200, [200, 200], [195, 200], with_a_ruler(200, 50, 0))
+    harmed = figures(200, [200, 200], [195, 150], with_a_ruler(200, 50, 0))
+    fair = figures(40, [20, 20], [40, 40], with_a_ruler(40, 20, 20))
+    tiny = figures(10, [5, 5], [10, 10], with_a_ruler(10, 5, 5))
+    assert leading([usual, fair]) is fair
+    assert leading([usual, tiny]) is usual
+    assert leading([harmed, fair]) is harmed
+
+
 def test_each_group_is_compared_with_itself_and_a_loss_is_named():
     answers = conclude(figures(100, [46, 67], [90, 52])).answers
     assert answers["Better for"] == ["class 0: 46% → 90% (100 images)"]

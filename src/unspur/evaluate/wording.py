@@ -70,19 +70,16 @@ def conclusions(figures: Figures) -> list[str]:
 
 
 def lack_of_exceptions(figures: Figures) -> str | None:
-    """What to say where a group keeps to one class, as in a set drawn like the training data.
-
-    A shortcut gives right answers there. Nor can a set whose images are all in one group show much.
-    A column of one group or of many may be about something else.
-    """
-    cells_of = defaultdict(list)
-    for cell in figures["before"]["groups"]:
-        if cell["group"]:
-            cells_of[cell["group"]].append(cell)
-    if not figures["after"] or (figures["groups_from"] == "column" and len(cells_of) != 2):
-        return None
-    for group, cells in cells_of.items():
-        largest = max(cells, key=lambda cell: cell["n"])
+    """What to say where a group keeps to one class, or has nearly all the images."""
+    groups = _cells_of_groups(figures)
+    if confined := confined_cells(figures):
+        cell = confined[0]
+        is_alone = len(groups[cell["group"]]) == 1
+        return (
+            f"{'No' if is_alone else 'Hardly any'} image outside “{cell['class']}” is in "
+            f"the group “{cell['group']}”, so this set cannot show a gain on such images."
+        )
+    for group, cells in groups.items():
         members = sum(cell["n"] for cell in cells)
         others = figures["before"]["n"] - members
         if others < SMALLEST_CELL <= members:
@@ -90,13 +87,32 @@ def lack_of_exceptions(figures: Figures) -> str | None:
                 f"{'Nearly every' if others else 'Every'} image is in the group “{group}”, so "
                 "this set cannot show a gain on other images."
             )
-        elsewhere = members - largest["n"]
-        if elsewhere < SMALLEST_CELL <= largest["n"]:
-            return (
-                f"{'Hardly any' if elsewhere else 'No'} image outside “{largest['class']}” is in "
-                f"the group “{group}”, so this set cannot show a gain on such images."
-            )
     return None
+
+
+def confined_cells(figures: Figures) -> list[Figures]:
+    """The cells that are nearly all of their group, as in a set drawn like the training data.
+
+    A shortcut gives right answers there.
+    """
+    confined = []
+    for cells in _cells_of_groups(figures).values():
+        largest = max(cells, key=lambda cell: cell["n"])
+        elsewhere = sum(cell["n"] for cell in cells) - largest["n"]
+        if elsewhere < SMALLEST_CELL <= largest["n"]:
+            confined.append(largest)
+    return confined
+
+
+def _cells_of_groups(figures: Figures) -> dict[str, list[Figures]]:
+    """Empty with no fix, or for a column without two groups, which may be about something else."""
+    cells_of = defaultdict(list)
+    for cell in figures["before"]["groups"]:
+        if cell["group"]:
+            cells_of[cell["group"]].append(cell)
+    if not figures["after"] or (figures["groups_from"] == "column" and len(cells_of) != 2):
+        return {}
+    return cells_of
 
 
 def marks_in_words(figures: Figures) -> str | None:
