@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from PIL import ExifTags, Image
 from tiny import tiny_encoder
-from tiny_models import PLAIN, save_timm
+from tiny_models import save_timm
 
 import unspur
 
@@ -67,11 +67,6 @@ def make(data, tmp_path_factory):
         if kind == "model":
             model = save_timm(root / "timm", CLASSES)
             return unspur.find(table, out, model=model, trust_outputs=True, val="none", **options)
-        if kind == "weights":
-            saved = save_timm(root / "saved", CLASSES)
-            file = shutil.copy(saved / "model.safetensors", root)
-            how = {"architecture": "test_resnet", "model_classes": CLASSES, "transform": PLAIN}
-            return unspur.find(table, out, model=file, trust_outputs=True, **how, **options)
         if kind == "many classes":
             many = draw_many(tmp_path_factory.mktemp("many"))
             return unspur.find(many, out, unit="unit", **options)

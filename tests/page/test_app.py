@@ -16,6 +16,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from starlette.testclient import TestClient
+from tiny_models import PLAIN, save_timm
 
 import unspur
 from unspur.errors import InputError
@@ -162,7 +163,9 @@ def test_the_chart_is_what_evaluate_says(run, data):
 def test_the_held_out_images_that_find_kept_are_the_default(run):
     run.mark("column:site")
     run.fix()
-    assert Review(run).outcome().measured.count == 20
+    review = Review(run)
+    assert review.outcome().measured.count == 20
+    assert "val.csv" in review.sets.choices and "val.csv" not in review.sets.unmeasured()
 
 
 def test_a_copied_project_offers_its_own_files_and_only_splits_that_exist(run, data, tmp_path):
@@ -240,15 +243,29 @@ def test_downloads_are_what_the_library_writes(run, data):
     assert "data:image/jpeg" not in (run.path / "report.html").read_text()
 
 
-@pytest.mark.parametrize("run", ["weights"], indirect=True)
-def test_a_file_of_weights_has_a_result_and_comes_back_as_one(run):
+def test_a_file_of_weights_has_a_result_and_comes_back_as_one(run, data, tmp_path):
+    saved = save_timm(tmp_path / "saved", run.classes)
+    run = unspur.find(
+        data / "val.csv",
+        tmp_path / "weights",
+        model=shutil.copy(saved / "model.safetensors", tmp_path),
+        architecture="test_resnet",
+        model_classes=run.classes,
+        transform=PLAIN,
+        trust_outputs=True,
+        val="none",
+        encoder=run.context.settings.encoder["name"],
+        vocabulary=["sand", "fog"],
+    )
     run.mark("column:site")
     run.fix("last-layer")
     client = signed_in(run)
     assert "Weights for your architecture" in client.get("/result").raise_for_status().text
     model = client.get("/download/model")
-    assert 'filename="run-repaired.safetensors"' in model.headers["content-disposition"]
-    assert "test_resnet" in client.get("/download/card").text
+    assert 'filename="weights-repaired.safetensors"' in model.headers["content-disposition"]
+    card = client.get("/download/card")
+    assert 'filename="weights-model-card.md"' in card.headers["content-disposition"]
+    assert "test_resnet" in card.text
 
 
 @pytest.mark.parametrize("name", ["../a.png", "/a.png", "images\\..\\..\\a.png", "C:a.png", ""])

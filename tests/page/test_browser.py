@@ -20,9 +20,11 @@ def test_the_whole_loop_needs_no_terminal(page, run, data, tmp_path):
     assert "token" not in page.url
     search(page, "bright pictures")
     press(page, "Shortcut")
-    expect(page.locator("#tally")).to_have_text("1 marked")
+    expect(page.locator("#tally")).to_have_text("1 shortcut")
     page.get_by_role("link", name="Fix", exact=False).first.click()
-    page.wait_for_load_state()
+    with page.expect_download() as report:
+        page.get_by_role("link", name="Report with pictures").click()
+    assert "has not been repaired" in report.value.path().read_text()
     press(page, "Fix")
     expect(page.locator("h1")).to_have_text("Before and after")
     expect(page.locator("#outcome")).to_contain_text("Measure it on images")
@@ -79,6 +81,10 @@ def test_open_search_mark_fix_and_see_why(page, run):
     expect(page.locator("#outcome")).not_to_contain_text("Measure it on images")
     assert [mark.concept for mark in run.last_fix.marks if not mark.accepted] == [concept]
     assert page.locator(".shift").count() == 2 * run.context.settings.is_bottleneck
+    if run.kind == "prototypes":
+        expect(page.locator(".conclusion .answer")).to_have_text("Removed")
+        expect(page.locator(".tested .answer").last).to_have_text("Removed")
+        expect(page.locator("#outcome")).not_to_contain_text("not tested")
 
     page.get_by_role("link", name="1 Review").click()
     page.wait_for_load_state()
@@ -161,7 +167,7 @@ def test_every_link_works_behind_a_proxy_that_adds_a_prefix(tab, run):
     with start(run, proxy_url="http://127.0.0.1:{port}/user/ada/proxy") as served:
         tab.goto(served.url)
         press(tab, "Shortcut")
-        expect(tab.locator("#tally")).to_have_text("1 marked")
+        expect(tab.locator("#tally")).to_have_text("1 shortcut")
         search(tab, "sand")
         loaded(tab.locator(".gallery img").first)
         visit(tab, "fix")

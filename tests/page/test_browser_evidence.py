@@ -46,14 +46,21 @@ def test_a_pattern_has_close_ups_a_map_and_its_experiments_before_and_after(tab,
         expect(tab.locator(".lookup .teach")).to_have_text("Teach")
 
         press(card, "Shortcut")
-        expect(tab.locator("#tally")).to_have_text("1 marked")
+        expect(tab.locator("#tally")).to_have_text("1 shortcut")
         [check] = run.fix().checks
         expect(card.locator(".uses").last).to_have_text(f"{check.outcome.capitalize()} after it")
         card.locator(".evidence button").first.click()
         expect(tab.locator(".stage")).to_have_count(3)
         loaded(tab.locator(".stage img").nth(1), "looks=before")
         loaded(tab.locator(".stage img").nth(2), "looks=after")
+        visit(tab, "marks")
+        loaded(tab.locator(".row img"), "close=1")
         visit(tab, "fix")
+        press(tab, "Give it a name")
+        tab.get_by_label("New name").fill("white tag")
+        tab.keyboard.press("Enter")
+        expect(tab.locator(".conclusion")).to_contain_text("white tag")
+        expect(tab.locator("#unnamed")).to_be_hidden()
         expect(tab.locator(".tested")).to_contain_text(check.after.evidence)
         assert tab.locator(".tile").count() == 0
 

@@ -4,6 +4,7 @@ import re
 import shutil
 import threading
 import time
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -62,7 +63,7 @@ def test_a_fix_survives_two_enters_and_a_reload_and_cancel_keeps_the_earlier(fix
     fixed.keyboard.press("Enter")
     fixed.reload()
     expect(fixed.locator("progress")).to_have_attribute("value", "4")
-    expect(fixed.locator("#working")).to_contain_text(re.compile(r"Step 1 of 2.*4 of 10"))
+    expect(fixed.locator("#working")).to_contain_text(re.compile(r"^\s*Getting ready.*4 of 10"))
     press(fixed, "Cancel")
     expect(fixed.locator("#ended")).to_contain_text("Cancelled")
     expect(fixed.locator(".tiles")).to_have_text(figures, use_inner_text=True)
@@ -87,7 +88,7 @@ def test_a_repairs_own_steps_are_shown_and_after_cancel_the_earlier_model_is_off
     press(fixed, "Fix again")
     expect(fixed.locator("#step")).to_have_text("Step 2 of 4: Repairing")
     expect(fixed.locator("#doing")).to_have_text("Fine-tuning")
-    expect(fixed.locator("#pace")).to_contain_text(re.compile(r"2 of 100 · about \d+ (s|min) left"))
+    expect(fixed.locator("#pace")).to_contain_text(re.compile(r"2 of 100 · about \d+\s\w+ left"))
     press(fixed, "Cancel")
     expect(fixed.locator("#ended")).to_contain_text("Cancelled")
     with fixed.expect_download():
@@ -131,6 +132,11 @@ def test_a_worse_fix_made_elsewhere_is_shown_with_a_way_back(fixed, run):
     elsewhere.fix(threshold=1.0)
     expect(fixed.locator(".earlier")).to_contain_text("The other fix did better")
     assert fixed.locator(".tiles").inner_text() != figures
+    expect(fixed.locator(".tile").last).to_contain_text("Fell most")
+    again = run.store.version(Fix)
+    press(fixed, "Fix again")
+    expect(fixed.locator(".earlier button")).not_to_have_attribute("data-fix", again)
+    expect(fixed.locator("#working")).to_be_hidden()
     press(fixed, "Go back to that fix and its marks")
     expect(fixed.locator(".tiles")).to_have_text(figures, use_inner_text=True)
     assert list(run.marks.concept) == ["column:site"] and not run.outdated()
@@ -163,11 +169,17 @@ def test_a_failure_is_told_once_and_its_command_goes_to_the_terminal(fixed, monk
 
 def test_no_view_names_a_command(fixed, run):
     run.mark("sand")
-    run.fix()
+    fix = run.fix()
+    offer = "It does better with the encoder (`unspur fix --method blend`: 93 million more)."
+    run.store.commit(replace(fix, caveats=[*fix.caveats, offer]))
     visit(fixed, "fix")
+    expect(fixed.locator("#outcome")).to_contain_text("with the encoder (93 million more).")
     expect(fixed.locator("#outcome")).to_contain_text("Measure the fix on images that break")
     expect(fixed.locator(".tested", has_text="sand").get_by_role("link")).to_have_text("Teach")
     assert not names_command(fixed.locator("main").text_content())
+    press(fixed, "Fix with the encoder beside it")
+    expect(fixed.locator("#outcome")).not_to_contain_text("93 million more")
+    assert run.last_fix.method == "blend"
     for view in ("", "marks", "search?q=sand", "search?q=column:path", "teach?concept=sand"):
         visit(fixed, view)
         assert not names_command(fixed.locator("main").text_content())
@@ -183,6 +195,7 @@ def test_held_out_images_beside_the_data_can_be_chosen(page, run):
     expect(page.locator("#outcome")).to_contain_text("20 held-out images (val.csv)")
     expect(page.locator("#outcome")).to_contain_text("The same fix with no marks")
     expect(page.locator("#working")).to_be_hidden()
+    expect(page.locator("option", has_text="val.csv")).to_have_count(0)
     assert "20 held-out images" in (run.path / "report.html").read_text()
 
 
@@ -195,6 +208,8 @@ def test_an_outdated_result_says_why_and_its_marks_can_be_restored(fixed, run):
         "“sand” is now a shortcut for every class; “site” is no longer a shortcut"
     )
     expect(fixed.locator(".conclusion .outdated")).to_be_visible()
+    fixed.set_viewport_size({"width": 375, "height": 700})
+    assert fixed.locator(".top").bounding_box()["height"] < 130  # two rows
     expect(fixed.get_by_role("link", name="Earlier repaired model")).to_be_visible()
     press(fixed, "Restore that fix\N{RIGHT SINGLE QUOTATION MARK}s marks")
     expect(fixed.locator("#outdated")).to_be_hidden()

@@ -44,7 +44,7 @@ def test_the_keyboard_marks_widens_gives_a_reason_and_undoes(page, run):
 
 def test_a_reason_outlives_a_reload_and_a_failed_save(page, run, monkeypatch):
     page.keyboard.type("s")
-    expect(page.locator("#tally")).to_have_text("1 marked")
+    expect(page.locator("#tally")).to_have_text("1 shortcut")
     page.keyboard.type("rhalf")
     page.reload()
     reason = page.get_by_label("Reason").first
@@ -66,7 +66,7 @@ def test_a_reason_outlives_a_reload_and_a_failed_save(page, run, monkeypatch):
 
 def test_two_tabs_and_the_library_keep_each_others_work(page, run):
     page.keyboard.type("s")
-    expect(page.locator("#tally")).to_have_text("1 marked")
+    expect(page.locator("#tally")).to_have_text("1 shortcut")
     page.keyboard.type("r")
     other = page.context.new_page()
     other.goto(page.url)
@@ -86,7 +86,7 @@ def test_keys_act_on_the_card_that_fills_the_view_and_a_double_click_marks(page,
     page.locator(".card").nth(1).evaluate("(card) => scrollTo(0, card.offsetTop - 170)")
     page.keyboard.type("s")
     page.locator("[data-action=shortcut]").nth(3).dblclick()
-    expect(page.locator("#tally")).to_have_text("2 marked")
+    expect(page.locator("#tally")).to_have_text("2 shortcuts")
     page.reload()
     assert list(run.marks.concept) == ["fog", "wall"]
 

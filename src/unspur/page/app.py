@@ -40,6 +40,7 @@ Page = Annotated[int, Query(ge=0, le=10**9)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, Body(embed=True)]
 Number = Annotated[int, Body(embed=True)]
+Method = Annotated[Literal["auto", "blend"], Body(embed=True)]
 State = dict[str, Any]
 
 
@@ -235,7 +236,7 @@ def _add_fixing(app: FastAPI, review: Review, views: _Views) -> None:
             outcome=outcome,
             stale=review.state()["stale"],
             downloads=review.downloads.offered(review.sets.largest()),
-            choices=list(review.sets.choices) if outcome else [],
+            choices=review.sets.unmeasured() if outcome else [],
             needs_outputs=review.run.context.has_table,
         )
 
@@ -254,8 +255,8 @@ def _add_fixing(app: FastAPI, review: Review, views: _Views) -> None:
         )
 
     @app.post("/fix")
-    def start() -> State:
-        review.start_fix()
+    def start(method: Method = "auto") -> State:
+        review.start_fix(method)
         return review.state()
 
     @app.post("/probe")

@@ -35,6 +35,8 @@ class Downloads:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._root = tempfile.TemporaryDirectory(prefix="unspur-downloads-")
+        self._stem = re.sub(r"[^\w-]+", "-", run.path.name).strip("-")
+        self._card_name = f"{self._stem}-model-card.md"
         self._made: dict[str, _Made] = {}
         self._lock = threading.Lock()
 
@@ -55,7 +57,7 @@ class Downloads:
             if held_out:
                 images = counted(len(held_out.rows), "held-out image")
             else:
-                images = counted(len(run.training.rows), "training image")
+                images = self._training_images()
             offered += [
                 Download("predictions", "Predictions", f"For {images}, by file name."),
                 Download("weights", "Image weights", "To train your own model with."),
@@ -79,21 +81,28 @@ class Downloads:
                 folder.mkdir()
                 self._made[group] = _Made(version, self._make(group, folder, held_out))
             made = self._made[group].file
-        return next(made.parent.glob("**/*.md")) if name == "card" else made
+        return made.with_name(self._card_name) if name == "card" else made
 
     def close(self) -> None:
         self._root.cleanup()
 
+    def _training_images(self) -> str:
+        read = len(self._run.training.rows)
+        total = int(self._run.training.counts.sum())
+        images = counted(total, "training image")
+        return images if read == total else f"{read:,} of the {images}"
+
     def _make(self, name: str, folder: Path, held_out: HeldOut | None) -> Path:
         run = self._run
-        stem = re.sub(r"[^\w-]+", "-", run.path.name).strip("-")
+        stem = self._stem
         if name == "model":
             out = folder / f"{stem}-repaired"
             out.mkdir()
             made = export.write(run.store.read(Fix), run.classifier(None), run.concepts, out)
+            shutil.copy(next(out.glob("*.md")), folder / self._card_name)
             if made.is_dir():
                 return Path(shutil.make_archive(str(out), "zip", folder, out.name))
-            return made.rename(made.with_stem(out.name))
+            return made.rename(folder / f"{out.name}{made.suffix}")
         if name == "weights":
             return run.export(folder / f"{stem}-weights.csv", weights=True)
         if name == "predictions":

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from unspur.concepts.catalog import Catalog, is_learned
+from unspur.concepts.image_features import encode_once
 from unspur.data.names import check_phrase
 from unspur.errors import InputError, some
 from unspur.page import held_out_sources
@@ -42,8 +44,11 @@ class _Added:
 class HeldOutSets:
     """``val`` takes the place of the images that ``find`` kept. ``predictions`` are for it."""
 
-    def __init__(self, training: TrainingData, val: Any, predictions: Any) -> None:
+    def __init__(
+        self, training: TrainingData, catalog: Catalog, val: Any, predictions: Any
+    ) -> None:
         self._training = training
+        self._catalog = catalog
         self._folder = (training.store.path / _FOLDER).resolve()
         self._list = self._folder / "sets.json"
         self._lock = threading.RLock()
@@ -60,6 +65,16 @@ class HeldOutSets:
     def choices(self) -> dict[str, tuple[Path, str]]:
         return held_out_sources.choices(self._training)
 
+    def unmeasured(self) -> list[str]:
+        """The `choices` that are not among the sets yet."""
+        taken = {added.choice for added in self._added()} | self._given_choices
+        return [choice for choice in self.choices if choice not in taken]
+
+    @cached_property
+    def _given_choices(self) -> set[str]:
+        given = {file for one in self._given for file in one.rows.files}
+        return held_out_sources.holding(self._training, self.choices, given) if given else set()
+
     @property
     def version(self) -> list[str]:
         return [added.name for added in self._added()]
@@ -72,6 +87,9 @@ class HeldOutSets:
 
     def largest(self) -> HeldOut | None:
         return next(iter(self.all()), None)
+
+    def named(self, name: str | None) -> HeldOut | None:
+        return next((one for one in self.all() if one.name == name), None)
 
     def row(self, picture_id: int) -> Rows | None:
         for one in [*self._given, *filter(None, list(self._read.values()))]:
@@ -146,6 +164,9 @@ class HeldOutSets:
         else:
             raise InputError("Choose the held-out images first.")
         outputs = next((folder / "outputs").glob("*"), None) if folder else None
+        shortcuts = [mark for mark in training.store.marks() if not mark.accepted]
+        if any(is_learned(self._catalog.of_mark(mark)) for mark in shortcuts):
+            encode_once(rows)  # they will be split by these concepts
         usable, left_out = _usable(training, rows, outputs)
         name = check_phrase(added.name) if added.name.strip() else name
         held_out = self._numbered(name, usable)

@@ -41,6 +41,13 @@ def choices(training: TrainingData) -> dict[str, tuple[Path, str]]:
     return dict(list(found.items())[:_MOST_CHOICES])
 
 
+def holding(
+    training: TrainingData, among: dict[str, tuple[Path, str]], files: set[str]
+) -> set[str]:
+    """The names of the `choices` that hold just these files."""
+    return {name for name, where in among.items() if set(_files(training, *where)) == files}
+
+
 def uploaded(training: TrainingData, folder: Path) -> tuple[str, Rows, list[str]]:
     """An uploaded folder's name, and the rows of its table of labels or of its class folders.
 

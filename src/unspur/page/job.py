@@ -12,10 +12,14 @@ from unspur.page.refusals import told
 
 @dataclass(frozen=True)
 class Step:
-    """If ``work`` has `progress.steps` of its own, they are counted and shown in its place."""
+    """If ``work`` has `progress.steps` of its own, they are counted and shown in its place.
+
+    Where it is known to, ``has_steps`` keeps any count from being shown until they begin.
+    """
 
     title: str
     work: Callable[[], object]
+    has_steps: bool = False
 
 
 @dataclass(frozen=True)
@@ -147,7 +151,7 @@ class Job:
         self._steps_before = 0
         for number, step in enumerate(steps, start=1):
             self._steps_after = len(steps) - number
-            self._show_step(step.title, 1, 1)
+            self._show_step(step.title, 1, 1, is_counted=not step.has_steps)
             step.work()
             self._steps_before += self._steps_in_hand
 
@@ -156,13 +160,13 @@ class Job:
         if not self._task.gives_way:
             self._show_step(title, number, count)
 
-    def _show_step(self, title: str, number: int, count: int) -> None:
+    def _show_step(self, title: str, number: int, count: int, *, is_counted: bool = True) -> None:
         """``number`` and ``count`` are within the task's step in hand."""
         self._steps_in_hand = count
         count_in_all = self._steps_before + count + self._steps_after
         line = progress.step_line(title, self._steps_before + number, count_in_all)
         with self._lock:
-            self.status = replace(self.status, step=line)
+            self.status = replace(self.status, step=line if is_counted else title)
             if not self._cancelled:
                 self._show("", 0, 0)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Mapping
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from unspur.api import Run
 from unspur.cache import digest
 from unspur.commands.teach import teachable
 from unspur.concepts import titles
+from unspur.concepts.pattern import Pattern
+from unspur.concepts.prototype import Prototype
 from unspur.concepts.taught import Taught
 from unspur.data.answers import Answer
 from unspur.data.names import check_phrase
@@ -55,7 +58,7 @@ class Review:
         self.job = Job()
         self.uploads = Uploads()
         self.downloads = Downloads(run)
-        self.sets = HeldOutSets(run.training, val, predictions)
+        self.sets = HeldOutSets(run.training, run.concepts, val, predictions)
         self._warmed = False
         self._reading = threading.Lock()
         self._encoding = threading.Lock()
@@ -87,6 +90,7 @@ class Review:
             "run": self.run.path.name,
             "job": vars(job),
             "marks": [vars(mark) for mark in marks],
+            "unnamed": _first_unnamed(marks, self.run.store.names()),
             "unanswered": maker.unanswered(marks),
             "next": _first_unmarked(maker, marks),
             "fix": self.run.store.version(Fix) if self.maker.fix else None,
@@ -133,10 +137,11 @@ class Review:
             can_teach = maker.is_teachable(concept)
             is_own = isinstance(concept, Taught) and concept.base is None
             answers = len(maker.answers(concept.name))
+            is_numbered = isinstance(concept.untaught, Pattern | Prototype)
+            picture = maker.example(concept) if is_numbered else None
+            title = titles.title(concept)
             entries.append(
-                views.Entry(
-                    concept.name, titles.title(concept), class_name, can_teach, answers, is_own
-                )
+                views.Entry(concept.name, title, class_name, can_teach, answers, is_own, picture)
             )
         return entries
 
@@ -231,10 +236,14 @@ class Review:
             )
         )
 
-    def start_fix(self) -> None:
+    def start_fix(self, method: str = "auto") -> None:
         last = self.run.last_fix
-        work = partial(self.run.fix, threshold=last.threshold if last else None)
-        self._start("the fix", Step("Repairing the model and testing the repair", work))
+        work = partial(self.run.fix, method, threshold=last.threshold if last else None)
+        if method == "auto" and not self.run.context.settings.is_bottleneck:
+            step = Step("Getting ready to repair", work, has_steps=True)
+        else:
+            step = Step("Repairing the model and testing the repair", work)
+        self._start("the fix", step)
 
     def start_revert(self, shown: str) -> None:
         """``shown`` is the fix that the tab showed, so that a second click does not undo this."""
@@ -305,10 +314,10 @@ class Review:
     def _controls(self) -> Task | None:
         """Fitting the fix again without its marks takes as long again, so it is a task apart."""
         shown = self.outcome()
-        held_out = self.sets.largest()
-        if not (held_out and shown and shown.can_compare and not self.run.outdated()):
+        held_out = self.sets.named(shown.compared_on) if shown else None
+        if not (held_out and shown and shown.measured and shown.measured.lacks_controls):
             return None
-        if not (shown.measured and shown.measured.lacks_controls):
+        if self.run.outdated():
             return None
         before = self.run.store.evaluations_version()
         work = partial(self.run.evaluate, held_out.rows, name=held_out.name)
@@ -367,6 +376,15 @@ def _first_unmarked(maker: Cards, marks: list[views.Mark]) -> str | None:
     priority = unmarked[0].priority
     place = maker.highlights().priority.tolist().index(priority)
     return f"./?page={place // CARDS_A_PAGE}#card-{priority}"
+
+
+def _first_unnamed(marks: list[views.Mark], names: Mapping[str, str]) -> dict[str, Any] | None:
+    """A shortcut that the report would call by its number."""
+    for mark in marks:
+        is_pattern = mark.concept.startswith(Pattern.PREFIX)
+        if is_pattern and mark.verdict == "shortcut" and mark.concept not in names:
+            return vars(mark)
+    return None
 
 
 def _page_of_cards(

@@ -96,11 +96,11 @@ def _candidates(
 
 
 def _largest(table: Any) -> list[Any]:
-    """The largest contributions for the answer, then the largest against it."""
+    """The largest contributions for the answer, then the largest against it, but not alone."""
     ordered = table.sort_values("contribution", key=abs, ascending=False)
     against = ordered[ordered.contribution < 0][:_AGAINST].to_dict("records")
     in_favour = ordered[ordered.contribution > 0][: _REASONS - len(against)].to_dict("records")
-    return in_favour + against
+    return in_favour + against if in_favour else []
 
 
 def _reason(cards: Cards, row: Rows, record: Any, is_exact: bool) -> Reason:

@@ -26,7 +26,7 @@ from unspur.errors import InputError
 from unspur.kinds import listed_bottleneck, trained_bottleneck
 from unspur.methods import what_changed
 from unspur.report import extent, views
-from unspur.report.clearest import Ranked, by_class
+from unspur.report.clearest import Ranked, by_class, lowest
 from unspur.report.evidence import Evidence
 from unspur.report.pictures import blank, with_map
 from unspur.report.render import counted
@@ -176,6 +176,17 @@ class Cards:
             Picture(int(self.ids[row]), label, box, label if captions else "")
             for row, label, box in zip(found, labels, boxes, strict=True)
         ]
+
+    def example(self, concept: Concept) -> Picture | None:
+        """The image that shows a concept most, close up if the concept has a place in it."""
+        if not self.has_images:
+            return None
+        with suppress(InputError):  # the concept was an earlier model's, or another run's
+            value = concept.expand()[0]
+            rows = lowest(-np.nan_to_num(self.scores(value), nan=-np.inf))
+            for picture in self.pictures(rows, 1, value.name):
+                return replace(picture, close=bool(picture.box))
+        return None
 
     def drawing(self, name: str) -> bytes:
         """The JPEG of a `Picture.drawing`."""

@@ -10,8 +10,6 @@ from functools import partial
 from operator import itemgetter
 from pathlib import Path
 
-import numpy as np
-
 from unspur.cache import digest
 from unspur.concepts.catalog import Catalog
 from unspur.data.images import UnreadableImage
@@ -20,7 +18,6 @@ from unspur.evaluate.audit_record import assemble, repair_hash
 from unspur.evaluate.conclusion import conclude, leading, with_names
 from unspur.report import thumbnails
 from unspur.report.cards import NEAREST, Cards
-from unspur.report.clearest import lowest
 from unspur.report.marks import REPORT, picture_key, write_with_marks
 from unspur.report.outcome import measured, repair
 from unspur.report.pictures import drawn
@@ -103,21 +100,16 @@ def _summaries(maker: Cards) -> list[ClassSummary]:
 
 def _of_concepts(maker: Cards, cards: list[Card]) -> dict[str, Picture]:
     """By `picture_key`, one picture of each card's concept and of each marked one."""
-    clearest = {}
+    clearest: dict[str, Picture | None] = {}
     for card in reversed(cards):
         if strip := card.close_ups or card.evidence:
-            clearest[card.concept] = strip.pictures
+            for first in strip.pictures[:1]:
+                clearest[card.concept] = replace(first, close=bool(first.box))
     for mark in maker.training.store.marks()[:_SUSPECTS]:
-        if maker.has_images and mark.concept not in clearest:
+        if mark.concept not in clearest:
             with suppress(InputError):  # the concept was an earlier model's, or another run's
-                concept = maker.catalog.of_mark(mark).expand()[0]
-                rows = lowest(-np.nan_to_num(maker.scores(concept), nan=-np.inf))
-                clearest[mark.concept] = maker.pictures(rows, 1, concept.name)
-    return {
-        picture_key(concept): replace(pictures[0], close=bool(pictures[0].box))
-        for concept, pictures in clearest.items()
-        if pictures
-    }
+                clearest[mark.concept] = maker.example(maker.catalog.of_mark(mark))
+    return {picture_key(concept): picture for concept, picture in clearest.items() if picture}
 
 
 def _has_pictures_inside(file: Path) -> bool:

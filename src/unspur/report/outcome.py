@@ -13,6 +13,7 @@ from unspur.evaluate.comparison import compare, named
 from unspur.evaluate.conclusion import conclude, group_name, leading, weakest, with_names
 from unspur.evaluate.wording import Figures
 from unspur.kinds import original_classifier
+from unspur.metrics.accuracy import SMALLEST_CELL
 from unspur.report.cards import Cards
 from unspur.report.render import counted, percent
 from unspur.report.shifts import shifts
@@ -97,7 +98,7 @@ def compared(cards: Cards, fix: Fix, version: str, held_out: HeldOut | None) -> 
 def outcome(cards: Cards, fix: Fix, comparisons: Sequence[Compared]) -> Outcome:
     """``comparisons`` are on each held-out set, the largest first, or else one on training rows.
 
-    Accuracy is from the largest of those sets and of the run's evaluations, never from training.
+    Accuracy is from the `leading` one of those sets and the run's evaluations, never from training.
     """
     store = cards.training.store
     evaluations = {one["name"]: one for one in store.evaluations()}
@@ -109,8 +110,8 @@ def outcome(cards: Cards, fix: Fix, comparisons: Sequence[Compared]) -> Outcome:
             held_out[one.figures["name"]] = one.held_out
     listed = [with_names(figures, cards.catalog) for figures in evaluations.values()]
     figures = leading(listed)
-    done = comparisons[0]
-    is_on_that_set = figures and figures["name"] == done.figures["name"]
+    leader = held_out.get(figures["name"]) if figures else None
+    done = next((one for one in comparisons if one.held_out is leader), comparisons[0])
     images = "held-out image" if done.held_out else "training image"
     repaired = repair(cards, fix)
     return Outcome(
@@ -118,12 +119,13 @@ def outcome(cards: Cards, fix: Fix, comparisons: Sequence[Compared]) -> Outcome:
         repair=replace(repaired, caveats=list(filter(without_commands, repaired.caveats))),
         conclusion=conclude(figures),
         measured=measured(figures) if figures else None,
-        can_compare=bool(is_on_that_set),
+        compared_on=leader.name if leader else None,
         sets=[_measured_set(one, held_out.get(one["name"])) for one in listed],
         earlier=_earlier(cards, fix, done),
         changed=done.changed,
         changed_in=counted(done.figures["before"]["n"], images),
         changed_in_training=done.held_out is None,
+        offers_blend=any("--method blend" in caveat for caveat in fix.caveats),
     )
 
 
@@ -155,6 +157,7 @@ def measured(figures: Figures) -> Measured:
         controls=controls,
         lacks_controls=not (figures.get("control") or figures.get("no_control")),
         notes=[*wording.data_warnings(figures), *wording.conclusions(figures)],
+        fell_most=_fell_most(figures),
     )
 
 
@@ -227,6 +230,15 @@ def _headline(figures: Figures, stage: str = "after") -> list[Score]:
     ]
 
 
+def _fell_most(figures: Figures) -> Score | None:
+    large = [score for score in _groups(figures) if score.count >= SMALLEST_CELL]
+    fallen = [score for score in large if score.after.value < score.before.value]
+    most = min(fallen, key=lambda score: score.after.value - score.before.value, default=None)
+    if most is None or most.name == group_name(figures["before"]["groups"][weakest(figures)]):
+        return None
+    return replace(most, name=f"Fell most: {most.name} ({counted(most.count, 'image')})")
+
+
 def _group(old: Figures, new: Figures) -> Score:
     before = Interval(old["accuracy"], old["low"], old["high"])
     after = Interval(new["accuracy"], new["low"], new["high"])
@@ -251,10 +263,15 @@ def _changed(
     still = (old != rows.y) & (new != rows.y) & (old != new)
     if still.any():
         changes["Changed, and still wrong"] = still
+
+    def caption(row: int) -> str:
+        answers = f"was {names[old[row]]}\nnow {names[new[row]]}"
+        return f"{answers}\nlabelled {names[rows.y[row]]}" if still[row] else answers
+
     strips = []
     for title, mask in changes.items():
         found = np.flatnonzero(mask)
         shown = [row for row in found[np.argsort(rows.keys[found])] if rows.files[row]]
-        pictures = [picture(row, f"was {names[old[row]]}\nnow {names[new[row]]}") for row in shown]
+        pictures = [picture(row, caption(row)) for row in shown]
         strips.append(Strip(title, len(found), pictures))
     return strips

@@ -164,6 +164,8 @@ class Entry:
     answers: int
     is_own: bool
     """Only examples and answers define it, so it can be deleted."""
+    picture: Picture | None
+    """Of a concept whose title may be no more than a number."""
 
 
 @dataclass(frozen=True)
@@ -281,6 +283,8 @@ class Measured:
     """Other models by name, with their figures in the order of ``headline``."""
     lacks_controls: bool = False
     notes: list[str] = field(default_factory=list)
+    fell_most: Score | None = None
+    """The group that lost most, unless ``headline`` has it."""
 
 
 @dataclass(frozen=True)
@@ -330,13 +334,15 @@ class Outcome:
     repair: Repair
     conclusion: Conclusion
     measured: Measured | None
-    can_compare: bool
-    """The page has the images of ``measured``, so it can run the controls on them."""
+    compared_on: str | None
+    """The page's name for the set of ``measured``, if it has the images to run the controls on."""
     sets: list[MeasuredSet]
     earlier: Earlier | None
     changed: list[Strip]
     changed_in: str
     changed_in_training: bool
+    offers_blend: bool
+    """A caveat says that the model does better with the encoder beside it."""
 
 
 @dataclass(frozen=True)

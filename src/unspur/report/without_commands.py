@@ -23,6 +23,7 @@ _IN_OTHER_WORDS = {
     r"with `unspur mark --undo`": "under Marks",
     r"Pass (its outputs for these images) with --predictions": r"Add \1",
     r"run `unspur probe` again": "test it again",
+    r"(?<=\()`unspur fix[^`]*`: ": "",
     r"`fix`": "the fix",
     r"`probe`": "the experiment",
 }

@@ -16,6 +16,7 @@ export const measure = (form) =>
     if (outputs) named.push([`outputs/${outputs.name}`, outputs]);
     const batch = named.length ? await upload(named) : null;
     await work.start("held-out", { name: form.elements.name.value, choice: images.length ? null : choice, batch });
+    $("#result").scrollIntoView();
   });
 
 async function upload(named) {
@@ -46,6 +47,13 @@ export const download = (link) =>
     say(`Downloading ${name}.`);
   });
 
+function showUnnamed(mark) {
+  $("#unnamed").hidden = !mark;
+  if (!mark) return;
+  $("#unnamed span").textContent = `“${mark.title}”`;
+  Object.assign($("#unnamed button").dataset, { concept: mark.concept, title: mark.title });
+}
+
 if ($("#start")) {
   watch(() => {
     const shortcuts = state.marks.filter((mark) => mark.verdict === "shortcut");
@@ -53,6 +61,7 @@ if ($("#start")) {
     $("#shortcuts").textContent = titles.map((title) => `“${title}”`).join(", ");
     $("#marked").hidden = $("#start").disabled = !shortcuts.length;
     $("#unmarked").hidden = shortcuts.length > 0;
+    showUnnamed(state.unnamed);
     $("#stale").textContent = state.stale ?? "";
     $("#restore").hidden = !state.can_restore;
     $("#start").textContent = state.fix ? "Fix again" : "Fix";

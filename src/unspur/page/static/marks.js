@@ -1,7 +1,7 @@
 // Marks: showing them on the cards, changing them, and undo.
 // Only the field that changed is sent, and the server applies it to the marks as they are then.
 import { inTurn, state, stopped, update, watch } from "./state.js";
-import { $, $$, ask, forThisServer, remembered, say } from "./talk.js";
+import { $, $$, ask, element, forThisServer, remembered, say } from "./talk.js";
 
 const steps = remembered(forThisServer("undo"), []);
 // Reasons that are typed and not yet saved, each with the reason that it was typed over.
@@ -123,7 +123,9 @@ function paintCard(card) {
 export function paint() {
   cards().forEach(paintCard);
   const shortcuts = state.marks.filter((mark) => mark.verdict === "shortcut").length;
-  Object.assign($("#tally"), { textContent: `${shortcuts} marked`, hidden: !shortcuts });
+  const noun = element("span", {}, shortcuts === 1 ? " shortcut" : " shortcuts");
+  $("#tally").replaceChildren(String(shortcuts), noun);
+  $("#tally").hidden = !shortcuts;
   $("#outdated").hidden = !state.stale;
   for (const count of $$(".side .count")) {
     const left = state.unanswered[count.dataset.index];

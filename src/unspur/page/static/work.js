@@ -19,7 +19,7 @@ export const cancel = () => inTurn(() => update("job/cancel", {}));
 const isRunning = () => state.job.state === "running" && !stopped;
 
 const duration = (seconds) =>
-  seconds < 90 ? `${Math.ceil(seconds)} s` : `${Math.round(seconds / 60)} min`;
+  seconds < 90 ? `${Math.ceil(seconds)}\u00a0s` : `${Math.round(seconds / 60)}\u00a0min`;
 
 export function show({ step, what, done, total, can_cancel, seconds_left, started }) {
   $("#working").hidden = false;
