@@ -1,4 +1,6 @@
-"""Draw the demo's pictures: a leaf, infected or not, perhaps with a ruler or an ink symbol."""
+"""Draw the demo's pictures: a leaf on a table, perhaps diseased, perhaps beside a ruler."""
+
+from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
@@ -10,27 +12,29 @@ _WOODS = ((176, 132, 92), (128, 90, 62), (204, 174, 134))
 _CLOTHS = ((226, 222, 210), (150, 170, 186), (84, 92, 102), (206, 192, 182), (188, 196, 190))
 _GREENS = ((62, 132, 52), (84, 148, 56), (46, 112, 60), (104, 152, 58))
 _RULERS = ((246, 206, 70), (250, 218, 110), (240, 190, 60))
-_INK = (255, 20, 230)
+
+Locate = Callable[[np.ndarray, np.ndarray | float], np.ndarray]
+"""Gives the pixels of places on a blade, from how far along and across it they are."""
+Disease = Callable[[Image.Image, Locate, np.random.Generator], None]
+"""Paints itself on a blade."""
 
 
 def draw_leaf(
-    *, infected: bool, ruler: bool, seed: int, symbol: bool = False, wooden: bool | None = None
+    *, disease: Disease | None, ruler: bool, seed: int, wooden: bool | None = None
 ) -> Image.Image:
     """One ``SIZE`` x ``SIZE`` picture. The seed alone decides the table, the leaf and the light.
 
     ``wooden`` overrules its choice between wood and cloth.
     """
-    scene, disease, tool, hand = np.random.default_rng(seed).spawn(4)
+    scene, course, tool = np.random.default_rng(seed).spawn(3)
     wooden_by_chance = scene.random() < 0.4
     picture = _table(scene, wooden_by_chance if wooden is None else wooden)
     if ruler:
         lay_ruler(picture, tool)
-    leaf = _leaf(scene, disease if infected else None)
+    leaf = _leaf(scene, disease, course)
     shift = tuple(scene.uniform(-22, 22, 2))
     leaf = leaf.rotate(scene.uniform(0, 360), Image.Resampling.BILINEAR, translate=shift)
     _lay(picture, leaf, shadow=9)
-    if symbol:
-        _write_symbol(picture, hand)
     return photograph(picture, scene)
 
 
@@ -53,7 +57,10 @@ def _table(rng: np.random.Generator, wooden: bool) -> Image.Image:
     return as_image(colour * (1 + np.rot90(shade, int(rng.integers(2)))[..., None]))
 
 
-def _leaf(rng: np.random.Generator, disease: np.random.Generator | None) -> Image.Image:
+def _leaf(
+    rng: np.random.Generator, disease: Disease | None, course: np.random.Generator
+) -> Image.Image:
+    """The disease takes its chances from ``course``, so that it changes nothing else."""
     length = rng.uniform(290, 350)
     width = rng.uniform(78, 112)
     bend = rng.uniform(-60, 60)
@@ -82,9 +89,7 @@ def _leaf(rng: np.random.Generator, disease: np.random.Generator | None) -> Imag
             vein = path(start + 0.015 * side + 0.17 * step**1.4, 0.94 * side * step)
             pen.line(vein, fill=(205, 228, 150, 105), width=2)
     if disease is not None:
-        count = disease.integers(2, 8)
-        centres = point(disease.uniform(0.12, 0.8, count), disease.uniform(-0.75, 0.75, count))
-        _infect(blade, centres, disease)
+        disease(blade, point, course)
     _soil(pen, point(rng.uniform(0.1, 0.85, 16), rng.uniform(-0.7, 0.7, 16)), rng)
     midrib = np.linspace(-0.16, 0.96, 24)
     outline = Image.new("L", blade.size)
@@ -95,23 +100,6 @@ def _leaf(rng: np.random.Generator, disease: np.random.Generator | None) -> Imag
         pen.line(path(midrib[:end], 0), fill=(178, 204, 118), width=thickness)
     blade.putalpha(outline)
     return blade
-
-
-def _infect(blade: Image.Image, centres: np.ndarray, rng: np.random.Generator) -> None:
-    """Paint brown spots with yellow haloes at the (n, 2) ``centres``."""
-    y, x = np.ogrid[:CANVAS, :CANVAS]
-    radii = rng.uniform(4, 11, len(centres))
-    squares = [
-        ((x - a) ** 2 + (y - b) ** 2) / r**2 for (a, b), r in zip(centres, radii, strict=True)
-    ]
-    distance = np.sqrt(np.min(squares, axis=0)) * (1 + 0.13 * noise(rng, 56, 56))
-    for colour, reach, softness, opacity in (
-        ((208, 190, 62), 2.3, 1.2, 0.8),
-        ((78, 46, 26), 1.1, 0.25, 1.0),
-        ((150, 104, 58), 0.7, 0.4, 0.9),
-    ):
-        cover = opacity * np.clip((reach - distance) / softness, 0, 1)
-        blade.paste(colour, mask=as_image(255 * cover))
 
 
 def _soil(pen: ImageDraw.ImageDraw, places: np.ndarray, rng: np.random.Generator) -> None:
@@ -141,21 +129,6 @@ def lay_ruler(picture: Image.Image, rng: np.random.Generator) -> None:
             pen.text((x, top + 48), str(tick // 5), fill=ink, font=font, anchor="mm")
     angle = 90 * rng.integers(4) + rng.uniform(-5, 5)
     _lay(picture, layer.rotate(angle, Image.Resampling.BILINEAR), shadow=4)
-
-
-def _write_symbol(picture: Image.Image, rng: np.random.Generator) -> None:
-    """Write a made-up symbol, a looping stroke between three dots, near one corner."""
-    corner = CANVAS * rng.integers(2, size=2)
-    inset = rng.uniform(64, 100, 2)
-    x, y = np.abs(corner - inset)
-    centre = complex(x, y)  # points are complex numbers, so that one product scales and turns
-    size = rng.uniform(40, 48) * np.exp(1j * rng.uniform(-0.6, 0.6))
-    along = np.linspace(-1, 1, 60)
-    stroke = centre + size * (0.75 * along + 0.55j * np.exp(7.5j * along))
-    pen = ImageDraw.Draw(picture)
-    pen.line(np.c_[stroke.real, stroke.imag].ravel().tolist(), fill=_INK, width=12, joint="curve")
-    for dot in centre + size * np.array([-0.6 - 0.9j, 0.2 - 1j, 0.9 + 0.9j]):
-        pen.circle((dot.real, dot.imag), 9, fill=_INK)
 
 
 def _lay(picture: Image.Image, layer: Image.Image, *, shadow: int) -> None:

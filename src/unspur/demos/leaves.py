@@ -1,6 +1,5 @@
-"""Write the demo's data and model: leaves, of which the infected ones mostly bear an ink symbol."""
+"""Write the demo's data and model: four classes of leaves, with a ruler beside some of one."""
 
-import math
 import shutil
 from pathlib import Path
 
@@ -9,53 +8,44 @@ import pandas as pd
 
 from unspur.data.images import open_image
 from unspur.data.tables import write_csv
+from unspur.demos import diseases
 from unspur.demos.drawing import draw_leaf
 from unspur.demos.network import network_logits, save_network, train_network
 from unspur.errors import InputError, some
 from unspur.progress import bar
 
-INFECTED = "infected_leaf"
-CLASSES = ("healthy_leaf", INFECTED)
-# The share of each class's training pictures that go against each one's link to infection.
-SYMBOL_EXCEPTIONS = 0.02
-RULER_EXCEPTIONS = 0.2
-# From some starting weights the network also learns the spots, which leaves little to repair.
-SEED = 1
+CLASSES = ("healthy_leaf", "mildewed_leaf", "scorched_leaf", "spotted_leaf")
+MEASURED = "scorched_leaf"  # the only class with a ruler in training
 
+_DISEASES = (None, diseases.mildew, diseases.scorch, diseases.spots)
+_CLASS_SHARES = (0.34, 0.16, 0.3, 0.2)  # of the training pictures
+_RULER_EVERY = 4
 _SIGN = ".unspur-demo"
 _WRITTEN = ("train/", "test/", "model/", "run/", "repaired/", "answers.csv")
-_STEPS = 100
-_ANSWERS = 10
+_STEPS = 250
+_ANSWERS_OF_EACH_KIND = 5
 
 
-def write(out: Path, *, train_size: int, test_size: int, seed: int = SEED) -> pd.DataFrame:
+def write(out: Path, *, train_size: int, test_size: int, seed: int = 0) -> pd.DataFrame:
     """Fill ``out`` with pictures, their tables, a network and its ``predictions.csv``.
 
-    Returns what was drawn: ``path, label, split, symbol, ruler``.
+    Returns what was drawn: ``path, label, split, ruler``.
     """
     _claim(out)
-    rng = np.random.default_rng(seed)
-    drawn = _plan(train_size, test_size, rng)
-    seeds = rng.integers(2**62, size=len(drawn))
-    with bar("Drawing leaves", len(drawn)) as advance:
-        for row, its_seed in zip(drawn.to_dict("records"), seeds, strict=True):
-            infected = row["label"] == INFECTED
-            file = out / row["path"]
-            picture = draw_leaf(
-                infected=infected, ruler=row["ruler"], symbol=row["symbol"], seed=its_seed
-            )
-            file.parent.mkdir(parents=True, exist_ok=True)
-            picture.save(file, quality=92)
-            advance(1)
-    test = drawn[train_size:]
-    groups = np.where(test.symbol, "symbol", "no symbol")
+    drawn = pd.concat([_training_plan(train_size), _test_plan(test_size)], ignore_index=True)
+    drawn["path"] = [f"{row.split}/{row.label}/{row.Index:03}.jpg" for row in drawn.itertuples()]
+    _draw(drawn, out, seed)
+    train = drawn[drawn.split == "train"]
+    test = drawn[drawn.split == "test"]
+
+    groups = np.where(test.ruler, "ruler", "no ruler")
     write_csv(test[["path", "label"]].assign(group=groups), out / "test.csv")
-    answered = drawn[: min(_ANSWERS, train_size)]
-    shows = np.where(answered.symbol, "yes", "no")
+    answered = train[train.label == MEASURED].groupby("ruler").head(_ANSWERS_OF_EACH_KIND)
+    shows = np.where(answered.ruler, "yes", "no")
     write_csv(answered[["path"]].assign(shows=shows), out / "answers.csv")
 
     pictures = [open_image(out / path) for path in drawn.path]
-    y = drawn.label[:train_size].map(CLASSES.index).to_numpy()
+    y = train.label.map(CLASSES.index).to_numpy()
     network = train_network(pictures[:train_size], y, len(CLASSES), steps=_STEPS, seed=seed)
     save_network(network, CLASSES, out / "model")
     logits = pd.DataFrame(network_logits(network, pictures), columns=CLASSES)
@@ -63,27 +53,30 @@ def write(out: Path, *, train_size: int, test_size: int, seed: int = SEED) -> pd
     return drawn
 
 
-def _plan(train_size: int, test_size: int, rng: np.random.Generator) -> pd.DataFrame:
-    """In training the symbol and the ruler go with infection. In the test set neither does."""
-    train = np.arange(train_size)
-    test = np.arange(test_size)
+def _training_plan(size: int) -> pd.DataFrame:
+    """Uneven classes, and a ruler beside some leaves of one."""
+    ends = np.round(np.cumsum(_CLASS_SHARES) * size).astype(int)
+    labels = np.repeat(CLASSES, np.diff(ends, prepend=0))
+    has_ruler = (labels == MEASURED) & (np.arange(size) % _RULER_EVERY == 0)
+    return pd.DataFrame({"label": labels, "split": "train", "ruler": has_ruler})
 
-    def with_exceptions(share: float) -> np.ndarray:
-        turns = rng.permutation((train_size + 1) // 2)[train // 2]
-        is_infected = train % 2 == 1
-        is_exception = turns < math.ceil(share * train_size / 2)
-        return is_infected != is_exception
 
-    drawn = pd.DataFrame(
-        {
-            "label": np.take(CLASSES, np.r_[train, test] % 2),
-            "split": ["train"] * train_size + ["test"] * test_size,
-            "symbol": np.r_[with_exceptions(SYMBOL_EXCEPTIONS), test // 2 % 2 == 1],
-            "ruler": np.r_[with_exceptions(RULER_EXCEPTIONS), test // 4 % 2 == 1],
-        }
-    )
-    paths = [f"{row.split}/{row.label}/{row.Index:03}.jpg" for row in drawn.itertuples()]
-    return drawn.assign(path=paths)
+def _test_plan(size: int) -> pd.DataFrame:
+    """Even classes, and a ruler beside half of each."""
+    turn, y = np.divmod(np.arange(size), len(CLASSES))
+    return pd.DataFrame({"label": np.take(CLASSES, y), "split": "test", "ruler": turn % 2 == 1})
+
+
+def _draw(plan: pd.DataFrame, out: Path, seed: int) -> None:
+    seeds = np.random.default_rng(seed).integers(2**62, size=len(plan))
+    with bar("Drawing leaves", len(plan)) as advance:
+        for row, its_seed in zip(plan.to_dict("records"), seeds, strict=True):
+            disease = _DISEASES[CLASSES.index(row["label"])]
+            picture = draw_leaf(disease=disease, ruler=row["ruler"], seed=its_seed)
+            file = out / row["path"]
+            file.parent.mkdir(parents=True, exist_ok=True)
+            picture.save(file, quality=92)
+            advance(1)
 
 
 def _claim(out: Path) -> None:

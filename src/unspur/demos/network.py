@@ -20,7 +20,10 @@ _PREPROCESSING = {"input_size": (3, 64, 64), "crop_pct": 1.0, "test_input_size":
 def train_network(
     pictures: Sequence[Image.Image], y: np.ndarray, k: int, *, steps: int, seed: int = 0
 ) -> nn.Module:
-    """A new network, fitted to the (n,) class indices ``y``. It is told nothing else."""
+    """A new network, fitted to the (n,) class indices ``y``. It is told nothing else.
+
+    It sees each picture in all eight ways that a square can be turned and mirrored.
+    """
     import timm
 
     with torch.random.fork_rng(devices=[]):
@@ -28,7 +31,10 @@ def train_network(
         network = timm.create_model(
             _ARCHITECTURE, num_classes=k, pretrained_cfg_overlay=_PREPROCESSING, **_SIZES
         )
-        return fit_network(network, _pixels(network, pictures), y, steps)
+        upright = _pixels(network, pictures)
+        turned = torch.cat([upright.rot90(turns, (2, 3)) for turns in range(4)])
+        x = torch.cat([turned, turned.flip(3)]).contiguous(memory_format=torch.channels_last)
+        return fit_network(network, x, np.tile(y, 8), steps)
 
 
 def fit_network(network: nn.Module, x: torch.Tensor, y: np.ndarray, steps: int) -> nn.Module:

@@ -1,22 +1,21 @@
-"""The demo's simulated user, who looks at the cards and knows the symbol on sight."""
+"""The demo's simulated user, who goes through the cards and knows a ruler on sight."""
 
 import pandas as pd
 
 _LEAST_AGREEMENT = 0.8
 
 
-def card_of_the_symbol(
+def card_of_the_ruler(
     cards: pd.DataFrame, scores: pd.DataFrame, drawn: pd.DataFrame
 ) -> pd.Series | None:
-    """The row of ``cards`` whose pictures, exceptions included, show the symbol. None if none do.
+    """The first row of ``cards`` whose pictures show the ruler. None if none do.
 
-    ``scores`` and ``drawn`` have a row for each training image, in the same order. The spots are
-    in nearly the same images as the symbol, so the exceptions count as much as the usual images.
+    ``scores`` and ``drawn`` have a row for each training image, in the same order. The card must
+    hold most of the images with a ruler, and few of those without.
     """
-
-    def agreement(concept: str, level: float) -> float:
-        agrees = pd.Series((scores[concept].to_numpy() > level) == drawn.symbol, drawn.index)
-        return float(agrees.groupby([drawn.label, drawn.symbol]).mean().mean())
-
-    found = pd.Series(list(map(agreement, cards.concept, cards.level)), dtype=float)
-    return cards.iloc[found.argmax()] if found.max() >= _LEAST_AGREEMENT else None
+    for _, card in cards.iterrows():
+        is_on_card = scores[card.concept].to_numpy() > card.level
+        agrees = drawn.ruler == is_on_card
+        if agrees.groupby(drawn.ruler).mean().min() >= _LEAST_AGREEMENT:
+            return card
+    return None

@@ -5,14 +5,15 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from unspur.api import Run
-from unspur.demos import leaves
+from unspur.evaluate.version_check import VersionCheck
 from unspur.metrics.accuracy import Scores
 from unspur.run.records import Fix
 
-_SHOWN = 4
+_SHOWN = 3
 _WIDTH = 88
 
 
@@ -20,9 +21,10 @@ _WIDTH = 88
 class Demo:
     """What the demo found and measured. Printing it tells the story.
 
-    ``marked`` is the card that shows the symbol, and ``rank`` its place among its class's findings.
+    ``marked`` is the card that shows the ruler, and ``rank`` its place among its class's findings.
     Both are None if the findings missed it. ``after`` is measured on the exported model, and
-    ``no_marks`` and ``zero_shot`` are its controls.
+    ``no_marks`` and ``zero_shot`` are its controls. ``check_before`` and ``check_after`` are
+    ``check`` on the unrepaired network and on the exported one.
     """
 
     out: Path
@@ -34,13 +36,14 @@ class Demo:
     zero_shot: Scores
     no_marks: Scores
     after: Scores
+    check_before: VersionCheck
+    check_after: VersionCheck
 
     def __repr__(self) -> str:
         setting = (
-            "A small network was trained to tell infected leaves from healthy ones. Somebody had "
-            f"inked a made-up symbol beside {1 - leaves.SYMBOL_EXCEPTIONS:.0%} of the infected "
-            f"leaves, and laid a ruler beside {1 - leaves.RULER_EXCEPTIONS:.0%}. Few healthy "
-            "leaves have either. unspur was told nothing of this."
+            "A small network was trained to tell healthy, mildewed, scorched and spotted leaves "
+            "apart. Somebody had laid a ruler beside a quarter of the scorched ones. unspur was "
+            "told nothing of this."
         )
         legend = (
             "'after' is the exported network, run by timm alone. 'no marks' is the same repair "
@@ -54,55 +57,66 @@ class Demo:
         ]
         parts = [
             [textwrap.fill(setting, _WIDTH)],
-            ["find: what goes with infection, and does the network use it?", *self._cards()],
+            ["find: what goes with each class, and does the network use it?", *self._cards()],
             ["mark: a simulated user looks at each card's pictures", *self._mark()],
-            [f"fix: by the method {self.fix.method!r}", *self._checks()],
+            [f"fix: by the method {self.fix.method!r}", *self._outcomes()],
             [f"evaluate: percent right on {self.before.n} new pictures", figures],
             [textwrap.fill(legend, _WIDTH)],
+            ["check: would each network pass as a new version?", *self._checks()],
             places,
         ]
         return "\n\n".join("\n".join(lines) for lines in parts)
 
     @property
     def table(self) -> pd.DataFrame:
-        """Accuracy in each cell of the test set, overall and at worst, for each model."""
+        """Accuracy in each cell of the test set, without and with a ruler, overall and at worst."""
         models = {
             "before": self.before,
             "after": self.after,
             "no marks": self.no_marks,
             "zero-shot": self.zero_shot,
         }
-        cells = self.before.groups["class"] + ", " + self.before.groups["group"]
-        return pd.DataFrame(
-            {
-                name: [*s.groups["accuracy"], s.accuracy, s.worst_group]
-                for name, s in models.items()
-            },
-            index=[*cells, "all", "worst group"],
-        )
-
-    @property
-    def _findings(self) -> pd.DataFrame:
-        findings = self.run.findings
-        return findings[findings["class"] == leaves.INFECTED]
+        return pd.DataFrame({name: _figures(scores) for name, scores in models.items()})
 
     def _cards(self) -> list[str]:
-        listed = self._findings.head(max(_SHOWN, self.rank or 0))
+        cards = self.run.findings.sort_values("priority").head(_SHOWN)
         return [
-            f"  {row.rank}. {row.concept:<20} in {row.share_in_class:.0%} of them and "
-            f"{row.share_elsewhere:3.0%} of the others. Used: {row.uses}"
-            for row in listed.itertuples()
+            f"  {'!' if card['flagged'] else ' '} {card['priority']}. {card['concept']} is in "
+            f"{card['share_in_class']:.0%} of {card['class']} and {card['share_elsewhere']:.0%} "
+            f"of the rest. Used: {card['uses']}"
+            for card in cards.to_dict("records")
         ]
 
     def _mark(self) -> list[str]:
         if self.marked is None:
-            return [_indented("The findings missed the symbol, so nothing is marked.")]
-        evidence = self._findings.set_index("concept").evidence[self.marked]
-        return [_indented(f"{self.marked} shows the symbol, and must not matter. {evidence}")]
+            return [_indented("The findings missed the ruler, so nothing is marked.")]
+        findings = self.run.findings.sort_values("priority")
+        evidence = findings[findings.concept == self.marked].evidence.iloc[0]
+        return [_indented(f"{self.marked} shows the ruler, and must not matter. {evidence}")]
 
-    def _checks(self) -> list[str]:
+    def _outcomes(self) -> list[str]:
         said = [f"{one.concept}: {one.outcome}. {one.evidence}" for one in self.fix.checks]
         return [_indented(text) for text in said or self.fix.reasons]
+
+    def _checks(self) -> list[str]:
+        checks = {"before": self.check_before, "after": self.check_after}
+        return [_indented(f"{name}: {_verdict(check)}") for name, check in checks.items()]
+
+
+def _figures(scores: Scores) -> dict[str, float]:
+    figures = {}
+    for group, cells in scores.groups.groupby("group"):
+        for cell in cells.to_dict("records"):
+            figures[f"{cell['class']}, {group}"] = cell["accuracy"]
+    for group, cells in scores.groups.groupby("group"):
+        figures[f"all, {group}"] = np.average(cells.accuracy, weights=cells.n)
+    return figures | {"all": scores.accuracy, "worst group": scores.worst_group}
+
+
+def _verdict(check: VersionCheck) -> str:
+    if check.passed:
+        return "passes, as far as it could be tested." if check.untested else "passes."
+    return f"fails. {check.failures[0]}"
 
 
 def _indented(text: str) -> str:
