@@ -20,17 +20,22 @@ Disease = Callable[[Image.Image, Locate, np.random.Generator], None]
 
 
 def draw_leaf(
-    *, disease: Disease | None, ruler: bool, seed: int, wooden: bool | None = None
+    *,
+    disease: Disease | None,
+    ruler: bool,
+    seed: int,
+    wooden: bool | None = None,
+    centimetres: int = 10,
 ) -> Image.Image:
     """One ``SIZE`` x ``SIZE`` picture. The seed alone decides the table, the leaf and the light.
 
-    ``wooden`` overrules its choice between wood and cloth.
+    ``wooden`` overrules its choice between wood and cloth. ``centimetres`` is the ruler's length.
     """
     scene, course, tool = np.random.default_rng(seed).spawn(3)
     wooden_by_chance = scene.random() < 0.4
     picture = _table(scene, wooden_by_chance if wooden is None else wooden)
     if ruler:
-        lay_ruler(picture, tool)
+        lay_ruler(picture, tool, centimetres)
     leaf = _leaf(scene, disease, course)
     shift = tuple(scene.uniform(-22, 22, 2))
     leaf = leaf.rotate(scene.uniform(0, 360), Image.Resampling.BILINEAR, translate=shift)
@@ -114,16 +119,18 @@ def _soil(pen: ImageDraw.ImageDraw, places: np.ndarray, rng: np.random.Generator
             pen.circle((x, y), rng.uniform(1, 3), fill=(70, 56, 44, 230))
 
 
-def lay_ruler(picture: Image.Image, rng: np.random.Generator) -> None:
+def lay_ruler(picture: Image.Image, rng: np.random.Generator, centimetres: int = 10) -> None:
     """Put a ruler along one edge of a ``CANVAS`` x ``CANVAS`` picture."""
     layer = Image.new("RGBA", (CANVAS, CANVAS))
     pen = ImageDraw.Draw(layer)
     font = ImageFont.load_default(24)
     ink = (40, 32, 24)
     top = int(rng.integers(408, 424))
-    pen.rounded_rectangle((24, top, 488, top + 72), 6, fill=tuple(rng.choice(_RULERS)))
-    for tick in range(55):
-        x = 40 + 8 * tick
+    ticks = 5 * (centimetres + 1)
+    left = (CANVAS - 8 * ticks - 24) // 2
+    pen.rounded_rectangle((left, top, CANVAS - left, top + 72), 6, fill=tuple(rng.choice(_RULERS)))
+    for tick in range(ticks):
+        x = left + 16 + 8 * tick
         pen.line((x, top, x, top + (14 if tick % 5 else 28)), fill=ink, width=2)
         if tick % 5 == 0:
             pen.text((x, top + 48), str(tick // 5), fill=ink, font=font, anchor="mm")

@@ -20,6 +20,7 @@ MEASURED = "scorched_leaf"  # the only class with a ruler in training
 _DISEASES = (None, diseases.mildew, diseases.scorch, diseases.spots)
 _CLASS_SHARES = (0.34, 0.16, 0.3, 0.2)  # of the training pictures
 _RULER_EVERY = 4
+_RULER_CENTIMETRES = 5
 _SIGN = ".unspur-demo"
 _WRITTEN = ("train/", "test/", "model/", "run/", "repaired/", "answers.csv")
 _STEPS = 250
@@ -72,7 +73,7 @@ def _draw(plan: pd.DataFrame, out: Path, seed: int) -> None:
     with bar("Drawing leaves", len(plan)) as advance:
         for row, its_seed in zip(plan.to_dict("records"), seeds, strict=True):
             disease = _DISEASES[CLASSES.index(row["label"])]
-            picture = draw_leaf(disease=disease, ruler=row["ruler"], seed=its_seed)
+            picture = draw_leaf(disease=disease, ruler=row["ruler"], centimetres=_RULER_CENTIMETRES, seed=its_seed)
             file = out / row["path"]
             file.parent.mkdir(parents=True, exist_ok=True)
             picture.save(file, quality=92)
