@@ -1,9 +1,10 @@
 """Draw the demo's pictures: a leaf on a table, perhaps diseased, perhaps beside a ruler."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter, ImageFont
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
 SIZE = 256
 CANVAS = 2 * SIZE  # drawn large and reduced, for smooth edges
@@ -19,23 +20,26 @@ Disease = Callable[[Image.Image, Locate, np.random.Generator], None]
 """Paints itself on a blade."""
 
 
+@dataclass(frozen=True)
+class Ruler:
+    centimetres: int = 10
+    """At most 10, which spans the picture."""
+    edges: int = 4
+    """How many edges of the picture it may lie along, counting from the bottom one."""
+
+
 def draw_leaf(
-    *,
-    disease: Disease | None,
-    ruler: bool,
-    seed: int,
-    wooden: bool | None = None,
-    centimetres: int = 10,
+    *, disease: Disease | None, ruler: Ruler | None, seed: int, wooden: bool | None = None
 ) -> Image.Image:
     """One ``SIZE`` x ``SIZE`` picture. The seed alone decides the table, the leaf and the light.
 
-    ``wooden`` overrules its choice between wood and cloth. ``centimetres`` is the ruler's length.
+    ``wooden`` overrules its choice between wood and cloth.
     """
     scene, course, tool = np.random.default_rng(seed).spawn(3)
     wooden_by_chance = scene.random() < 0.4
     picture = _table(scene, wooden_by_chance if wooden is None else wooden)
-    if ruler:
-        lay_ruler(picture, tool, centimetres)
+    if ruler is not None:
+        lay_ruler(picture, ruler, tool)
     leaf = _leaf(scene, disease, course)
     shift = tuple(scene.uniform(-22, 22, 2))
     leaf = leaf.rotate(scene.uniform(0, 360), Image.Resampling.BILINEAR, translate=shift)
@@ -119,14 +123,14 @@ def _soil(pen: ImageDraw.ImageDraw, places: np.ndarray, rng: np.random.Generator
             pen.circle((x, y), rng.uniform(1, 3), fill=(70, 56, 44, 230))
 
 
-def lay_ruler(picture: Image.Image, rng: np.random.Generator, centimetres: int = 10) -> None:
+def lay_ruler(picture: Image.Image, ruler: Ruler, rng: np.random.Generator) -> None:
     """Put a ruler along one edge of a ``CANVAS`` x ``CANVAS`` picture."""
     layer = Image.new("RGBA", (CANVAS, CANVAS))
     pen = ImageDraw.Draw(layer)
     font = ImageFont.load_default(24)
     ink = (40, 32, 24)
     top = int(rng.integers(408, 424))
-    ticks = 5 * (centimetres + 1)
+    ticks = 5 * (ruler.centimetres + 1)
     left = (CANVAS - 8 * ticks - 24) // 2
     pen.rounded_rectangle((left, top, CANVAS - left, top + 72), 6, fill=tuple(rng.choice(_RULERS)))
     for tick in range(ticks):
@@ -134,7 +138,9 @@ def lay_ruler(picture: Image.Image, rng: np.random.Generator, centimetres: int =
         pen.line((x, top, x, top + (14 if tick % 5 else 28)), fill=ink, width=2)
         if tick % 5 == 0:
             pen.text((x, top + 48), str(tick // 5), fill=ink, font=font, anchor="mm")
-    angle = 90 * rng.integers(4) + rng.uniform(-5, 5)
+    angle = 90 * rng.integers(ruler.edges) + rng.uniform(-5, 5)
+    slide = (left - 24) * rng.uniform(-1, 1)
+    layer = ImageChops.offset(layer, round(slide), 0)
     _lay(picture, layer.rotate(angle, Image.Resampling.BILINEAR), shadow=4)
 
 

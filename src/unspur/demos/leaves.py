@@ -9,7 +9,7 @@ import pandas as pd
 from unspur.data.images import open_image
 from unspur.data.tables import write_csv
 from unspur.demos import diseases
-from unspur.demos.drawing import draw_leaf
+from unspur.demos.drawing import Ruler, draw_leaf
 from unspur.demos.network import network_logits, save_network, train_network
 from unspur.errors import InputError, some
 from unspur.progress import bar
@@ -20,7 +20,7 @@ MEASURED = "scorched_leaf"  # the only class with a ruler in training
 _DISEASES = (None, diseases.mildew, diseases.scorch, diseases.spots)
 _CLASS_SHARES = (0.34, 0.16, 0.3, 0.2)  # of the training pictures
 _RULER_EVERY = 4
-_RULER_CENTIMETRES = 5
+_RULER = Ruler(centimetres=5, edges=1)
 _SIGN = ".unspur-demo"
 _WRITTEN = ("train/", "test/", "model/", "run/", "repaired/", "answers.csv")
 _STEPS = 250
@@ -73,7 +73,8 @@ def _draw(plan: pd.DataFrame, out: Path, seed: int) -> None:
     with bar("Drawing leaves", len(plan)) as advance:
         for row, its_seed in zip(plan.to_dict("records"), seeds, strict=True):
             disease = _DISEASES[CLASSES.index(row["label"])]
-            picture = draw_leaf(disease=disease, ruler=row["ruler"], centimetres=_RULER_CENTIMETRES, seed=its_seed)
+            ruler = _RULER if row["ruler"] else None
+            picture = draw_leaf(disease=disease, ruler=ruler, seed=its_seed)
             file = out / row["path"]
             file.parent.mkdir(parents=True, exist_ok=True)
             picture.save(file, quality=92)
