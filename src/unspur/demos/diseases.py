@@ -26,7 +26,7 @@ def mildew(blade: Image.Image, locate: Locate, rng: np.random.Generator) -> None
     centres = locate(rng.uniform(0.12, 0.8, count), rng.uniform(-0.75, 0.75, count))
     distance = _distance(centres, radii=rng.uniform(22, 46, count))
     powder = 0.15 * noise(rng, 30, 30) + 0.2 * noise(rng, 200, 200)
-    _paint(blade, (236, 240, 234), 1.3 - distance + powder, rng.uniform(0.25, 0.8))
+    _paint(blade, (236, 240, 234), 1.3 - distance + powder, rng.uniform(0.2, 0.6))
 
 
 def scorch(blade: Image.Image, locate: Locate, rng: np.random.Generator) -> None:

@@ -20,7 +20,7 @@ MEASURED = "scorched_leaf"  # the only class with a ruler in training
 _DISEASES = (None, diseases.mildew, diseases.scorch, diseases.spots)
 _CLASS_SHARES = (0.34, 0.16, 0.3, 0.2)  # of the training pictures
 _RULER_EVERY = 4
-_RULER = Ruler(centimetres=5, edges=1)
+_RULER = Ruler(centimetres=6, edges=1)
 _SIGN = ".unspur-demo"
 _WRITTEN = ("train/", "test/", "model/", "run/", "repaired/", "answers.csv")
 _STEPS = 250

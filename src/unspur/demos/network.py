@@ -13,7 +13,7 @@ from unspur.progress import bar
 
 _BATCH = 32
 _ARCHITECTURE = "resnet10t"
-_SIZES: dict[str, Any] = {"stem_width": 16, "channels": (32, 32, 48, 64)}
+_OPTIONS: dict[str, Any] = {"stem_width": 16, "channels": (32, 32, 48, 64), "global_pool": "max"}
 _PREPROCESSING = {"input_size": (3, 64, 64), "crop_pct": 1.0, "test_input_size": None}
 
 
@@ -29,7 +29,7 @@ def train_network(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = timm.create_model(
-            _ARCHITECTURE, num_classes=k, pretrained_cfg_overlay=_PREPROCESSING, **_SIZES
+            _ARCHITECTURE, num_classes=k, pretrained_cfg_overlay=_PREPROCESSING, **_OPTIONS
         )
         upright = _pixels(network, pictures)
         turned = torch.cat([upright.rot90(turns, (2, 3)) for turns in range(4)])
@@ -57,7 +57,7 @@ def save_network(network: nn.Module, classes: Sequence[str], out: Path) -> None:
     from timm.models import save_for_hf
 
     labels = {"label_names": list(classes)}
-    save_for_hf(network, str(out), labels, model_args=_SIZES, safe_serialization=True)
+    save_for_hf(network, str(out), labels, model_args=_OPTIONS, safe_serialization=True)
 
 
 def load_network(folder: Path) -> nn.Module:
