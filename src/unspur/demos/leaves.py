@@ -15,25 +15,26 @@ from unspur.errors import InputError, some
 from unspur.progress import bar
 
 CLASSES = ("healthy_leaf", "mildewed_leaf", "scorched_leaf", "spotted_leaf")
-MEASURED = "scorched_leaf"  # the only class with a ruler in training
+MEASURED = "scorched_leaf"  # the only class with a ruler, except in the test set
 
 _DISEASES = (None, diseases.mildew, diseases.scorch, diseases.spots)
-_CLASS_SHARES = (0.34, 0.16, 0.3, 0.2)  # of the training pictures
+_CLASS_SHARES = (0.34, 0.16, 0.3, 0.2)  # likewise
 _RULER_EVERY = 4
 _RULER = Ruler(centimetres=6, edges=1)
 _SIGN = ".unspur-demo"
-_WRITTEN = ("train/", "test/", "model/", "run/", "repaired/", "answers.csv")
+_WRITTEN = ("train/", "val/", "test/", "model/", "run/", "repaired/", "answers.csv")
 _STEPS = 250
 _ANSWERS_OF_EACH_KIND = 5
 
 
-def write(out: Path, *, train_size: int, test_size: int, seed: int = 0) -> pd.DataFrame:
+def write(out: Path, *, train_size: int, val_size: int, test_size: int, seed: int = 0) -> pd.DataFrame:
     """Fill ``out`` with pictures, their tables, a network and its ``predictions.csv``.
 
     Returns what was drawn: ``path, label, split, ruler``.
     """
     _claim(out)
-    drawn = pd.concat([_training_plan(train_size), _test_plan(test_size)], ignore_index=True)
+    plans = [_usual_plan("train", train_size), _usual_plan("val", val_size), _test_plan(test_size)]
+    drawn = pd.concat(plans, ignore_index=True)
     drawn["path"] = [f"{row.split}/{row.label}/{row.Index:03}.jpg" for row in drawn.itertuples()]
     _draw(drawn, out, seed)
     train = drawn[drawn.split == "train"]
@@ -54,12 +55,12 @@ def write(out: Path, *, train_size: int, test_size: int, seed: int = 0) -> pd.Da
     return drawn
 
 
-def _training_plan(size: int) -> pd.DataFrame:
+def _usual_plan(split: str, size: int) -> pd.DataFrame:
     """Uneven classes, and a ruler beside some leaves of one."""
     ends = np.round(np.cumsum(_CLASS_SHARES) * size).astype(int)
     labels = np.repeat(CLASSES, np.diff(ends, prepend=0))
     has_ruler = (labels == MEASURED) & (np.arange(size) % _RULER_EVERY == 0)
-    return pd.DataFrame({"label": labels, "split": "train", "ruler": has_ruler})
+    return pd.DataFrame({"label": labels, "split": split, "ruler": has_ruler})
 
 
 def _test_plan(size: int) -> pd.DataFrame:
