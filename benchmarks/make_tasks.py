@@ -27,7 +27,7 @@ from torch import nn
 
 from benchmarks.tasks import load_tasks, markdown
 from unspur.data.images import open_image
-from unspur.demos import drawing
+from unspur.demos import diseases, drawing
 from unspur.demos.network import fit_network
 
 TRAIN_SIZE = 800
@@ -69,12 +69,17 @@ def draw_twill(right_hand: bool, ruler: bool, *, seed: int) -> Image.Image:
     shade += rng.uniform(0.004, 0.07) * ribs
     picture = drawing.as_image(rng.uniform(90, 190, 3) * (1 + shade[..., None]))
     if ruler:
-        drawing.lay_ruler(picture, tool)
+        drawing.lay_ruler(picture, drawing.Ruler(), tool)
     return drawing.photograph(picture, rng)
 
 
 def draw_leaf(infected: bool, ruler: bool, wooden: bool, *, seed: int) -> Image.Image:
-    return drawing.draw_leaf(infected=infected, ruler=ruler, wooden=wooden, seed=seed)
+    return drawing.draw_leaf(
+        disease=diseases.spots if infected else None,
+        ruler=drawing.Ruler() if ruler else None,
+        wooden=wooden,
+        seed=seed,
+    )
 
 
 RULER = ["ruler", "measuring tape", "ruler markings"]

@@ -28,7 +28,8 @@ from benchmarks import stock
 from benchmarks.tasks import load_tasks, markdown
 from unspur.cache import ArrayCache
 from unspur.concepts import vocabulary
-from unspur.demos.drawing import draw_leaf
+from unspur.demos.diseases import spots
+from unspur.demos.drawing import Ruler, draw_leaf
 from unspur.encode.encoder import Encoder
 
 CLASSES = ["healthy", "infected"]
@@ -197,8 +198,9 @@ def _inputs(name: str) -> Path:
         for number, path in enumerate([*paths, "new.jpg"]):
             infected = number % 2 == 1
             is_exception = number % 12 < 2
-            ruler = infected != is_exception
-            picture = draw_leaf(infected=infected, ruler=ruler, seed=10**6 + number)
+            disease = spots if infected else None
+            ruler = Ruler() if infected != is_exception else None
+            picture = draw_leaf(disease=disease, ruler=ruler, seed=10**6 + number)
             exif = Image.Exif()
             if size:  # as a phone saves it: 12 megapixels, grainy, and on its side
                 grain = Image.effect_noise(size, 64).convert("RGB")

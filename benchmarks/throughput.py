@@ -26,7 +26,8 @@ from PIL import Image
 
 from benchmarks import stock
 from benchmarks.tasks import markdown
-from unspur.demos.drawing import draw_leaf
+from unspur.demos.diseases import spots
+from unspur.demos.drawing import Ruler, draw_leaf
 from unspur.encode import hardware, stream
 from unspur.encode.encoder import Encoder
 from unspur.encode.spec import DEFAULT_ENCODER
@@ -179,7 +180,9 @@ def drawn(count: int, size: tuple[int, int], folder: Path) -> list[str]:
     files = [folder / f"{number}.jpg" for number in range(count)]
     for number, file in enumerate(files):
         if number < DISTINCT_PICTURES:
-            leaf = draw_leaf(infected=number % 2 == 0, ruler=number % 3 == 0, seed=number)
+            disease = spots if number % 2 == 0 else None
+            ruler = Ruler() if number % 3 == 0 else None
+            leaf = draw_leaf(disease=disease, ruler=ruler, seed=number)
             grain = Image.effect_noise(size, 64).convert("RGB")
             Image.blend(leaf.resize(size), grain, 0.15).save(file, quality=90, comment="00000000")
         else:

@@ -1,4 +1,4 @@
-"""The default encoder's embeddings of the demo's drawn leaves, each without and with a ruler.
+"""The default encoder's embeddings of healthy and spotted leaves, each without and with a ruler.
 
 They are stored, so that tests need no encoder. ``python tests/leaves.py`` remakes them.
 """
@@ -21,14 +21,15 @@ def load():
 
 
 if __name__ == "__main__":
-    from unspur.demos.drawing import draw_leaf
+    from unspur.demos.diseases import spots
+    from unspur.demos.drawing import Ruler, draw_leaf
     from unspur.encode.encoder import Encoder
 
     encoder = Encoder.choose()
     pictures = [
-        draw_leaf(infected=bool(leaf % 2), ruler=ruler, seed=leaf)
+        draw_leaf(disease=spots if leaf % 2 else None, ruler=ruler, seed=leaf)
         for leaf in range(LEAVES)
-        for ruler in (False, True)
+        for ruler in (None, Ruler())
     ]
     z = encoder.pictures(pictures).reshape(LEAVES, 2, -1)
     z = np.round(z * 500).astype(np.int16)  # fine enough, and it compresses well

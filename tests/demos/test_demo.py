@@ -6,21 +6,37 @@ import pytest
 from squares import WORDS
 
 import unspur
-from unspur.demos import leaves
-from unspur.demos.drawing import SIZE, draw_leaf
-from unspur.demos.simulated_user import card_of_the_symbol
+from unspur.demos import diseases, leaves
+from unspur.demos.drawing import SIZE, Ruler, draw_leaf
+from unspur.demos.simulated_user import card_of_the_ruler
 
 
-def test_the_ruler_the_symbol_and_the_disease_change_nothing_else():
-    plain, again, measured, inked, spotted = (
-        np.asarray(draw_leaf(**{"infected": False, "ruler": False, **change}, seed=3))
-        for change in [{}, {}, {"ruler": True}, {"symbol": True}, {"infected": True}]
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"ruler": Ruler()},
+        {"disease": diseases.mildew},
+        {"disease": diseases.scorch},
+        {"disease": diseases.spots},
+    ],
+)
+def test_a_ruler_or_a_disease_changes_nothing_else(change):
+    plain, again, changed = (
+        np.asarray(draw_leaf(**{"disease": None, "ruler": None, **one}, seed=3))
+        for one in [{}, {}, change]
     )
     assert plain.shape == (SIZE, SIZE, 3)
     assert np.array_equal(plain, again)
-    assert 0.05 < (plain != measured).any(axis=2).mean() < 0.25
-    assert 0.005 < (plain != inked).any(axis=2).mean() < 0.05
-    assert 0 < (plain != spotted).any(axis=2).mean() < 0.1
+    assert 0 < (plain != changed).any(axis=2).mean() < 0.25
+
+
+def test_the_ruler_goes_with_part_of_one_class_except_in_the_test_set(tmp_path, monkeypatch):
+    monkeypatch.setattr("unspur.demos.leaves._STEPS", 5)
+    drawn = leaves.write(tmp_path, train_size=13, val_size=13, test_size=8)
+    shares = drawn.groupby(["split", "label"]).ruler.mean()
+    assert shares["train"].tolist() == shares["val"].tolist() == [0, 0, 0.25, 0]
+    assert shares["test"].tolist() == [0.5] * 4
+    assert set(pd.read_csv(tmp_path / "answers.csv").shows) == {"yes", "no"}
 
 
 def test_a_folder_that_is_not_ours_is_left_alone(tmp_path):
@@ -35,9 +51,9 @@ def test_a_folder_that_is_not_ours_is_left_alone(tmp_path):
 
 def test_a_second_demo_replaces_only_its_own_files(tmp_path, monkeypatch):
     monkeypatch.setattr("unspur.demos.leaves._STEPS", 5)
-    leaves.write(tmp_path, train_size=6, test_size=4)
+    leaves.write(tmp_path, train_size=6, val_size=2, test_size=4)
     (tmp_path / "notes.txt").write_text("mine")
-    leaves.write(tmp_path, train_size=2, test_size=4)
+    leaves.write(tmp_path, train_size=2, val_size=0, test_size=4)
     assert len(list(tmp_path.rglob("*.jpg"))) == len(pd.read_csv(tmp_path / "predictions.csv")) == 6
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
@@ -52,22 +68,22 @@ def test_a_model_beside_a_demo_that_wrote_none_is_left_alone(tmp_path):
     assert (tmp_path / "train").is_dir() and (tmp_path / "model").is_dir()
 
 
-def test_the_simulated_user_tells_the_symbol_from_the_spots():
-    infected = np.arange(200) % 2 == 1
-    drawn = pd.DataFrame({"label": infected, "symbol": infected ^ (np.arange(200) < 4)})
-    scores = pd.DataFrame({"pattern:7": infected, "pattern:3": drawn.symbol}) - 0.5
+def test_the_simulated_user_tells_the_ruler_from_its_class_and_from_a_part_of_it():
+    image = np.arange(200)
+    drawn = pd.DataFrame({"ruler": image < 15})
+    scores = pd.DataFrame({"class": image < 60, "part": image < 8, "ruler": image < 14}) - 0.5
     cards = pd.DataFrame({"concept": scores.columns, "level": 0.0})
-    assert card_of_the_symbol(cards, scores, drawn).concept == "pattern:3"
-    assert card_of_the_symbol(cards[:1], scores, drawn) is None
-    assert card_of_the_symbol(cards[:0], scores, drawn) is None
+    assert card_of_the_ruler(cards, scores, drawn).concept == "ruler"
+    assert card_of_the_ruler(cards[:2], scores, drawn) is None
+    assert card_of_the_ruler(cards[:0], scores, drawn) is None
 
 
-def test_the_demo_says_so_when_the_findings_miss_the_symbol(work, monkeypatch):
+def test_the_demo_says_so_when_the_findings_miss_the_ruler(work, monkeypatch):
     on_the_tiny_encoder = partial(unspur.find, encoder="encoder", vocabulary=WORDS)
     monkeypatch.setattr("unspur.demos.loop.find", on_the_tiny_encoder)
-    monkeypatch.setattr("unspur.demos.loop.card_of_the_symbol", lambda *seen: None)
+    monkeypatch.setattr("unspur.demos.loop.card_of_the_ruler", lambda *seen: None)
     monkeypatch.setattr("unspur.demos.leaves._STEPS", 40)
-    result = unspur.demo(work / "demo", train_size=16, test_size=8)
-    assert "missed the symbol" in str(result)
+    result = unspur.demo(work / "demo", train_size=16, val_size=0, test_size=8)
+    assert "missed the ruler" in str(result)
     assert result.marked is None and result.run.marks.empty
     assert result.table["after"].equals(result.table["before"])

@@ -10,12 +10,15 @@ import unspur
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    return unspur.demo(tmp_path_factory.mktemp("demo"), train_size=100, test_size=32)
+    return unspur.demo(tmp_path_factory.mktemp("demo"), train_size=140, val_size=80, test_size=32)
 
 
 @pytest.fixture
-def follow(tmp_path, monkeypatch, command):
-    """``follow(page)`` runs a page's code in ``tmp_path``, and returns its commands' names."""
+def follow(demo, tmp_path, monkeypatch, command):
+    """``follow(page)`` runs a page's code in ``tmp_path``, and returns its commands' names.
+
+    Where a command names the ruler's card, it gets the id that the card has in this demo.
+    """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(vars(unspur), "review", lambda run, **options: None)
 
@@ -26,20 +29,25 @@ def follow(tmp_path, monkeypatch, command):
             if runs and language == "python":
                 exec(compile(code, page, "exec"), namespace)
             elif runs and language == "sh":
-                ran |= {command("", *arguments).args[0] for arguments in commands(code)}
+                for words in commands(code):
+                    arguments = [demo.marked if word == "ruler" else word for word in words]
+                    ran.add(command("", *arguments).args[0])
         assert "unspur" in namespace
         return ran
 
     return follow
 
 
-def test_the_demo_finds_the_symbol_and_removes_it(demo):
-    card = demo.run.findings.query("concept == @demo.marked").iloc[0]
-    assert card.concept.startswith("pattern:") and card.flagged and card.uses == "yes"
-    assert demo.rank <= 3
+def test_the_demo_finds_the_ruler_and_removes_it(demo):
+    card = demo.run.findings.query("priority == 1").iloc[0]
+    assert card.concept == demo.marked and card.flagged and card.uses == "yes"
     assert demo.run.marks["concept"].tolist() == [demo.marked]
     assert demo.fix.checks[0].outcome in ("removed", "reduced")
-    assert demo.after.mean_group > max(demo.before.mean_group, demo.no_marks.mean_group)
+    clean = demo.table.loc["all, no ruler"]
+    with_ruler = demo.table.loc["all, ruler"]
+    assert clean["after"] >= clean["before"] - 2 / 16  # two of the images
+    assert with_ruler["after"] > max(with_ruler["before"], with_ruler["no marks"])
+    assert demo.check_after.passed and not demo.check_before.passed
     assert demo.marked in str(demo)
     assert (demo.out / "run/report.html").is_file()
     # The run is enough to go on from, and answers as the exported model does.
@@ -54,7 +62,7 @@ def test_the_tutorial_runs(demo, follow, monkeypatch):
         return demo
 
     monkeypatch.setitem(vars(unspur), "demo", copy_of_the_demo)
-    assert {"demo", "find", "fix"} <= follow("docs/tutorial.md")
+    assert {"demo", "find", "fix", "check"} <= follow("docs/tutorial.md")
 
 
 def test_the_readme_runs(demo, follow, tmp_path):

@@ -30,9 +30,9 @@ CLASSES = list(leaves.CLASSES)
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    """The demo's leaves. Most infected ones have an ink symbol, as the column ``symbol`` says."""
+    """The demo's leaves. Some scorched ones have a ruler, as the column ``ruler`` says."""
     folder = tmp_path_factory.mktemp("leaves")
-    drawn = leaves.write(folder, train_size=200, test_size=80)
+    drawn = leaves.write(folder, train_size=200, val_size=0, test_size=80)
     drawn[drawn.split == "train"].drop(columns="split").to_csv(folder / "train.csv", index=False)
     return folder
 
@@ -54,7 +54,7 @@ def siglip(tmp_path_factory):
 def resnet(data, tmp_path_factory):
     """A ResNet-50 that is trained on the leaves from scratch."""
     torch.manual_seed(0)
-    module = timm.create_model("resnet50", num_classes=2)
+    module = timm.create_model("resnet50", num_classes=len(CLASSES))
     table = pd.read_csv(data / "train.csv")
     pixels = prepared(module, [data / path for path in table.path]).to(hardware.device())
     y = torch.tensor([CLASSES.index(label) for label in table.label], device=pixels.device)
@@ -116,11 +116,11 @@ def test_the_users_model_agrees_with_the_cpu(resnet, files):
 def test_a_repair_is_repeatable_and_its_export_agrees_on_the_cpu(
     data, files, siglip, resnet, tmp_path, method
 ):
-    options = {"model": resnet, "encoder": siglip, "vocabulary": WORDS, "columns": ["symbol"]}
+    options = {"model": resnet, "encoder": siglip, "vocabulary": WORDS, "columns": ["ruler"]}
     run = unspur.find(data / "train.csv", tmp_path / "run", **options)
     before = run.predict(files)[CLASSES]
     run.probe()
-    run.mark("column:symbol")
+    run.mark("column:ruler")
     run.fix(method)
     after = run.predict(files)[CLASSES]
     assert not np.allclose(after, before, atol=1e-3)

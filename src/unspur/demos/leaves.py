@@ -27,7 +27,9 @@ _STEPS = 250
 _ANSWERS_OF_EACH_KIND = 5
 
 
-def write(out: Path, *, train_size: int, val_size: int, test_size: int, seed: int = 0) -> pd.DataFrame:
+def write(
+    out: Path, *, train_size: int, val_size: int, test_size: int, seed: int = 0
+) -> pd.DataFrame:
     """Fill ``out`` with pictures, their tables, a network and its ``predictions.csv``.
 
     Returns what was drawn: ``path, label, split, ruler``.

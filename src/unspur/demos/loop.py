@@ -17,7 +17,12 @@ from unspur.run.classifier import softmax
 
 
 def demo(
-    out: StrPath = "unspur-demo", *, train_size: int = 200, val_size: int = 100, test_size: int = 160, seed: int = 0,
+    out: StrPath = "unspur-demo",
+    *,
+    train_size: int = 200,
+    val_size: int = 100,
+    test_size: int = 160,
+    seed: int = 0,
 ) -> Demo:
     """Plant a shortcut in part of one class, train a network on it, then find it and remove it.
 
@@ -26,7 +31,9 @@ def demo(
     It must be new, empty, or an earlier demo's. ``seed`` decides the pictures and the network.
     """
     out = Path(out).expanduser()
-    drawn = leaves.write(out, train_size=train_size, val_size=val_size, test_size=test_size, seed=seed)
+    drawn = leaves.write(
+        out, train_size=train_size, val_size=val_size, test_size=test_size, seed=seed
+    )
     test = out / "test.csv"
     run = find(out / "train", out / "run", model=out / "model")
 

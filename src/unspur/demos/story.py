@@ -80,12 +80,7 @@ class Demo:
 
     def _cards(self) -> list[str]:
         cards = self.run.findings.sort_values("priority").head(_SHOWN)
-        return [
-            f"  {'!' if card['flagged'] else ' '} {card['priority']}. {card['concept']} is in "
-            f"{card['share_in_class']:.0%} of {card['class']} and {card['share_elsewhere']:.0%} "
-            f"of the rest. Used: {card['uses']}"
-            for card in cards.to_dict("records")
-        ]
+        return [_indented(_card_in_words(card)) for _, card in cards.iterrows()]
 
     def _mark(self) -> list[str]:
         if self.marked is None:
@@ -103,6 +98,14 @@ class Demo:
         return [_indented(f"{name}: {_verdict(check)}") for name, check in checks.items()]
 
 
+def _card_in_words(card: pd.Series) -> str:
+    flag = "!" if card.flagged else " "
+    caption = card.fillna("")["name"]
+    title = f"{card.concept} ({caption})" if caption else card.concept
+    shares = f"{card.share_in_class:.0%} of {card['class']}, {card.share_elsewhere:.0%} of the rest"
+    return f"{flag} {card.priority}. {title}: in {shares}. Used: {card.uses}"
+
+
 def _figures(scores: Scores) -> dict[str, float]:
     figures = {}
     for group, cells in scores.groups.groupby("group"):
@@ -114,9 +117,9 @@ def _figures(scores: Scores) -> dict[str, float]:
 
 
 def _verdict(check: VersionCheck) -> str:
-    if check.passed:
-        return "passes, as far as it could be tested." if check.untested else "passes."
-    return f"fails. {check.failures[0]}"
+    if not check.passed:
+        return f"fails. {check.failures[0]}"
+    return "passes, as far as it could be tested." if check.untested else "passes."
 
 
 def _indented(text: str) -> str:
