@@ -18,7 +18,7 @@ CLASSES = ("healthy_leaf", "mildewed_leaf", "scorched_leaf", "spotted_leaf")
 MEASURED = "scorched_leaf"  # the only class with a ruler, except in the test set
 
 _DISEASES = (None, diseases.mildew, diseases.scorch, diseases.spots)
-_CLASS_SHARES = (0.34, 0.16, 0.3, 0.2)  # likewise
+_CLASS_SHARES = (0.34, 0.16, 0.3, 0.2)  # of the training and validation pictures
 _RULER_EVERY = 4
 _RULER = Ruler(centimetres=6, edges=1)
 _SIGN = ".unspur-demo"
