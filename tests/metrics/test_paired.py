@@ -23,6 +23,19 @@ def test_the_interval_covers_the_true_gain_when_patients_move_together():
     assert covered["by image"] < 0.6 * 400
 
 
+@pytest.mark.parametrize("units_a_class", [1, 2, 3])
+def test_many_classes_of_few_units_give_a_narrow_interval_that_covers(units_a_class):
+    rng = np.random.default_rng(0)
+    units = np.arange(80 * units_a_class).repeat(5)
+    cells = split_into_cells(units % 80, None)
+    gains = []
+    for _ in range(200):
+        change = rng.choice([-1, 0, 1], units.max() + 1, p=[0.05, 0.7, 0.25])[units]
+        gains.append(mean_group_gain(change >= 0, change <= 0, cells, units))
+    assert np.mean([gain.low < 0.2 < gain.high for gain in gains]) > 0.9
+    assert np.mean([gain.low > 0 for gain in gains]) > 0.85
+
+
 def test_the_interval_of_a_mean_difference_covers_the_truth():
     draws = np.random.default_rng(0).choice([-1, 0, 1], (400, 60), p=[0.05, 0.75, 0.2])
     found = [mean_difference(differences, np.arange(60)) for differences in draws]

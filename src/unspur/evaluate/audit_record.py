@@ -179,11 +179,10 @@ def _experiments(experiments: Experiments, fix: Fix | None, catalog: Catalog) ->
         ]
         columns = ["marked concept", "used before the repair", "used after it", "result"]
         blocks += [Heading("Before and after the repair"), Table(columns, rows)]
-    if experiments.verdicts:
-        rows = [
-            [title(catalog.named(v.concept)), v.uses, v.evidence]
-            for v in experiments.verdicts.values()
-        ]
+    tested_by_the_fix = {check.concept for check in fix.checks if check.before} if fix else set()
+    verdicts = experiments.verdicts.values()
+    if others := [v for v in verdicts if v.experiments or v.concept not in tested_by_the_fix]:
+        rows = [[title(catalog.named(v.concept)), v.uses, v.evidence] for v in others]
         blocks += [Heading("The unrepaired model"), Table(["concept", "used", "evidence"], rows)]
     if experiments.standard:
         sentences = [experiment.sentence for experiment in experiments.standard]

@@ -28,6 +28,8 @@ SAME_PROBABILITY = 1e-6
 TAIL = 0.025
 """The chance that is left on each side of an interval. Divide it among many comparisons."""
 
+_MOST_ADDED_UNITS = 4
+
 
 def mean_difference(
     differences: np.ndarray, units: np.ndarray, *, tail: float = TAIL
@@ -46,9 +48,11 @@ def mean_group_gain(
     sizes = np.bincount(cells.cell)
     means = np.bincount(cells.cell, gain[cells.rows]) / sizes
     share = cells.judged / sizes / cells.judged.sum()
-    residuals = (gain[cells.rows] - means[cells.cell]) * share[cells.cell]
-    unseen = _unseen_variance(cells.cell, units[cells.rows], share * sizes)
     value = float(cells.row_weights(len(gain)) @ gain)
+    # A cell of one unit shows no spread of its own, so its distance from the others stands in.
+    centres = means + (value - means) / _count_units(cells.cell, units[cells.rows])
+    residuals = (gain[cells.rows] - centres[cells.cell]) * share[cells.cell]
+    unseen = _unseen_variance(cells.cell, units[cells.rows], share * sizes)
     return _interval(value, residuals, units[cells.rows], unseen, tail)
 
 
@@ -68,10 +72,15 @@ def auroc_gain(
 def _unseen_variance(part: np.ndarray, units: np.ndarray, weights: np.ndarray) -> float:
     """As Agresti and Min (2005) do, add to each part half a unit that each side wins alone.
 
-    Two classifiers that agree on a few units are not thereby known to be equal.
+    Two classifiers that agree on a few units are not thereby known to be equal. Many parts
+    share a few such units (Price and Bonett 2004), which would otherwise outweigh the data.
     """
-    counts = np.bincount(np.unique(np.c_[part, units], axis=0)[:, 0])
-    return float(np.square(weights / counts).sum())
+    added = min(1.0, _MOST_ADDED_UNITS / np.count_nonzero(weights))
+    return float(added * np.square(weights / _count_units(part, units)).sum())
+
+
+def _count_units(part: np.ndarray, units: np.ndarray) -> np.ndarray:
+    return np.bincount(np.unique(np.c_[part, units], axis=0)[:, 0])
 
 
 def _interval(

@@ -47,7 +47,7 @@ _PATCHES = 10
 _ROLES = {
     "suspect": "Possible shortcut",
     "class": "Describes the class",
-    "weak": "Less likely a shortcut",
+    "weak": "Linked, but not flagged",
     "chance": "Could be chance",
     "unseen": "Could not be counted",
 }
