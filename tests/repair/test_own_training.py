@@ -58,9 +58,14 @@ def test_a_thing_is_pasted_into_half_the_images_and_needs_no_offset(audit, monke
         augment(torch.zeros(3, 32, 32))
 
 
-def test_a_thing_on_most_of_a_class_is_pasted_into_every_image(audit):
-    changed, _ = share_with_the_tag(audit(TAG, exceptions=0.1, share=1).augment())
-    assert changed == 1
+def test_a_thing_on_most_of_a_class_comes_out_as_often_as_it_goes_in(audit):
+    augment = audit(TAG, exceptions=0.1, share=1).augment()
+    torch.manual_seed(0)
+    clean, tagged = (
+        by_the_tag([augment(Image.open(f"train/{number}.png")) for number in range(first, 160, 2)])
+        for first in (16, 17)
+    )
+    assert 0.2 < (clean[:, 1] > 0).mean() == pytest.approx((tagged[:, 1] > 0).mean(), abs=0.2)
 
 
 def test_what_no_edit_changes_is_left_to_the_offsets(audit, caplog):
@@ -84,7 +89,7 @@ def test_with_no_marks_both_refuse(found):
 
 def test_a_look_goes_both_ways_and_follows_the_seed_in_a_spawned_worker():
     brighter = LookChange(np.r_[0.3, 0.3, 0.3, np.zeros(5)])
-    transform = Compose([Augment(["scanner"], [], [brighter]), np.array])
+    transform = Compose([Augment(["scanner"], [], [], [brighter]), np.array])
     greys = [Image.new("RGB", (16, 16), (100, 100, 100))] * 12
 
     def levels(**options):

@@ -12,7 +12,7 @@ from PIL import Image
 
 from unspur.experiments.paste import transplant
 from unspur.experiments.whole_picture import ADJUSTMENTS, look_of, with_look
-from unspur.repair.cut_outs import CutOut, cut_out
+from unspur.repair.cut_outs import CutOut, Spotter, cut_out
 from unspur.stats.moments import class_means
 
 EVERYWHERE = np.ones((1, 1), bool)
@@ -30,20 +30,22 @@ class Change(Protocol):
         """``place`` is (h, w) bool: where the picture has it. None for a picture without it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ThingChange:
     cut_outs: list[CutOut]
     places: np.ndarray
     """(m, h, w) bool: where some pictures have it."""
     fillers: list[Image.Image]
     """Pictures without it."""
+    spotter: Spotter
 
     @classmethod
     def of(
         cls, pictures: Sequence[Image.Image], places: np.ndarray, without: Sequence[Image.Image]
     ) -> "ThingChange":
         """From m ``pictures`` that have it at their ``places``, and m ``without`` it."""
-        return cls(cut_out(pictures, places, without), places, list(without))
+        cut_outs = cut_out(pictures, places, without)
+        return cls(cut_outs, places, list(without), Spotter.of(pictures, places, without))
 
     def put_in(self, picture: Image.Image, rng: np.random.Generator) -> Image.Image:
         return self.cut_outs[rng.integers(len(self.cut_outs))].pasted_into(picture, rng)
@@ -55,6 +57,13 @@ class ThingChange:
         if place is None:
             place = self.places[rng.integers(len(self.places))]
         return transplant(picture, self.fillers[rng.integers(len(self.fillers))], place)
+
+    def spotted_and_taken_out(self, picture: Image.Image, rng: np.random.Generator) -> Image.Image:
+        """`taken_out`, where it is not known whether the picture has it."""
+        spotted = self.spotter(picture)
+        usual = self.places[rng.integers(len(self.places))]
+        is_too_little = 2 * spotted.sum() < usual.sum()
+        return self.taken_out(picture, spotted | usual if is_too_little else spotted, rng)
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ a pixel belongs to it if pixels like it are far commoner in those cells than any
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image, ImageFilter
 
+from unspur.concepts.regions import masks_from
 from unspur.data.boxes import Box
 from unspur.experiments.paste import in_pixels
 
@@ -17,6 +18,7 @@ _COLOUR_LEVELS = 8
 _CONTRASTS = (-40, -12, 12, 40)  # grey levels above a pixel's surroundings
 _SORTS_OF_PIXEL = _COLOUR_LEVELS**3 * (len(_CONTRASTS) + 1)
 _FAR_COMMONER = 3.0
+_CELL = 8  # pixels, for spotting
 _JITTER = 0.15  # of a cut-out's size
 
 
@@ -53,6 +55,42 @@ class CutOut:
         return pasted
 
 
+@dataclass(frozen=True)
+class Spotter:
+    """Finds a thing without the encoder: by its sorts of pixel, in the cells where it has lain."""
+
+    is_its_sort: np.ndarray
+    """(sorts,) bool"""
+    has_lain: np.ndarray
+    """(h, w) bool"""
+    clutter: float = 0.0
+    """The most that any cell of a typical picture without it has of such pixels."""
+
+    @classmethod
+    def of(
+        cls, pictures: Sequence[Image.Image], masks: np.ndarray, others: Sequence[Image.Image]
+    ) -> "Spotter":
+        """The arguments are those of `cut_out`."""
+        has_lain = masks.any(axis=0)
+        pictures = [_reduced(picture, has_lain) for picture in pictures]
+        others = [_reduced(other, has_lain) for other in others]
+        inside = _shares_under(pictures, masks).mean(axis=0)
+        usual = _shares_under(others, masks).mean(axis=0) + 1 / _SORTS_OF_PIXEL
+        spotter = cls(inside > _FAR_COMMONER * usual, has_lain)
+        clutter = np.median([spotter._shares(other).max() for other in others])
+        return replace(spotter, clutter=float(clutter))
+
+    def __call__(self, picture: Image.Image) -> np.ndarray:
+        """(h, w) bool. It would rather take in too much than leave some of the thing."""
+        return masks_from(self._shares(picture)[None] - self.clutter)[0]
+
+    def _shares(self, picture: Image.Image) -> np.ndarray:
+        """(h, w) the share of each cell's pixels that are of its sorts."""
+        height, width = self.has_lain.shape
+        is_like_it = self.is_its_sort[_sorts_of_pixel(_reduced(picture, self.has_lain), height)]
+        return self.has_lain * is_like_it.reshape(height, _CELL, width, _CELL).mean(axis=(1, 3))
+
+
 def cut_out(
     pictures: Sequence[Image.Image], masks: np.ndarray, others: Sequence[Image.Image]
 ) -> list[CutOut]:
@@ -77,11 +115,7 @@ def outlines(
     insides = [_covered(mask, one.size) for one, mask in zip(pictures, masks, strict=True)]
     inside = np.array([_shares(one[at]) for one, at in zip(sorts, insides, strict=True)])
     outside = np.array([_shares(one[~at]) for one, at in zip(sorts, insides, strict=True)])
-    same_place = [
-        _shares(_sorts_of_pixel(other, cells)[_covered(mask, other.size)])
-        for other, mask in zip(others, masks, strict=True)
-    ]
-    usual = np.maximum(outside.mean(axis=0), np.mean(same_place, axis=0))
+    usual = np.maximum(outside.mean(axis=0), _shares_under(others, masks).mean(axis=0))
 
     found = []
     for row, (sort, is_inside) in enumerate(zip(sorts, insides, strict=True)):
@@ -106,6 +140,19 @@ def _sorts_of_pixel(picture: Image.Image, cells: int) -> np.ndarray:
 
 def _shares(sorts: np.ndarray) -> np.ndarray:
     return np.bincount(sorts, minlength=_SORTS_OF_PIXEL) / max(len(sorts), 1)
+
+
+def _shares_under(pictures: Sequence[Image.Image], masks: np.ndarray) -> np.ndarray:
+    """(n, sorts) for the pixels of each picture under its mask."""
+    pairs = zip(pictures, masks, strict=True)
+    return np.array(
+        [_shares(_sorts_of_pixel(one, len(mask))[_covered(mask, one.size)]) for one, mask in pairs]
+    )
+
+
+def _reduced(picture: Image.Image, grid: np.ndarray) -> Image.Image:
+    height, width = grid.shape
+    return picture.resize((_CELL * width, _CELL * height), Image.Resampling.BOX)
 
 
 def _covered(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,9 +12,10 @@ from PIL import Image
 
 from unspur.errors import InputError, some
 from unspur.progress import log
-from unspur.repair.changes import EVERYWHERE, Change
+from unspur.repair.changes import EVERYWHERE, Change, ThingChange
 from unspur.repair.edits import Edit, choose_edits
 from unspur.repair.fix_input import FixInput
+from unspur.repair.training_set import TrainingSet
 from unspur.run.rows import Rows
 from unspur.stats.moments import class_means
 
@@ -29,8 +30,9 @@ class Augment:
     """From a PIL image to a PIL image of the same size and mode. It follows torch's seed."""
 
     concepts: Sequence[str]
-    things: Sequence[tuple[Change, float]]
-    """Each with the chance that it is put in."""
+    things: Sequence[ThingChange]
+    common_things: Sequence[ThingChange]
+    """Those that most of a class has. Pasting alone would leave that class with more of them."""
     looks: Sequence[Change]
 
     def __call__(self, image: Image.Image) -> Image.Image:
@@ -43,14 +45,16 @@ class Augment:
             )
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         picture = image.convert("RGB")
+        for thing in self.common_things:
+            picture = thing.spotted_and_taken_out(picture, rng)
         for look in self.looks:
             direction = rng.integers(-1, 2)
             if direction > 0:
                 picture = look.put_in(picture, rng)
             elif direction < 0:
                 picture = look.taken_out(picture, EVERYWHERE, rng)
-        for thing, chance in self.things:
-            if rng.random() < chance:
+        for thing in self.things:
+            if rng.random() < 0.5:
                 picture = thing.put_in(picture, rng)
         return picture.convert(image.mode)
 
@@ -64,32 +68,37 @@ def augment(given: FixInput) -> Augment:
     concepts = [name for edit in edits for name in edit.concepts]
     if left := [name for name in wanted if name not in concepts]:
         log.warning("No edit changes %s in any picture, so use run.offsets() too.", some(left))
-    things = [(edit.change, _chance(edit, rows)) for edit in edits if edit.is_thing]
+    things = {
+        edit.change: _is_on_most_of_a_class(edit, rows)
+        for edit in edits
+        if isinstance(edit.change, ThingChange)
+    }
+    common_things = [thing for thing, is_common in things.items() if is_common]
     looks = [edit.change for edit in edits if not edit.is_thing]
-    return Augment(concepts, things, looks)
+    return Augment(concepts, list(things), common_things, looks)
 
 
 def offsets(given: FixInput, rows: Rows) -> pd.DataFrame:
-    """``log p(y | v) - log p(y)`` for labelled ``rows``, where ``v`` is what `augment` leaves.
+    """For labelled ``rows``: what the marked concepts say of the class, beyond the marked things.
 
-    A thing comes and goes whole, so it needs none. Of a look, an edit changes only a part.
+    `augment` deals with a thing whole. Of a look, an edit changes only a part.
     """
     import pandas as pd
 
     edits, wanted = _edits_for_every_class(given, given.rows_at_hand(_MOST_ROWS))
-    put_in = [name for edit in edits if edit.is_thing for name in edit.concepts]
-    left = [name for name in wanted if name not in put_in]
+    things = [name for edit in edits if edit.is_thing for name in edit.concepts]
     classes = rows.context.classes
-    values = np.zeros((len(rows), len(classes)))
-    if left:
+    values = np.zeros((len(rows), len(classes)), np.float32)
+    if set(wanted) - set(things):
         data = given.training_set(rows, rows.embeddings.astype(np.float32))
-        is_left = np.isin(data.marked.names, left)
-        data = replace(data, marked=replace(data.marked, scores=data.marked.scores * is_left))
-        shares = np.bincount(rows.y, minlength=len(classes)) / len(rows)
-        is_present = shares > 0
-        values[:, is_present] = data.offset[:, is_present] - np.log(shares[is_present])
-    paths = pd.Index(rows.data.paths, name="path")
-    return pd.DataFrame(values.astype(np.float32), paths, classes)
+        values[:] = _log_chances(data, wanted) - _log_chances(data, things)
+    return pd.DataFrame(values, pd.Index(rows.data.paths, name="path"), classes)
+
+
+def _log_chances(data: TrainingSet, concepts: Sequence[str]) -> np.ndarray:
+    """(n, k) of each class, given only these ``concepts``."""
+    scores = data.marked.scores * np.isin(data.marked.names, concepts)
+    return data.with_rows(data.z, data.y, scores).offset
 
 
 def _edits_for_every_class(given: FixInput, rows: Rows) -> tuple[list[Edit], list[str]]:
@@ -107,9 +116,6 @@ def _edits_for_every_class(given: FixInput, rows: Rows) -> tuple[list[Edit], lis
     return [edit for edit in edits if edit.is_barred.all()], names
 
 
-def _chance(edit: Edit, rows: Rows) -> float:
-    """A transform cannot take a thing out. Where most of a class has it, a picture without it would
-    give the other classes away, so then every picture gets it."""
-    k = len(rows.context.classes)
-    shares = class_means(edit.has_it[:, None].astype(float), rows.y, k)
-    return 1.0 if shares.max() > 0.5 else 0.5
+def _is_on_most_of_a_class(edit: Edit, rows: Rows) -> bool:
+    shares = class_means(edit.has_it[:, None].astype(float), rows.y, len(rows.context.classes))
+    return bool(shares.max() > 0.5)
