@@ -71,7 +71,7 @@ class Spotter:
         cls, pictures: Sequence[Image.Image], masks: np.ndarray, others: Sequence[Image.Image]
     ) -> "Spotter":
         """The arguments are those of `cut_out`."""
-        has_lain = masks.any(axis=0)
+        has_lain = np.asarray(masks.any(axis=0))
         pictures = [_reduced(picture, has_lain) for picture in pictures]
         others = [_reduced(other, has_lain) for other in others]
         inside = _shares_under(pictures, masks).mean(axis=0)
