@@ -17,7 +17,7 @@ def demo(tmp_path_factory):
 def follow(demo, tmp_path, monkeypatch, command):
     """``follow(page)`` runs a page's code in ``tmp_path``, and returns its commands' names.
 
-    Where a command names the ruler's card, it gets the id that the card has in this demo.
+    Where a command names the ruler's card by an id, it gets the one that it has in this demo.
     """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(vars(unspur), "review", lambda run, **options: None)
@@ -30,7 +30,7 @@ def follow(demo, tmp_path, monkeypatch, command):
                 exec(compile(code, page, "exec"), namespace)
             elif runs and language == "sh":
                 for words in commands(code):
-                    arguments = [demo.marked if word == "ruler" else word for word in words]
+                    arguments = [demo.marked if word == "pattern:1" else word for word in words]
                     ran.add(command("", *arguments).args[0])
         assert "unspur" in namespace
         return ran

@@ -146,7 +146,13 @@ class Subject:
                 patches, cast(np.ndarray, concept.untaught.direction), study.shown
             )
             apart = self._other_things(rows, worded, others)
-            yield RegionEditor(pictures, worded, others=apart), by_score
+            by_words = RegionEditor(pictures, worded, others=apart)
+            yield by_words, by_score
+            # Words place a small thing only roughly. The images that show it may place it better.
+            if not by_words.is_compact and self._thing and not self._is_inverted:
+                learned = replace(by_words, masks=self._thing.masks(rows.patch_features()))
+                if learned.is_compact:
+                    yield learned, by_score
             vector = cast(np.ndarray, concept.text_vector)
             subjects = subject_maps(patches, vector[None], rows.context.class_vectors)
             # Other things stay with the subject, or the swap would test them too.

@@ -7,14 +7,15 @@ import numpy as np
 from unspur.experiments.study import Kind, Study
 from unspur.run.rows import Rows
 
-_SHARE_OF_A_KIND = 0.25
+_SHARES_OF_THE_KINDS = np.array([0.5, 0.25, 0.25, 0.25])
 _SHARE_OF_A_CLASS = 0.5
 
 
 def spare_rows(study: Study, wanted: Sequence[int]) -> Study:
     """Up to the ``wanted`` rows of each `Kind`, from units that a repair can do without.
 
-    It keeps three quarters of each kind, and half of each class.
+    It keeps half of each class, and three quarters of each kind but the plain images of the other
+    classes. Those it needs least, and an experiment most.
     """
     rows = study.rows
     _, unit = np.unique(rows.units, return_inverse=True)
@@ -23,7 +24,7 @@ def spare_rows(study: Study, wanted: Sequence[int]) -> Study:
     of_class = np.zeros((len(of_kind), len(study.goes_with)), int)
     np.add.at(of_class, (unit, rows.y), 1)
 
-    kind_room = _SHARE_OF_A_KIND * of_kind.sum(axis=0)
+    kind_room = _SHARES_OF_THE_KINDS * of_kind.sum(axis=0)
     class_room = _SHARE_OF_A_CLASS * of_class.sum(axis=0)
     missing = np.array(wanted)
     is_spared = np.zeros(len(of_kind), bool)
