@@ -13,7 +13,8 @@ from unspur.concepts import vocabulary
 from unspur.concepts.catalog import Catalog
 from unspur.concepts.concept import Concept
 from unspur.concepts.phrase import Phrase
-from unspur.concepts.taught import Taught, chances, teaching_pool
+from unspur.concepts.presence import chances_given_class
+from unspur.concepts.taught import Taught, teaching_pool
 from unspur.concepts.teaching import State
 from unspur.data.answers import Answer, read_answers
 from unspur.errors import InputError, some
@@ -22,6 +23,7 @@ from unspur.run.answers_file import Answers
 from unspur.run.records import Findings
 from unspur.run.rows import Rows
 from unspur.run.training_data import TrainingData
+from unspur.stats.logistic import sigmoid
 
 _SIMILAR_SPELLING = 0.75  # difflib's ratio: one wrong letter in four
 _SPOT_CHECKS = (3, 8)  # the places, among ten questions, of those that are not the least certain
@@ -216,8 +218,9 @@ def _least_sure_reading(concept: Concept, pool: Rows) -> np.ndarray:
 
     The second is in doubt for likely exceptions, which matter most to a repair.
     """
-    alone = chances(concept, pool, is_training=False)
-    given_class = chances(concept, pool, is_training=True)
+    log_odds = concept.scores(pool)
+    alone = sigmoid(log_odds)
+    given_class = chances_given_class(log_odds, pool.y)
     return np.where(np.abs(alone - 0.5) < np.abs(given_class - 0.5), alone, given_class)
 
 

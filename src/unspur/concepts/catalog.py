@@ -18,12 +18,13 @@ from unspur.concepts.pattern import Pattern
 from unspur.concepts.phrase import Phrase
 from unspur.concepts.presence import level_of
 from unspur.concepts.prototype import Prototype
-from unspur.concepts.taught import Taught, chances
+from unspur.concepts.taught import Taught
 from unspur.data.measure import MEASUREMENTS
 from unspur.data.names import check_phrase
 from unspur.errors import InputError
 from unspur.run.marks_file import Mark
 from unspur.run.rows import Rows
+from unspur.stats.logistic import sigmoid
 
 SORTS: tuple[type[Concept], ...] = (Measurement, Column, Prototype, Pattern, Taught, Phrase)
 """The first that can parse a name has it."""
@@ -91,7 +92,7 @@ class Catalog:
         concepts = self.shortcuts(marks)
         classes = context.classes
         scope.check_classes(marks, classes)
-        scores = self.scores_for_repair(concepts, rows, is_training=True)
+        scores = self.scores_for_repair(concepts, rows)
         directions = np.zeros((len(concepts), len(context.text.centre)), np.float32)
         text = np.zeros_like(directions)
         forbidden = np.zeros((len(concepts), len(classes)), bool)
@@ -107,16 +108,14 @@ class Catalog:
         names = [concept.name for concept in concepts]
         return Marked(names, scores, directions, text, forbidden, np.array(levels))
 
-    def scores_for_repair(
-        self, concepts: Sequence[Concept], rows: Rows, *, is_training: bool
-    ) -> np.ndarray:
-        """(n, s) as in `marked`, for training rows or others."""
-        plain = [j for j, concept in enumerate(concepts) if not is_learned(concept)]
-        scores = np.zeros((len(rows), len(concepts)), np.float32)
-        scores[:, plain] = score_concepts([concepts[j] for j in plain], rows)
-        for j, concept in enumerate(concepts):
-            if is_learned(concept):
-                scores[:, j] = chances(concept, rows, is_training=is_training)
+    def scores_for_repair(self, concepts: Sequence[Concept], rows: Rows) -> np.ndarray:
+        """(n, s) as in `marked`, for any rows.
+
+        A row's label has no part in them. A fit on several concepts would read it back.
+        """
+        scores = score_concepts(concepts, rows)
+        are_log_odds = [is_learned(concept) for concept in concepts]
+        scores[:, are_log_odds] = sigmoid(scores[:, are_log_odds])
         return scores
 
     def definitions(self, marks: Sequence[Mark]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from unspur.concepts.concept import Concept, Sources
 from unspur.concepts.directions import from_scores
 from unspur.concepts.image_features import corners, features, run_dictionary, search_sample
 from unspur.concepts.pattern import Pattern
-from unspur.concepts.presence import chances_given_class, level_of
+from unspur.concepts.presence import level_of
 from unspur.concepts.teaching import Described, Lesson, learn
 from unspur.data.boxes import Box
 from unspur.data.dataset import read_data
@@ -207,15 +207,6 @@ def teaching_pool(sources: Sources) -> Rows:
 def answered(rows: Rows, answers: Answers) -> np.ndarray:
     """(n,) 1 for yes, 0 for no, and NaN for a row that has neither."""
     return np.array([answers.shows.get(key.decode(), np.nan) for key in rows.keys.tolist()], float)
-
-
-def chances(concept: Concept, rows: Rows, *, is_training: bool) -> np.ndarray:
-    """(n,) that each row shows a pattern or a taught concept, whose scores are log-odds.
-
-    What is usual in a class in training may not be usual in other data.
-    """
-    log_odds = concept.scores(rows)
-    return chances_given_class(log_odds, rows.y) if is_training else sigmoid(log_odds)
 
 
 def is_plain_phrase(concept: Concept) -> bool:

@@ -10,6 +10,8 @@ import numpy as np
 from PIL import Image
 
 from unspur.concepts.concept import Concept
+from unspur.concepts.edited_rows import EditedRows
+from unspur.concepts.measurement import Measurement
 from unspur.concepts.subjects import patch_vectors, subject_maps
 from unspur.concepts.taught import is_plain_phrase
 from unspur.experiments.editors import (
@@ -30,6 +32,7 @@ from unspur.run.rows import Rows
 
 _MOST_CONCEPTS = 4
 _MOST_DONORS = 48
+_CLEARED_TO_COMPARE = 12
 # How many rows of each `Kind` are used, where each must be opened or encoded again.
 _FOR_A_LOOK = (48, 48, 48, 48)
 _FOR_A_PHRASE = (120, 40, 40, 120)
@@ -44,7 +47,7 @@ class Edit:
     """A `Change` for n training rows."""
 
     concepts: list[str]
-    """More than one where they are the two values of a column."""
+    """More than one where they are the two values of a column, or come and go with one thing."""
     change: Change
     has_it: np.ndarray
     """(n,) bool: the rows with what the change puts in. That may be the concept's opposite."""
@@ -113,7 +116,7 @@ def choose_edits(
             log.warning(_MOVED, rows.files[0], rows.context.store.how_to_remake)
         return Edits()
 
-    changes = []
+    changes: list[Edit] = []
     swap_studies = []
     swaps_work = False
     for j, names in list(_distinct(concepts, data, wanted, worded).items())[:_MOST_CONCEPTS]:
@@ -124,7 +127,11 @@ def choose_edits(
         if worded[j]:
             study = study.first(_FOR_A_PHRASE)
         editor = subject.editor_for_repair(study)
-        if worded[j] and not isinstance(editor, RegionEditor):
+        is_thing = isinstance(editor, RegionEditor)
+        covering = (one for one in changes if _takes_out_too(one, concepts[j], rows))
+        if not is_thing and (earlier := next(covering, None)):
+            earlier.concepts.extend(names)
+        elif worded[j] and not is_thing:
             swap_studies.append(study)
             swaps_work |= isinstance(editor, SurroundingsEditor)
         elif editor is not None:
@@ -139,13 +146,35 @@ def choose_edits(
 def _distinct(
     concepts: Sequence[Concept], data: TrainingSet, wanted: np.ndarray, worded: np.ndarray
 ) -> dict[int, list[str]]:
-    """By a concept's number, the names that its edit changes. Phrases come last."""
+    """By a concept's number, the names that its edit changes.
+
+    Measurements and then phrases come last, as they may only follow a thing.
+    """
+    is_measured = np.array([isinstance(concept, Measurement) for concept in concepts])
+    order = np.lexsort((is_measured, worded))
     found: dict[int, list[str]] = {}
-    for j in np.r_[np.flatnonzero(wanted & ~worded), np.flatnonzero(wanted & worded)].tolist():
+    for j in order[wanted[order]].tolist():
         sums = {i: data.marked.scores[:, [i, j]].sum(axis=1) for i in found}
         first = next((i for i in found if concepts[j].is_category and (sums[i] == 1).all()), j)
         found.setdefault(first, []).append(concepts[j].name)
     return found
+
+
+def _takes_out_too(edit: Edit, concept: Concept, rows: Rows) -> bool:
+    """Whether painting out the thing removes most of a concept, as a tag takes its sharpness."""
+    if not edit.places or edit.has_it.all():
+        return False
+    scores = concept.scores(rows)
+    gap = scores[edit.has_it].mean() - scores[~edit.has_it].mean()
+    if not abs(gap) > scores.std():
+        return False
+    at = list(edit.places)[:_CLEARED_TO_COMPARE]
+    plain = rows.take(np.array(at))
+    opened = [rows.picture(row) for row in at]
+    rng = np.random.default_rng(0)
+    cleared = [edit.cleared(picture, row, rng) for picture, row in zip(opened, at, strict=True)]
+    fall = concept.scores(EditedRows(plain, opened)) - concept.scores(EditedRows(plain, cleared))
+    return bool(fall.mean() / gap > 0.5)
 
 
 def _edit(

@@ -79,9 +79,7 @@ class FixInput:
 
     def same_marks_on(self, data: TrainingSet, rows: Rows, z: np.ndarray) -> TrainingSet:
         """``data``, moved to other ``rows``, such as `val`."""
-        scores = self.catalog.scores_for_repair(
-            self.catalog.shortcuts(self.marks), rows, is_training=False
-        )
+        scores = self.catalog.scores_for_repair(self.catalog.shortcuts(self.marks), rows)
         marked = replace(data.marked, scores=scores)
         return replace(data, z=z, y=rows.y, marked=marked, units=rows.units)
 

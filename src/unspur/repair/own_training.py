@@ -79,9 +79,9 @@ def augment(given: FixInput) -> Augment:
 
 
 def offsets(given: FixInput, rows: Rows) -> pd.DataFrame:
-    """For labelled ``rows``: what the marked concepts say of the class, beyond the marked things.
+    """``log p(y | v) - log p(y)`` for labelled ``rows``, where ``v`` is what `augment` leaves.
 
-    `augment` deals with a thing whole. Of a look, an edit changes only a part.
+    A thing comes and goes whole, so it needs none. Of a look, an edit changes only a part.
     """
     import pandas as pd
 
@@ -89,9 +89,9 @@ def offsets(given: FixInput, rows: Rows) -> pd.DataFrame:
     things = [name for edit in edits if edit.is_thing for name in edit.concepts]
     classes = rows.context.classes
     values = np.zeros((len(rows), len(classes)), np.float32)
-    if set(wanted) - set(things):
+    if left := [name for name in wanted if name not in things]:
         data = given.training_set(rows, rows.embeddings.astype(np.float32))
-        values[:] = _log_chances(data, wanted) - _log_chances(data, things)
+        values[:] = _log_chances(data, left) - _log_chances(data, [])
     return pd.DataFrame(values, pd.Index(rows.data.paths, name="path"), classes)
 
 
