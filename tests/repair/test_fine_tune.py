@@ -51,19 +51,19 @@ def test_a_tag_with_no_counterexamples_is_removed_and_the_export_agrees(run, net
 
 def test_an_interrupted_fix_resumes_and_ends_as_it_would_have(run):
     mark_the_tag(run)
-    whole, steps = run.fix("fine-tune", epochs=6).state, []
+    whole, steps = run.fix("fine-tune", epochs=8).state, []
 
     def stop(what, done, total):
         if what == "Fine-tuning" and done == 30:
             raise KeyboardInterrupt
 
     with listen(stop), pytest.raises(KeyboardInterrupt):
-        run.fix("fine-tune", epochs=6)
+        run.fix("fine-tune", epochs=8)
     with listen(lambda what, done, total: steps.append(done) if what == "Fine-tuning" else None):
-        resumed = run.fix("fine-tune", epochs=6).state
+        resumed = run.fix("fine-tune", epochs=8).state
     assert steps[:3] == [0, 25, 26]
     assert all(np.allclose(whole[name], resumed[name], atol=1e-5) for name in whole)
-    other = run.fix("fine-tune", epochs=6, seed=1).state
+    other = run.fix("fine-tune", epochs=8, seed=1).state
     assert not all(np.allclose(whole[name], other[name], atol=1e-5) for name in whole)
 
 

@@ -4,6 +4,7 @@ There is one loss: the distance from the teacher's logits for a training image. 
 is drawn, a coin decides which of the marked concepts are in it.
 """
 
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -28,6 +29,7 @@ from unspur.run.rows import Rows
 
 _PREFIX = "model/"
 _RELEARNED = "relearned class "
+_FROM_LABELS = "from labels"
 _MOST_ROWS = 20_000
 _PASSES = 3
 _FEWEST_STEPS = 150
@@ -77,19 +79,24 @@ def fit(given: FixInput) -> Fix:
     state = {_PREFIX + name: x for name, x in state.items()}
     extent = {f"{_RELEARNED}{number}": 1.0 for number in np.flatnonzero(relearned)}
     extent["steps"] = settings.steps
+    if course.is_from_labels:
+        extent[_FROM_LABELS] = 1.0
     return Fix(
         "fine-tune", reasons, caveats, state, extent=extent, cross_validated=lessons.cross_validated
     )
 
 
 def _course(given: FixInput, rows: Rows) -> Course:
-    """A control has no marks, and relearns the classes that the repair did."""
+    """A control has no marks, and relearns the classes that the repair did, in the same way."""
     data = given.training_set(rows, rows.embeddings.astype(np.float32))
     wanted = data.relevant(given.original.logits(rows))
     edits = choose_edits(given, rows, data, wanted)
     relearned = classes_to_relearn(data, wanted, edits)
     relearned |= [f"{_RELEARNED}{number}" in given.extent for number in range(data.k)]
-    return Course(rows, data, wanted, edits, relearned)
+    course = Course(rows, data, wanted, edits, relearned)
+    # What an edit leaves of a concept, the labels would teach again.
+    is_all_painted_out = bool(wanted.any() and not course.is_left.any())
+    return replace(course, is_from_labels=is_all_painted_out or _FROM_LABELS in given.extent)
 
 
 def _count_steps(given: FixInput, lessons: Lessons) -> int:

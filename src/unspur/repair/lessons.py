@@ -35,6 +35,18 @@ class Course:
     edits: Edits
     relearned: np.ndarray
     """(k,) bool: see `teacher.classes_to_relearn`."""
+    is_from_labels: bool = False
+    """Whether the labels teach those classes. Otherwise the encoder does."""
+
+    @property
+    def is_left(self) -> np.ndarray:
+        """(s,) bool: those of the `wanted` concepts that no edit paints out."""
+        things = [name for edit in self.edits.changes if edit.is_thing for name in edit.concepts]
+        return self.wanted & ~np.isin(self.data.marked.names, things)
+
+    def relearned_from(self, source: str) -> str:
+        names = some(np.array(self.rows.context.classes)[self.relearned].tolist())
+        return f"It relearned {names} from {source}."
 
 
 @dataclass(frozen=True)
@@ -70,10 +82,13 @@ class Lessons:
 
 def lessons_for(given: FixInput, course: Course) -> Lessons:
     lessons = _from_the_model(given, course)
-    if course.relearned.any():
-        return _with_the_encoder(lessons, given, course)
-    reasons = [*lessons.reasons, "It learned to answer for each as it did for the unedited image."]
-    return replace(lessons, weights=_by_class(lessons.weights, lessons.real.y), reasons=reasons)
+    if not course.relearned.any():
+        said = "It learned to answer for each as it did for the unedited image."
+        weights = _by_class(lessons.weights, lessons.real.y)
+        return replace(lessons, weights=weights, reasons=[*lessons.reasons, said])
+    if course.is_from_labels:
+        return _with_the_labels(lessons, given, course)
+    return _with_the_encoder(lessons, given, course)
 
 
 def _from_the_model(given: FixInput, course: Course) -> Lessons:
@@ -95,9 +110,33 @@ def _from_the_model(given: FixInput, course: Course) -> Lessons:
         rests_on_it = edit.has_it & edit.is_barred & ~course.relearned[rows.y]
         weights[np.flatnonzero(rests_on_it)] = 0
     is_cleared = bool(course.relearned.any())
+    for edit in edits if is_cleared else ():
+        weights[np.flatnonzero(edit.is_barred & ~edit.can_be_cleared)] = 0
     picture = _picture_maker(given, rows, files, edits, is_cleared=is_cleared)
     reasons = [_in_words(edit, is_cleared=is_cleared) for edit in edits]
     return Lessons(picture, own, weights, edits, real, files, reasons)
+
+
+def _with_the_labels(lessons: Lessons, given: FixInput, course: Course) -> Lessons:
+    """``lessons``, in which the labels teach the classes to relearn."""
+    data = course.data
+    y = lessons.real.y
+    labels = teacher.from_labels(y, data.k)
+    weights = lessons.weights * _weights_of_val(labels, lessons, course)
+    if not given.keeps_training_prior:
+        weights = _by_class(weights, y)
+    targets = teacher.combined(lessons.targets, labels, course.relearned)
+    reasons = [*lessons.reasons, course.relearned_from("the labels")]
+    return replace(lessons, targets=targets, weights=weights, reasons=reasons)
+
+
+def _weights_of_val(logits: np.ndarray, lessons: Lessons, course: Course) -> np.ndarray:
+    """(m,) `overlap_weights` for the ``--val`` rows, which are not edited, and 1 for the rest."""
+    real = lessons.real
+    wanted = course.wanted
+    weights = overlap_weights(logits, real.y, real.marked.shown[:, wanted], real.barred[wanted])
+    weights[: len(course.rows)] = 1
+    return weights
 
 
 def _with_the_encoder(lessons: Lessons, given: FixInput, course: Course) -> Lessons:
@@ -108,22 +147,12 @@ def _with_the_encoder(lessons: Lessons, given: FixInput, course: Course) -> Less
     encoder = blend.head.out_of_fold[: len(lessons.files)]
     y = lessons.real.y
 
-    # What an edit leaves of a concept, the labels would teach again. So they count only where
-    # nothing is left, and otherwise the images are drawn so that using the rest gains nothing.
-    things = [edit for edit in lessons.edits if edit.is_thing]
-    painted_out = [name for edit in things for name in edit.concepts]
-    is_left = course.wanted & ~np.isin(data.marked.names, painted_out)
-    has_labels = bool(things) and not is_left.any()
-    if has_labels:
-        encoder = teacher.with_labels(encoder, y)
+    # The images are drawn so that using what the edits leave of the concepts gains nothing.
+    is_left = course.is_left
     shown = lessons.real.marked.shown
     weights = overlap_weights(encoder, y, shown[:, is_left], data.barred[is_left])
-    if given.val:  # these are not edited
-        unedited = overlap_weights(encoder, y, shown[:, course.wanted], data.barred[course.wanted])
-        weights[len(rows) :] = unedited[len(rows) :]
+    weights[len(rows) :] = _weights_of_val(encoder, lessons, course)[len(rows) :]
     weights *= lessons.weights
-    for edit in things:
-        weights[np.flatnonzero(edit.is_barred & ~edit.can_be_cleared)] = 0
 
     own = lessons.targets
     picture = lessons.picture
@@ -143,10 +172,8 @@ def _with_the_encoder(lessons: Lessons, given: FixInput, course: Course) -> Less
     if given.keeps_training_prior:
         encoder = encoder + np.log(data.counts / data.counts.sum())
 
-    names = some(np.array(rows.context.classes)[course.relearned].tolist())
-    labels = ", and from the labels" if has_labels else ""
     reasons.append(
-        f"It relearned {names} from a classifier on the encoder that ignores the marks{labels}. "
+        f"{course.relearned_from('a classifier on the encoder that ignores the marks')} "
         f"That classifier gets {blend.head.accuracy:.0%} right in cross-validation."
     )
     targets = teacher.combined(own, encoder, course.relearned)

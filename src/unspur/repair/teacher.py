@@ -2,17 +2,17 @@
 
 A model has learned a class from those of its images that the shortcut did not give away. Where
 they are most of the class, the model is its own best teacher: it should answer with the concept as
-it does without. Any other class is relearned, from the encoder and the labels.
+it does without. Any other class is relearned, from the labels or the encoder.
 """
 
 import numpy as np
 
 from unspur.repair.edits import Edits
 from unspur.repair.training_set import TrainingSet
-from unspur.stats.moments import balanced, class_means
+from unspur.stats.moments import class_means
 from unspur.stats.softmax_regression import log_softmax
 
-_LABEL_SHARE = 1 / 3
+_SURE = 0.9
 
 
 def classes_to_relearn(data: TrainingSet, wanted: np.ndarray, edits: Edits) -> np.ndarray:
@@ -32,24 +32,19 @@ def classes_to_relearn(data: TrainingSet, wanted: np.ndarray, edits: Edits) -> n
     return relearned
 
 
-def with_labels(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """``logits`` (n, k), mixed with the labels at the same strength."""
-    logits = logits - logits.mean(axis=1, keepdims=True)
-    k = logits.shape[1]
-    labels = np.eye(k)[y] - 1 / k
-    weights = balanced(y, k)[:, None]
-    size = np.sqrt((weights * logits**2).sum() / (weights * labels**2).sum())
-    return (1 - _LABEL_SHARE) * logits + _LABEL_SHARE * max(size, 1.0) * labels
+def from_labels(y: np.ndarray, k: int) -> np.ndarray:
+    """(n, k) logits that give each label most of the probability."""
+    return np.log(np.where(np.arange(k) == y[:, None], _SURE, (1 - _SURE) / (k - 1)))
 
 
-def combined(own: np.ndarray, encoder: np.ndarray, relearned: np.ndarray) -> np.ndarray:
-    """(n, k) logits from the model's ``own`` and the ``encoder``'s, which are (n, k) too.
+def combined(own: np.ndarray, taught: np.ndarray, relearned: np.ndarray) -> np.ndarray:
+    """(n, k) logits from the model's ``own`` and those that it is ``taught``, which are (n, k) too.
 
-    The encoder gives the chance of each ``relearned`` (k,) class. The model shares out the rest.
+    The second give the chance of each ``relearned`` (k,) class. The model shares out the rest.
     """
     from scipy.special import logsumexp
 
-    targets = log_softmax(encoder.astype(np.float64))
+    targets = log_softmax(taught.astype(np.float64))
     kept = ~relearned
     if kept.any():
         rest = logsumexp(targets[:, kept], axis=1, keepdims=True)
