@@ -22,7 +22,8 @@ import numpy as np
 import timm
 import torch
 from PIL import Image
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
 
 import unspur
@@ -111,8 +112,9 @@ def deep_feature_reweighting(task, val, original, folder):
     """The groups of ``val`` are equally large. Its L1 penalty is chosen by cross-validation."""
     features = load_model(original, classes=task.classes).features(val["path"].tolist())
     scaler = StandardScaler().fit(features)
-    head = LogisticRegressionCV(Cs=[0.01, 0.03, 0.1, 0.3, 1], l1_ratios=[1], solver="liblinear")
-    head.fit(scaler.transform(features), val["label"])
+    lasso = LogisticRegression(l1_ratio=1, solver="liblinear")
+    search = GridSearchCV(lasso, {"C": [0.01, 0.03, 0.1, 0.3, 1]})
+    head = search.fit(scaler.transform(features), val["label"]).best_estimator_
     weight = head.coef_[0] / scaler.scale_
     bias = head.intercept_[0] - weight @ scaler.mean_
     model = timm.create_model(f"local-dir:{original}", pretrained=True)

@@ -32,7 +32,8 @@ _RELEARNED = "relearned class "
 _FROM_LABELS = "from labels"
 _MOST_ROWS = 20_000
 _PASSES = 3
-_FEWEST_STEPS = 150
+_FEWEST_STEPS = 100
+_FEWEST_STEPS_TO_RELEARN = 150
 _MOST_STEPS = 750
 _PREPARED_IN_MEMORY = 1024
 
@@ -62,7 +63,9 @@ def fit(given: FixInput) -> Fix:
         return Fix("fine-tune", [why], extent=UNCHANGED)
 
     lessons = lessons_for(given, course)
-    settings = TuningSettings(steps=_count_steps(given, lessons), jitter=bool(relearned.any()))
+    settings = TuningSettings(
+        steps=_count_steps(given, lessons, course), jitter=bool(relearned.any())
+    )
     model = given.original.inspected_model()
     model = _refitted(model, lessons, given.seed, from_old=bool(relearned.mean() < 0.5))
     state = _train(given, model, lessons, settings)
@@ -99,13 +102,14 @@ def _course(given: FixInput, rows: Rows) -> Course:
     return replace(course, is_from_labels=is_all_painted_out or _FROM_LABELS in given.extent)
 
 
-def _count_steps(given: FixInput, lessons: Lessons) -> int:
+def _count_steps(given: FixInput, lessons: Lessons, course: Course) -> int:
     if "steps" in given.extent:
         return int(given.extent["steps"])
     steps_a_pass = np.count_nonzero(lessons.weights) / TuningSettings.batch_size
     if "epochs" in given.options:
         return max(int(given.options["epochs"] * steps_a_pass), 1)
-    return int(np.clip(_PASSES * steps_a_pass, _FEWEST_STEPS, _MOST_STEPS))
+    fewest = _FEWEST_STEPS_TO_RELEARN if course.relearned.any() else _FEWEST_STEPS
+    return int(np.clip(_PASSES * steps_a_pass, fewest, _MOST_STEPS))
 
 
 def _check_possible(given: FixInput) -> None:

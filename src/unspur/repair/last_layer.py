@@ -1,5 +1,6 @@
 """``fix --method last-layer``: refit the last layer of the user's own model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,12 +8,14 @@ import numpy as np
 from unspur.errors import InputError, some
 from unspur.models.network import Layer
 from unspur.repair import counterexamples
+from unspur.repair.counterexamples import Counterexamples
 from unspur.repair.edits import choose_edits
 from unspur.repair.fix_input import FixInput, Method
 from unspur.repair.linear import LinearRepair
 from unspur.repair.reasons import MATCHED_REFIT, confounding_caveats
 from unspur.repair.refit import fit_last_layer
 from unspur.repair.repaired_model import NewLastLayer
+from unspur.repair.training_set import Edited
 from unspur.run.classifier import Classifier
 from unspur.run.records import Fix
 from unspur.run.rows import Rows
@@ -41,20 +44,19 @@ def fit(given: FixInput) -> Fix:
     concepts = given.catalog.shortcuts(given.marks)
     has_bias = old.bias is not None
     edits = choose_edits(given, rows, data, matter)
-    made = counterexamples.by_changing(edits.changes, rows, given.seed)
+    changed = counterexamples.by_changing(edits.changes, rows, given.seed)
+    swapped = []
     if edits.swaps and edits.swaps.keep_class:
-        made.append(counterexamples.by_swapping(edits.swaps, rows, given.seed))
-    else:  # this fit learns from the labels, which such a swap leaves in doubt
+        swapped = [counterexamples.by_swapping(edits.swaps, rows, given.seed)]
+    else:
         edits = replace(edits, swaps=None)
-    edited = []
-    for one in made:
-        features = context.model.picture_features([*map(given.original.as_input, one.pictures)])
-        edited += one.as_edited(features)
+    made = [*changed, *swapped]
     fitted = fit_last_layer(
         data,
         LinearRepair(old.weight, np.zeros(data.k) if old.bias is None else old.bias),
         val=held_out,
-        edited=edited,
+        edited=_as_edited(changed, given),
+        swapped=_as_edited(swapped, given),
         fit_bias=has_bias,
         training_prior=given.keeps_training_prior,
     )
@@ -72,6 +74,15 @@ def fit(given: FixInput) -> Fix:
     caveats += counterexamples.caveats(data.marked.names, matter, edits)
     new = Layer(fitted.layer.weight, fitted.layer.bias if has_bias else None)
     return _as_fix(new, reasons, caveats)
+
+
+def _as_edited(made: Sequence[Counterexamples], given: FixInput) -> list[Edited]:
+    model = given.original.context.model
+    edited = []
+    for one in made:
+        features = model.picture_features([*map(given.original.as_input, one.pictures)])
+        edited += one.as_edited(features)
+    return edited
 
 
 def _features(rows: Rows) -> np.ndarray:

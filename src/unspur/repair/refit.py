@@ -23,6 +23,7 @@ def fit_last_layer(
     *,
     val: TrainingSet | None = None,
     edited: Sequence[Edited] = (),
+    swapped: Sequence[Edited] = (),
     fit_bias: bool = True,
     training_prior: bool = False,
 ) -> LastLayer:
@@ -32,6 +33,9 @@ def fit_last_layer(
     held near ``old``, and is penalised for moving when a picture is ``edited``. The result depends
     on the scale of neither the features nor ``old``. It predicts for equally common classes, unless
     ``training_prior``.
+
+    A swap may take some of the class with it. So pictures that were ``swapped`` count in that
+    penalty, but not as labelled rows, as the ``edited`` ones do.
 
     The model may have memorised the training rows, so ``val`` counts as much as all of them do.
     """
@@ -54,7 +58,7 @@ def fit_last_layer(
             start,
             offset=offset,
             l2=settings.l2,
-            changes=data.changes(edited),
+            changes=data.changes([*edited, *swapped]),
             invariance=settings.invariance,
             fit_bias=fit_bias,
         )

@@ -113,7 +113,8 @@ class FineTuned(RepairedModel):
 
     @cached_property
     def model(self) -> Model:
-        return self.inspected_model().with_weights(self._weights)
+        original = self.inspected_model()
+        return original.with_weights(self._weights) if self._weights else original
 
     def logits(self, rows: Rows) -> np.ndarray:
         return self.model.logits(rows.files, fast=rows.training_index is not None)
