@@ -134,7 +134,7 @@ def test_missing_values_are_left_out_of_the_counts():
     assert (card.concept, card.share_in_class, card.counterexamples) == ("column:site=a", 1, 0)
 
 
-def test_a_concept_has_the_same_evidence_in_every_class_and_under_every_spelling():
+def test_evidence_speaks_of_its_own_class_and_is_the_same_under_every_spelling():
     classes = [*CLASSES, "pizza"]
     y, shows, z = synthetic.rows(classes, {"ruler": [0.9, 0.1, 0.1]})
     logits = synthetic.black_box(y, 3, pull=3 * shows["ruler"])
@@ -142,7 +142,8 @@ def test_a_concept_has_the_same_evidence_in_every_class_and_under_every_spelling
     table = findings(y, z, asked=asked, logits=logits, classes=classes)
     rows = table[table.concept.str.lower() == "ruler"]
     assert set(rows["class"]) == set(classes)
-    assert (set(rows.uses), rows.evidence.nunique(), rows.flagged.sum()) == ({"unknown"}, 1, 1)
+    assert (set(rows.uses), rows.evidence.nunique(), rows.flagged.sum()) == ({"unknown"}, 3, 1)
+    assert all(map(str.__contains__, rows.evidence, "higher " + rows["class"] + " output"))
     assert rows.evidence.iloc[0].startswith("The outputs follow it")
     assert rows[rows["class"] == "horse"].reliance.nunique() == 1
 

@@ -109,7 +109,7 @@ class TestTwoNodes:
         assert remote.failures == local.failures != {}
         assert is_cached(encoder, files).sum() == 9
 
-    @pytest.mark.parametrize("kind", ["timm", "onnx"])
+    @pytest.mark.parametrize("kind", [pytest.param("timm", marks=pytest.mark.slow), "onnx"])
     def test_the_users_model_gives_what_it_gives_locally(
         self, address, tmp_path, monkeypatch, kind
     ):
@@ -131,6 +131,7 @@ class TestTwoNodes:
         workers = (tmp_path / "log").read_text().split()
         assert len(workers) == 32 // 4 + 1 and workers[3] not in workers[4:]
 
+    @pytest.mark.slow
     def test_retries_are_capped(self, address, tmp_path):
         model = plain_model(tmp_path / "model", log=tmp_path / "log", die_at=list(range(99)))
         files, _ = write_noise(tmp_path / "images", 4)

@@ -21,7 +21,7 @@ from unspur import methods
 from unspur.commands import probe
 from unspur.experiments import pilot, trials
 from unspur.metrics import Difference
-from unspur.repair import with_encoder
+from unspur.repair import lessons, with_encoder
 from unspur.repair.fix_input import FixInput
 from unspur.run.records import Control, Fix
 from unspur.run.rows import Rows
@@ -150,6 +150,7 @@ def test_rows_that_judge_a_repair_never_reach_its_fit_its_teacher_or_its_donors(
     fitted_on = noting(FixInput.training_set, lambda given, rows, z: rows.keys)
     monkeypatch.setattr(FixInput, "training_set", fitted_on)
     monkeypatch.setattr(with_encoder, "blend_on", teacher)
+    monkeypatch.setattr(lessons, "_with_the_labels", lessons._with_the_encoder)
 
     fix = run.fix("fine-tune", epochs=1)
     rows = run.training.rows
