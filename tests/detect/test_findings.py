@@ -113,6 +113,14 @@ def test_many_images_of_few_patients_are_no_evidence(audit):
     assert not run.findings.flagged.any()
 
 
+def test_a_ruler_in_a_few_of_each_patients_images_is_flagged(audit):
+    patient = np.arange(360) // 10
+    y = patient % 3
+    z = synthetic.embeddings({"ruler": (y == 0) & (np.arange(360) % 10 < 3)})
+    row = first(audit(y, z, columns={"patient": patient}, unit="patient"), "horse")
+    assert (row.concept, row.flagged) == ("ruler", True)
+
+
 def test_columns_are_always_listed_and_flagged_only_if_tied(audit):
     y, _, z = synthetic.rows(CLASSES, {})
     rng = np.random.default_rng(0)

@@ -28,7 +28,7 @@ class Links:
     def of(cls, found: Survey) -> "Links":
         elsewhere = found.shares_elsewhere(np.ones(len(found.shares)))
         strength = separation(found.shares, elsewhere)
-        fewer_units = np.minimum(found.shown_units, found.known_units - found.shown_units)
+        fewer_units = found.votes.units_on_the_rarer_side
         is_in_part = (found.shares <= PART_OF_A_CLASS) & (fewer_units.round() >= FEWEST_UNITS - 1)
         excess = (found.sharpness_in_class - 1) / (SHARP - 1)
         exclusiveness = 1 - elsewhere / found.shares.clip(1e-9)

@@ -9,6 +9,7 @@ import numpy as np
 from unspur.concepts.presence import rows_for_levels
 from unspur.stats.moments import class_sums, unit_weights
 from unspur.stats.sharpness import Tally, sharpness
+from unspur.stats.unit_votes import UnitVotes, count_votes
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 """From (r,) row numbers to their (r, m) scores. NaN is a missing value."""
@@ -26,9 +27,7 @@ class Survey:
     """(k, m) the rows that have a score."""
     shown: Tally
     """(k, m) those of them that are above the level."""
-    known_units: np.ndarray
-    """(k, m) `known` counted in units, such as patients: each unit's rows share one vote."""
-    shown_units: np.ndarray
+    votes: UnitVotes
     sample: np.ndarray
     """(m, s) the scores of a sample of the rows."""
     sample_y: np.ndarray
@@ -65,8 +64,7 @@ class Survey:
 
     def p_values(self, c: int, concepts: np.ndarray) -> np.ndarray:
         """Fisher's exact test of presence in class ``c`` against the rest, not corrected."""
-        shown = self.shown_units[:, concepts]
-        known = self.known_units[:, concepts]
+        shown, known = self.votes.as_independent(concepts, self.known.count)
         return fisher_test(
             shown[c], known[c], shown.sum(axis=0) - shown[c], known.sum(axis=0) - known[c]
         )
@@ -96,8 +94,8 @@ def survey(
     sampled = rows_for_levels(order)
     sample = score(sampled)
     levels = find_levels(sample)
-    votes = unit_weights(units)
-    known, shown = np.zeros((2, 4, k, len(levels)))
+    weights = unit_weights(units)
+    known, shown, votes = np.zeros((3, 3, k, len(levels)))
     for start in range(0, len(y), _CHUNK_ROWS):
         if len(sampled) == len(y):
             rows = sampled
@@ -105,16 +103,16 @@ def survey(
         else:
             rows = np.arange(start, min(start + _CHUNK_ROWS, len(y)))
             scores = score(rows)
-        known += _sums(scores, ~np.isnan(scores), y[rows], votes[rows], k)
-        shown += _sums(scores, scores > levels, y[rows], votes[rows], k)
-    *known_moments, known_units = known
-    *shown_moments, shown_units = shown
+        is_known = ~np.isnan(scores)
+        is_shown = scores > levels
+        known += _sums(scores, is_known, y[rows], k)
+        shown += _sums(scores, is_shown, y[rows], k)
+        votes += count_votes(is_known, is_shown, y[rows], k, units[rows], weights[rows])
     return Survey(
         levels=levels,
-        known=Tally(*known_moments),
-        shown=Tally(*shown_moments),
-        known_units=known_units,
-        shown_units=shown_units,
+        known=Tally(*known),
+        shown=Tally(*shown),
+        votes=UnitVotes(*votes),
         sample=np.ascontiguousarray(sample.T),
         sample_y=y[sampled],
     )
@@ -132,18 +130,14 @@ def fisher_test(
     return np.nan_to_num(2 * tail, nan=1).clip(max=1)
 
 
-def _sums(
-    scores: np.ndarray, members: np.ndarray, y: np.ndarray, votes: np.ndarray, k: int
-) -> np.ndarray:
-    """(4, k, m) over each class's ``members``: their count, scores, squares and votes."""
-    counted = members.astype(np.float32)
+def _sums(scores: np.ndarray, members: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
+    """(3, k, m) over each class's ``members``: their count, scores and squares."""
     kept = np.where(members, scores, 0).astype(np.float64)
     return np.stack(
         [
-            class_sums(counted, y, k),
+            class_sums(members.astype(np.float32), y, k),
             class_sums(kept, y, k),
             class_sums(np.square(kept, out=kept), y, k),
-            class_sums(counted, y, k, weights=votes),
         ]
     )
 
