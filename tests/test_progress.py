@@ -35,3 +35,14 @@ def test_a_bar_inside_another_repeats_the_outer_one():
         with progress.bar("Next", 3):
             pass
     assert heard == [("All", 0, 2), ("All", 0, 2), ("All", 1, 2), ("Next", 0, 3)]
+
+
+def test_work_with_nothing_to_count_is_named_only_to_a_listener_and_outside_a_bar(capsys):
+    heard = []
+    progress.doing("Unheard")
+    with progress.listen(lambda *told: heard.append(told)):
+        progress.doing("Choosing")
+        with progress.bar("All", 2):
+            progress.doing("A part")
+    assert heard == [("Choosing", 0, 0), ("All", 0, 2)]
+    assert tuple(capsys.readouterr()) == ("", "")

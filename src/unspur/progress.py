@@ -73,6 +73,13 @@ def _print_step(title: str, number: int, count: int) -> None:
     print(step_line(title, number, count), file=sys.stderr)
 
 
+def doing(what: str) -> None:
+    """Name to a listener work that has nothing to count. Unlike a bar, it hides no later one."""
+    listener = _listener.get()
+    if listener and not _outer_bar.get():
+        listener(what, 0, 0)
+
+
 @contextmanager
 def bar(what: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield ``advance(count)``. A terminal gets a bar with the time left; a log gets lines.

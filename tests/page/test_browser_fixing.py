@@ -73,9 +73,13 @@ def test_a_fix_survives_two_enters_and_a_reload_and_cancel_keeps_the_earlier(fix
 def test_a_repairs_own_steps_are_shown_and_after_cancel_the_earlier_model_is_offered(
     fixed, run, monkeypatch
 ):
+    chosen = threading.Event()
+
     def fit(*arguments, **options):
         with progress.steps(["Testing your model", "Repairing", "Checking the repair"]) as begin:
             begin("Repairing")
+            progress.doing("Choosing edits")
+            chosen.wait(60)
             with progress.bar("Fine-tuning", 100) as advance:
                 advance(1)
                 advance(1)
@@ -87,6 +91,9 @@ def test_a_repairs_own_steps_are_shown_and_after_cancel_the_earlier_model_is_off
     run.mark("sand")
     press(fixed, "Fix again")
     expect(fixed.locator("#step")).to_have_text("Step 2 of 4: Repairing")
+    expect(fixed.locator("#doing")).to_have_text("Choosing edits")
+    expect(fixed.locator("#pace")).to_have_text(re.compile(r"^\d+\ss so far$"))
+    chosen.set()
     expect(fixed.locator("#doing")).to_have_text("Fine-tuning")
     expect(fixed.locator("#pace")).to_contain_text(re.compile(r"2 of 100 · about \d+\s\w+ left"))
     press(fixed, "Cancel")

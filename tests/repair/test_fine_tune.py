@@ -67,6 +67,25 @@ def test_an_interrupted_fix_resumes_and_ends_as_it_would_have(run):
     assert not all(np.allclose(whole[name], other[name], atol=1e-5) for name in whole)
 
 
+def test_the_work_before_fine_tuning_is_named_and_its_pictures_are_counted(run):
+    mark_the_tag(run)
+    heard = []
+
+    def hear(what, done, total):
+        if what == "Fine-tuning":
+            raise KeyboardInterrupt
+        if done == total:
+            heard.append((what, total))
+
+    with listen(hear, on_step=lambda *step: heard.clear()), pytest.raises(KeyboardInterrupt):
+        run.fix(seed=2)  # pictures that no other test leaves in the cache
+    *earlier, preparing, (running, distinct), last = heard
+    assert ("Choosing how to edit the pictures", 0) in earlier
+    assert preparing == ("Preparing pictures", 600)
+    assert running == "Running the model" and 0 < distinct <= 600
+    assert last == ("Getting ready to fine-tune", 0)
+
+
 def test_the_default_repairs_what_the_model_uses(run):
     mark_the_tag(run)
     fix = run.fix()

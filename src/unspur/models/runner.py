@@ -31,7 +31,7 @@ from unspur.models import converted
 from unspur.models.converted import Converted
 from unspur.models.network import Network, sample_pictures
 from unspur.models.resizing import WHOLE, Resizing, measured_box
-from unspur.progress import bar, log
+from unspur.progress import bar, doing, log
 
 VALUES = "values"
 """The name of the one array in what `Runner.files` finds."""
@@ -140,7 +140,9 @@ class Runner:
         conversion = self._conversion_for_pictures(pictures) if fast else None
         return self._picture_outputs(pictures, fast, conversion)
 
-    def cached_pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+    def cached_pictures(
+        self, pictures: Sequence[Image.Image], *, progress: str | None = None
+    ) -> np.ndarray:
         """Fast values of pictures in memory, cached by their pixels."""
         conversion = self._conversion_for_pictures(pictures)
 
@@ -150,7 +152,7 @@ class Runner:
 
         keys = [digest(np.asarray(picture)) for picture in pictures]
         namespace = self._namespace(fast=True, conversion=conversion)
-        return cached(namespace, keys, compute, batch_size=4 * batch_size())
+        return cached(namespace, keys, compute, batch_size=4 * batch_size(), progress=progress)
 
     def _inspect(self, image: Any) -> None:
         prepared = self.network.prepare(image)
@@ -310,6 +312,7 @@ class Runner:
 
     def _check(self, pictures: Iterable[Any]) -> None:
         """Settle, once, on a conversion that agrees with the network on ``pictures``."""
+        doing("Checking a faster copy of the model")
         prepare = self.prepare(fast=True)
         examples = [prepare(picture) for picture in pictures]
         with self._converting:

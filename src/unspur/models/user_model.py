@@ -193,9 +193,14 @@ class Model:
             return np.zeros((0, len(self.classes)))
         return self._logits(self._runner.pictures(pictures, fast=fast))
 
-    def picture_features(self, pictures: Sequence[Image.Image]) -> np.ndarray:
-        """(n, d) fast features of pictures in memory, cached by their pixels."""
-        return self._runner.cached_pictures(pictures)
+    def picture_features(
+        self, pictures: Sequence[Image.Image], *, progress: str | None = None
+    ) -> np.ndarray:
+        """(n, d) fast features of pictures in memory, cached by their pixels.
+
+        ``progress`` names a bar over those that are not in the cache.
+        """
+        return self._runner.cached_pictures(pictures, progress=progress)
 
     def saliency(
         self, picture: Image.Image, class_index: int, *, layer: Layer | None = None

@@ -24,7 +24,7 @@ from unspur.experiments.editors import (
 )
 from unspur.experiments.pilot import Subject
 from unspur.experiments.study import Study
-from unspur.progress import log
+from unspur.progress import doing, log
 from unspur.repair.changes import EVERYWHERE, Change, LookChange, MeasurementChange, ThingChange
 from unspur.repair.fix_input import FixInput
 from unspur.repair.training_set import TrainingSet
@@ -120,6 +120,7 @@ def choose_edits(
     swap_studies = []
     swaps_work = False
     for j, names in list(_distinct(concepts, data, wanted, worded).items())[:_MOST_CONCEPTS]:
+        doing("Choosing how to edit the pictures")
         barred = data.barred[j]
         is_barred = barred[rows.y] | (barred.sum() < 2)
         subject = Subject(concepts[j])

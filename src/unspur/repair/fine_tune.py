@@ -15,6 +15,7 @@ from unspur.errors import InputError
 from unspur.models.checkpoints import checkpoint_file
 from unspur.models.network import Layer
 from unspur.models.user_model import Model
+from unspur.progress import doing
 from unspur.repair import counterexamples
 from unspur.repair.distillation import TuningSettings, distil, regress
 from unspur.repair.edits import choose_edits
@@ -155,6 +156,7 @@ def _refitted(model: Model, lessons: Lessons, seed: int, *, from_old: bool) -> M
 def _train(
     given: FixInput, model: Model, lessons: Lessons, settings: TuningSettings
 ) -> dict[str, np.ndarray]:
+    doing("Getting ready to fine-tune")
     student = model.trainable()
     fingerprint = given.original.context.model.record["fingerprint"]
     how = repr((settings, given.seed, given.catalog.definitions(given.marks), given.marks))

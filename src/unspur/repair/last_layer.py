@@ -80,7 +80,8 @@ def _as_edited(made: Sequence[Counterexamples], given: FixInput) -> list[Edited]
     model = given.original.context.model
     edited = []
     for one in made:
-        features = model.picture_features([*map(given.original.as_input, one.pictures)])
+        pictures = [*map(given.original.as_input, one.pictures)]
+        features = model.picture_features(pictures, progress="Running the model")
         edited += one.as_edited(features)
     return edited
 

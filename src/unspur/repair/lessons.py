@@ -11,6 +11,7 @@ import numpy as np
 
 from unspur.errors import InputError, some
 from unspur.models.user_model import Model
+from unspur.progress import bar
 from unspur.repair import counterexamples, teacher, with_encoder
 from unspur.repair.distillation import overlap_weights
 from unspur.repair.edits import Edit, Edits
@@ -76,7 +77,12 @@ class Lessons:
         rng = np.random.default_rng(seed)
         chances = self.weights / self.weights.sum()
         at = rng.choice(len(chances), _PICTURES_FOR_A_LAYER, p=chances)
-        features = model.picture_features([self.picture(one, rng) for one in at.tolist()])
+        pictures = []
+        with bar("Preparing pictures", len(at)) as advance:
+            for one in at.tolist():
+                pictures.append(self.picture(one, rng))
+                advance(1)
+        features = model.picture_features(pictures, progress="Running the model")
         return features, at, np.ones(len(at))
 
 
