@@ -102,7 +102,8 @@ def test_the_report_reuses_its_thumbnails_or_holds_them_itself(run, monkeypatch)
 def test_the_pictures_inside_a_report_have_a_budget(run, monkeypatch):
     whole = sum(map(len, sources(run.report(embed_images=True).read_text())))
     monkeypatch.setattr("unspur.report.document._MOST_BYTES_INSIDE", whole // 4)
-    assert whole // 5 < sum(map(len, sources(run.report().read_text()))) < whole // 2
+    # Some of it is kept for the pictures beside marks that are yet to be made.
+    assert whole // 12 < sum(map(len, sources(run.report().read_text()))) <= whole // 4
 
 
 def test_a_name_titles_a_concept_and_changes_neither_its_mark_nor_the_fix(run):

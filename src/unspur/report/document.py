@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -134,11 +135,12 @@ def _sources(cards: Cards, pictures: list[Picture], *, inside: bool) -> dict[Pic
         }
     sources = {}
     spent = 0
-    for picture in pictures:  # a picture is listed, and written, once for each place that shows it
-        address = addresses.get(wanted[picture].name)
-        if address and (picture in sources or spent < _MOST_BYTES_INSIDE):
+    for picture, places in Counter(pictures).items():  # it is written in each place that shows it
+        address = addresses.get(wanted[picture].name, "")
+        cost = places * len(address)
+        if address and spent + cost <= _MOST_BYTES_INSIDE:
             sources[picture] = address
-            spent += len(address)
+            spent += cost
     return sources
 
 
