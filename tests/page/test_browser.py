@@ -1,15 +1,21 @@
 """The page as a person uses it, from its address to a model (``apt-get install chromium``)."""
 
+import re
 import shutil
 import zipfile
+from datetime import date
 
+import numpy as np
+import pandas as pd
 import pytest
 from browsing import home, loaded, marks, press, search, visit
+from PIL import Image
 from playwright.sync_api import expect
 
 import unspur
 from unspur.evaluate.audit_record import repair_hash
 from unspur.page.server import start
+from unspur.run.records import Findings
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
@@ -28,6 +34,7 @@ def test_the_whole_loop_needs_no_terminal(page, run, data, tmp_path):
     press(page, "Fix")
     expect(page.locator("h1")).to_have_text("Before and after")
     expect(page.locator("#outcome")).to_contain_text("Measure it on images")
+    expect(page.locator(".conclusion h2")).to_contain_text("Unknown whether")
 
     (folder := tmp_path / "clinic").mkdir()
     for file in (data / "val.csv", *data.glob("*-val-*.jpg")):
@@ -85,6 +92,7 @@ def test_open_search_mark_fix_and_see_why(page, run):
         expect(page.locator(".conclusion .answer")).to_have_text("Removed")
         expect(page.locator(".tested .answer").last).to_have_text("Removed")
         expect(page.locator("#outcome")).not_to_contain_text("not tested")
+        expect(page.locator("#outcome")).not_to_contain_text("Cannot tell")
 
     page.get_by_role("link", name="1 Review").click()
     page.wait_for_load_state()
@@ -117,12 +125,15 @@ def test_markup_in_names_stays_text_and_controls_are_labelled(page, run):
 def test_the_report_reads_alone_on_a_phone(tab, run, data, tmp_path):
     run.mark("column:site", reason="the clinic", name="the ward")
     run.fix()
+    day_before_writing = date.today()
     run.evaluate(data / "val.csv", predictions=data / "outputs.csv")
     tab.set_viewport_size({"width": 375, "height": 700})
     tab.goto((run.path / "report.html").as_uri())
     cover = tab.locator(".cover")
     for text in ("is better", "Worse for", "the ward", repair_hash(run.last_fix), "signature"):
         expect(cover).to_contain_text(text)
+    expect(cover).to_contain_text(re.compile(f"Written on ({day_before_writing}|{date.today()})"))
+    expect(cover).to_contain_text("Did the marks do it?")
     assert cover.evaluate("(cover) => cover.getBoundingClientRect().bottom <= innerHeight")
     loaded(cover.locator("img"), "thumbnails/")
     loaded(tab.locator(".card .evidence img").first, "thumbnails/")
@@ -135,6 +146,50 @@ def test_the_report_reads_alone_on_a_phone(tab, run, data, tmp_path):
     for text in ("A shortcut is", "the clinic", "20 held-out images"):
         expect(tab.locator("main")).to_contain_text(text)
     assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    sensitivities = re.findall(r"(?i)sensitivity\b.{0,10}", tab.locator("main").text_content())
+    assert set(sensitivities) == {"sensitivity for plain"}
+
+
+def test_the_report_of_200_images_is_under_5_mb_with_its_pictures(tab, run, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({name: rng.choice(["x", "y"], 200) for name in ["label", *"abcde"]})
+    table["path"] = [f"{number}.jpg" for number in table.index]
+    for path in table.path:
+        noise = rng.integers(256, size=(256, 256, 3), dtype=np.uint8)  # the hardest to compress
+        Image.fromarray(noise).save(tmp_path / path)
+    table.to_csv(tmp_path / "noise.csv", index=False)
+    how = {"encoder": run.context.settings.encoder["name"], "vocabulary": ["sand", "fog"]}
+    noisy = unspur.find(tmp_path / "noise.csv", tmp_path / "noisy", **how)
+    cards = pd.concat([noisy.search(f"column:{name}") for name in "abcde"], ignore_index=True)
+    noisy.store.commit(Findings(cards.assign(flagged=True, strength=1.0, priority=cards.index + 1)))
+    with start(noisy) as served:
+        tab.goto(served.url)
+        visit(tab, "fix")
+        with tab.expect_download() as report:
+            tab.get_by_role("link", name="Report with pictures").click()
+        report.value.save_as(file := tmp_path / "report.html")
+    assert 3_000_000 < file.stat().st_size < 5_000_000
+    tab.goto(file.as_uri())
+    loaded(tab.locator(".card .evidence img").first, "data:image/jpeg")
+
+
+def test_a_copied_project_offers_its_own_sets_and_has_no_model_to_quote(tab, run, data, tmp_path):
+    first = shutil.copytree(data, tmp_path / "first")
+    splits = [pd.read_csv(data / f"{name}.csv").assign(split=name) for name in ("train", "val")]
+    pd.concat(splits).to_csv(first / "all.csv", index=False)
+    how = {"encoder": run.context.settings.encoder["name"], "vocabulary": ["sand", "fog"]}
+    unspur.find(first / "all.csv", first / "run", val="none", **how)
+    copy = shutil.copytree(first, tmp_path / "copy")
+    (first / "val.csv").rename(first / "val-of-the-first.csv")
+    copied = unspur.Run(copy / "run")
+    with start(copied) as served:
+        tab.goto(served.url)
+        tab.locator("[data-opens]").first.click()
+        expect(tab.locator("#why")).to_contain_text("No model was given")
+        expect(tab.locator("#why")).not_to_contain_text("The model")
+        copied.fix("none")
+        visit(tab, "fix")
+        expect(tab.locator("option")).to_have_text(["None", "all.csv, val split", "val.csv"])
 
 
 def test_images_that_have_moved_get_a_message(served, tab, run):

@@ -31,6 +31,7 @@ def test_a_pattern_has_close_ups_a_map_and_its_experiments_before_and_after(tab,
         expect(card.locator(".uses")).to_have_text("Yes")
         expect(card).to_contain_text(run.store.read(Experiments).verdicts[name].evidence)
 
+        expect(card).to_contain_text(re.compile(r"made the model answer \S+ for \d+ of them"))
         expect(card).to_contain_text("A control is the same picture")
         card.locator(".evidence button").first.click()
         expect(tab.locator(".in-image")).to_contain_text("which this model uses in experiments")
@@ -62,6 +63,7 @@ def test_a_pattern_has_close_ups_a_map_and_its_experiments_before_and_after(tab,
         expect(tab.locator(".conclusion")).to_contain_text("white tag")
         expect(tab.locator("#unnamed")).to_be_hidden()
         expect(tab.locator(".tested")).to_contain_text(check.after.evidence)
+        expect(tab.locator("#outcome")).not_to_contain_text("follow the marks")
         assert tab.locator(".tile").count() == 0
 
         search(tab, "low contrast")
@@ -69,8 +71,18 @@ def test_a_pattern_has_close_ups_a_map_and_its_experiments_before_and_after(tab,
         expect(tab.get_by_role("button", name="Test it")).to_have_count(0)
         assert "pixels:contrast" in run.store.read(Experiments).verdicts
 
+        search(tab, "white tag")
+        expect(card.locator(".outdated")).to_be_hidden()
+        press(card, "Unmark")
+        expect(card.locator(".outdated")).to_be_visible()
+        press(tab, "Undo")
+        expect(card.locator(".outdated")).to_be_hidden()
+
     tab.goto((run.path / "report.html").as_uri())
     loaded(tab.locator(".tested .pair img").last, "thumbnails/")
+    expect(tab.locator(".cover .entries b")).to_have_text("white tag")
+    loaded(tab.locator(".cover img"), "thumbnails/")
+    expect(tab.locator("main")).not_to_contain_text(name)
     expect(tab.locator(".tested .pairs").first).to_have_css("display", "grid")
 
 

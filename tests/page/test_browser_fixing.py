@@ -54,6 +54,42 @@ def hold(monkeypatch):
     go_on.set()
 
 
+def test_the_result_leads_with_a_conclusion_and_compares_each_group_with_itself(page, run):
+    run.mark("pixels:brightness")
+    run.fix()
+    visit(page, "fix")
+    conclusion = page.locator("#outcome > :first-child")
+    expect(conclusion.locator("h2")).to_contain_text("The repaired model is better")
+    expect(conclusion.locator("dt")).to_contain_text(["Better for", "Worse for", "Did the marks"])
+    for tile in (page.locator(".tile").first, page.locator(".tile").last):
+        group = re.search(r": (.*) \(", tile.locator(".label").inner_text())[1]
+        row = page.locator(".chart tr", has_text=group)
+        before, after = row.locator("td b").all_inner_texts()
+        expect(tile).to_contain_text(f"{before} → {after}")
+        expect(conclusion).to_contain_text(f"{group}: {before} → {after}")
+    expect(page.locator(".tile").last.locator(".badge.wrong")).to_be_visible()
+
+    run.fix("none")
+    expect(conclusion.locator("h2")).to_contain_text("The repaired model is no better")
+
+
+def test_a_reason_is_said_to_be_gone_only_once_the_fix_is_shown_to_remove_it(page, run):
+    def why():
+        visit(page, "fix")
+        page.locator(".changed [data-opens]").first.click()
+        expect(page.locator("#why .reason").first).to_contain_text("pictures")
+        return page.locator("#why")
+
+    run.mark("pixels:brightness")
+    fix = run.fix()
+    expect(why()).not_to_contain_text("no longer among the reasons")
+    expect(page.locator("#why .reason b").first).to_have_text("supports it")
+    expect(page.locator("#why")).not_to_contain_text("against")
+    checks = [replace(check, outcome="removed") for check in fix.checks]
+    run.store.commit(replace(fix, checks=checks))
+    expect(why()).to_contain_text("pictures” is no longer among the reasons")
+
+
 def test_a_fix_survives_two_enters_and_a_reload_and_cancel_keeps_the_earlier(fixed, run, hold):
     earlier, figures = run.store.version(Fix), fixed.locator(".tiles").inner_text()
     hold(methods, "fit", reports=True)
@@ -201,6 +237,8 @@ def test_held_out_images_beside_the_data_can_be_chosen(page, run):
     press(page, "Measure on these")
     expect(page.locator("#outcome")).to_contain_text("20 held-out images (val.csv)")
     expect(page.locator("#outcome")).to_contain_text("The same fix with no marks")
+    by_the_marks = page.locator(".conclusion dl div", has_text="Did the marks do it?")
+    expect(by_the_marks).to_contain_text(re.compile("Yes: |No: |Unknown: "))
     expect(page.locator("#working")).to_be_hidden()
     expect(page.locator("option", has_text="val.csv")).to_have_count(0)
     assert "20 held-out images" in (run.path / "report.html").read_text()
@@ -215,6 +253,14 @@ def test_an_outdated_result_says_why_and_its_marks_can_be_restored(fixed, run):
         "“sand” is now a shortcut for every class; “site” is no longer a shortcut"
     )
     expect(fixed.locator(".conclusion .outdated")).to_be_visible()
+    fixed.locator(".changed [data-opens]").first.click()
+    expect(fixed.locator("#why .outdated")).to_be_visible()
+    fixed.keyboard.press("Escape")
+    report = fixed.context.new_page()
+    report.goto((run.path / "report.html").as_uri())
+    expect(report.locator(".conclusion .outdated")).to_be_visible()
+    expect(report.locator(".cover")).to_contain_text("“site” is no longer a shortcut")
+    report.close()
     fixed.set_viewport_size({"width": 375, "height": 700})
     assert fixed.locator(".top").bounding_box()["height"] < 130  # two rows
     expect(fixed.get_by_role("link", name="Earlier repaired model")).to_be_visible()

@@ -142,3 +142,14 @@ def test_a_mark_that_reaches_another_card_says_so_first_and_back_returns(served,
     expect(tab.locator(".related a")).to_have_text("“sky”")
     tab.get_by_role("link", name="Back to the cards").click()
     expect(tab.locator(".card:focus")).to_have_attribute("data-concept", "sky")
+
+
+def test_the_cards_start_in_the_order_of_priority_and_can_be_renamed(served, tab, run):
+    run.store.commit(Findings(run.findings.assign(priority=[3, 1, 4, 2])))
+    tab.goto(served.url)
+    expect(tab.locator(".card h3")).to_contain_text(["fog", "wall", "sand", "sky"])
+    press(tab, "Rename")
+    tab.get_by_label("New name").fill("haze")
+    tab.keyboard.press("Enter")
+    expect(tab.locator(".card h3").first).to_contain_text("haze")
+    assert run.store.names() == {"fog": "haze"}

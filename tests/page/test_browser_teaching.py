@@ -95,6 +95,11 @@ def test_teaching_marks_its_own_class_and_its_answers_can_be_taken_back_or_chang
     page.keyboard.type("u")
     expect(page.locator(".tally")).to_have_text("2 answers 1 yes, 1 no")
 
+    paths = run.training.rows.data.paths
+    run.teach("sand", {path: row % 2 == 0 for row, path in enumerate(paths)})
+    page.reload()
+    expect(page.locator("#lesson")).to_contain_text("You can stop")
+
 
 def test_a_word_of_the_vocabulary_can_name_a_concept_that_is_renamed_and_deleted(page, run):
     run.store.commit(Findings(run.findings.query("concept != 'snow'")))
