@@ -29,7 +29,7 @@ from unspur import metrics
 from unspur.errors import InputError, some
 from unspur.files import StrPath
 
-# Defaults were chosen on these. Every other task is held out.
+# The baselines' settings were chosen on these.
 DEVELOPMENT = (
     "waterbirds-95",
     "waterbirds-100",
