@@ -14,10 +14,17 @@ class Labelled(SimpleNamespace):
 
 
 def worse(y, group, right, was_right, units=None, *, is_unrepaired=False):
+    wrong = (y + 1) % (y.max() + 1)
+    answers = np.where(right, y, wrong)
+    before = np.where(was_right, y, wrong)
+    return worse_answers(y, group, answers, before, units, is_unrepaired=is_unrepaired)
+
+
+def worse_answers(y, group, answers, before, units=None, *, is_unrepaired):
     context = SimpleNamespace(classes=[str(c) for c in range(y.max() + 1)])
     rows = Labelled(y=y, units=np.arange(len(y)) if units is None else units, context=context)
     groups = Groups("column", np.array(["a", "b"])[group])
-    found = compare_groups(rows, groups, right, was_right, is_unrepaired=is_unrepaired)
+    found = compare_groups(rows, groups, answers, before, is_unrepaired=is_unrepaired)
     return [one.name for one in found if one.result == "worse"]
 
 
@@ -59,3 +66,18 @@ def test_only_an_unrepaired_models_groups_may_be_evened_out():
     assert not worse(y, group, fair, by_the_shortcut, is_unrepaired=True)
     assert worse(y, group, fair, by_the_shortcut) == ["0 / a", "1 / b"]
     assert worse(y, group, y == 0, by_the_shortcut, is_unrepaired=True) == ["1, mean group"]
+
+
+def test_a_class_may_lose_what_its_artefact_gave_it_and_no_more():
+    y, group = cells(5, 100)
+
+    def answers(first_class):
+        accuracy = np.where(y == 0, first_class, 80)
+        return np.where(np.arange(len(y)) % 100 < accuracy, y, (y + 1) % 5)
+
+    biased = np.where(group == 1, 0, answers(50))
+    fair = answers(np.where(group == 1, 42, 48))
+    assert not worse_answers(y, group, fair, biased, is_unrepaired=True)
+    assert worse_answers(y, group, fair, biased, is_unrepaired=False) == ["0, mean group", "0 / b"]
+    forgotten = worse_answers(y, group, answers(5), biased, is_unrepaired=True)
+    assert forgotten == ["0, mean group", "0 / a", "0 / b"]

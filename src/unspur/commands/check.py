@@ -54,15 +54,14 @@ def check_version(
     """The current model is ``original`` with the ``fix``."""
     marks = catalog.marks_in_force()
     scope.check_classes(marks, rows.context.classes)
-    y = rows.y
     current = methods.load(fix, original) if fix else original
-    was_right = current.decide(current.probabilities(rows)) == y
+    before = current.decide(current.probabilities(rows))
     answers = new.decide(new.probabilities(rows))
     _refuse_unreadable(rows, answers < 0)
 
     groups = find_groups(rows, marks, catalog)
     is_unrepaired = bool(marks) and (fix is None or fix.method == "none")
-    results = compare_groups(rows, groups, answers == y, was_right, is_unrepaired=is_unrepaired)
+    results = compare_groups(rows, groups, answers, before, is_unrepaired=is_unrepaired)
     if groups.source == "estimate":
         names = names_of_groups(catalog)
         results = [replace(one, group=names.get(one.group or "", one.group)) for one in results]
@@ -187,7 +186,7 @@ def _notes(
         )
     if any(one.result == "evened out" for one in results):
         said.append(
-            "A group that is evened out lost what the unrepaired model may owe to a marked "
-            "concept. It is no lower than that model's weakest group of the class."
+            "A group that is evened out lost only what the unrepaired model may owe to a marked "
+            "concept, at a cost to other groups."
         )
     return said

@@ -37,16 +37,19 @@ class GroupResult:
 
 
 def compare_groups(
-    rows: Rows, groups: Groups, right: np.ndarray, was_right: np.ndarray, *, is_unrepaired: bool
+    rows: Rows, groups: Groups, answers: np.ndarray, before: np.ndarray, *, is_unrepaired: bool
 ) -> list[GroupResult]:
     """The mean group, the mean of each class that has several groups, and then each group.
 
-    ``right`` and ``was_right`` are (n,) bool. The means show a loss that is too small to be clear
-    in any one group. All intervals but the first have Bonferroni's correction.
+    ``answers`` and those ``before`` are (n,) classes. The means show a loss that is too small to be
+    clear in any one group. All intervals but the first have Bonferroni's correction.
 
-    A model that ``is_unrepaired`` gains on some groups what a shortcut costs it on others. So it
-    is no fault to lose on one, down to that model's weakest group of the same class.
+    A model that ``is_unrepaired`` gains on some groups what a shortcut costs it on others. So a
+    group must be clearly below that model's weakest of the same class, and a class must lose in F1
+    too, which counts the other images that were given its name.
     """
+    right = answers == rows.y
+    was_right = before == rows.y
     classes = rows.context.classes
     everything = np.ones(len(rows), bool)
     cells = groups.cells(rows.y, everything)
@@ -62,7 +65,12 @@ def compare_groups(
         return GroupResult(class_name, None, len(weights), current, new, gain, _judged(gain))
 
     found = [mean_over(everything, None, TAIL)]
-    found += [mean_over(rows.y == c, classes[c], tail) for c in split_classes]
+    for c in split_classes:
+        one = mean_over(rows.y == c, classes[c], tail)
+        f1_held = _f1(rows.y == c, answers == c) >= _f1(rows.y == c, before == c)
+        if one.result == "worse" and is_unrepaired and f1_held:
+            one = replace(one, result="evened out")
+        found.append(one)
     gains = right.astype(int) - was_right
     current = _accuracies(was_right, cells)
     new = _accuracies(right, cells)
@@ -74,8 +82,10 @@ def compare_groups(
         weakest = np.min(current, where=cells.judged & (cells.labels == label), initial=1)
         if not cells.judged[cell] or not _could_be_worse(rows.units[at], tail):
             one = replace(one, result="too few")
-        elif one.result == "worse" and is_unrepaired and one.new >= weakest:
-            one = replace(one, result="evened out")
+        elif one.result == "worse" and is_unrepaired and one.current > weakest:
+            above_weakest = mean_difference(right[at] - weakest, rows.units[at], tail=tail)
+            if _judged(above_weakest) == "ok":
+                one = replace(one, result="evened out")
         found.append(one)
     return found
 
@@ -88,6 +98,10 @@ def _judged(gain: Difference) -> Literal["ok", "worse"]:
 def _could_be_worse(units: np.ndarray, tail: float) -> bool:
     """Whether these rows are enough to show the loss of every one of them."""
     return _judged(mean_difference(np.full(len(units), -1), units, tail=tail)) == "worse"
+
+
+def _f1(is_class: np.ndarray, is_answer: np.ndarray) -> float:
+    return float(2 * (is_class & is_answer).sum() / (is_class.sum() + is_answer.sum()))
 
 
 def _accuracies(right: np.ndarray, cells: Cells) -> list[float]:

@@ -34,7 +34,7 @@ _MOST_ADDED_UNITS = 4
 def mean_difference(
     differences: np.ndarray, units: np.ndarray, *, tail: float = TAIL
 ) -> Difference:
-    """The mean of (n,) paired differences of -1, 0 or 1, with (n,) integer ``units``."""
+    """The mean of (n,) paired differences from -1 to 1, with (n,) integer ``units``."""
     value = float(differences.mean())
     unseen = _unseen_variance(np.zeros(len(units), int), units, np.ones(1))
     return _interval(value, (differences - value) / len(differences), units, unseen, tail)
