@@ -29,7 +29,7 @@ from benchmarks.tasks import Task, load_tasks, markdown
 from unspur.evaluate.controls import without_marks
 from unspur.run.records import Experiments
 
-SEEDED = ("default", "held-out", "fine-tune", "retrained", "table")
+SEEDED = ("default", "held-out", "fine-tune", "retrained", "fair-data", "table")
 _WITH_VAL = "with-val"
 _MEASURES = {
     "worst": "Worst group",
@@ -112,6 +112,8 @@ class Loop:
     # Retraining with what a user does not have, and the nearest peer.
 
     def fair_data(self, seed):
+        if seed:
+            return self._scored(user_model.fine_tuned(self.task, "fair", seed=seed))
         return self._scored(self._trained("fair")) | self._verdict("fair")
 
     def groups_balanced(self, seed):
