@@ -1,7 +1,7 @@
 import numpy as np
 from PIL import Image
 
-from unspur.experiments.paste import composite, crop, mixup, paste
+from unspur.experiments.paste import composite, crop, mixup, paste, transplant
 
 BLACK = Image.new("RGB", (40, 20))
 RED = Image.new("RGB", (64, 64), (200, 0, 0))
@@ -27,3 +27,16 @@ def test_composite_follows_a_coarse_mask():
 
 def test_mixup_gives_the_donor_its_share():
     assert mixup(BLACK, RED).getpixel((3, 3)) == (50, 0, 0)
+
+
+def test_a_transplant_brings_the_donor_s_detail_in_the_picture_s_colours():
+    image = Image.new("RGB", (100, 60), (100, 110, 120))
+    donor = Image.new("RGB", (200, 200), (150, 150, 150))
+    donor.paste((180, 180, 180), (140, 40, 160, 60))
+    mask = np.zeros((10, 10), bool)
+    mask[1:4, 6:9] = True
+    change = np.asarray(transplant(image, donor, mask), int) - np.asarray(image, int)
+    assert (abs(change[14:16, 73:77] - 30) <= 1).all()
+    assert abs(change[8:10, 65:85]).max() <= 1
+    assert not change[30:].any() and not change[:, :50].any()
+    assert transplant(image, donor, np.zeros_like(mask)) == image

@@ -34,15 +34,19 @@ def paste(image: Image.Image, donor: Image.Image, box: Box, *, at: Box) -> Image
     return pasted
 
 
+def enlarged(mask: np.ndarray, size: tuple[int, int]) -> Image.Image:
+    """A mask (h, w), boolean or between 0 and 1, as a smooth grey picture of ``size``."""
+    levels = np.round(np.clip(mask, 0.0, 1.0) * 255).astype(np.uint8)
+    return Image.fromarray(levels).resize(size, Image.Resampling.BILINEAR)
+
+
 def composite(image: Image.Image, donor: Image.Image, mask: np.ndarray) -> Image.Image:
     """Show ``donor`` where ``mask`` is 1 and ``image`` where it is 0.
 
     ``mask`` is (h, w), boolean or between 0 and 1, at any resolution. It is enlarged smoothly,
     so that the seam is no cue.
     """
-    levels = np.round(np.clip(mask, 0.0, 1.0) * 255).astype(np.uint8)
-    smooth = Image.fromarray(levels).resize(image.size, Image.Resampling.BILINEAR)
-    return Image.composite(donor.resize(image.size), image, smooth)
+    return Image.composite(donor.resize(image.size), image, enlarged(mask, image.size))
 
 
 def mixup(image: Image.Image, donor: Image.Image, *, share: float = 0.25) -> Image.Image:
@@ -52,19 +56,21 @@ def mixup(image: Image.Image, donor: Image.Image, *, share: float = 0.25) -> Ima
 
 def transplant(image: Image.Image, donor: Image.Image, mask: np.ndarray) -> Image.Image:
     """`composite`, with the donor's colours shifted to match ``image`` around the mask."""
-    donor = donor.resize(image.size)
-    shift = _surroundings(image, mask) - _surroundings(donor, mask)
-    bands = [
-        np.asarray(Image.fromarray(band).resize(image.size, Image.Resampling.BILINEAR))
-        for band in shift.transpose(2, 0, 1)
-    ]
-    matched = np.asarray(donor, np.float32) + np.stack(bands, axis=2)
-    return composite(image, Image.fromarray(matched.clip(0, 255).astype(np.uint8)), mask)
+    smooth = enlarged(mask, image.size)
+    box = smooth.getbbox()
+    pasted = image.copy()
+    if box is None:
+        return pasted
+    shift = _surroundings(_cells(image, mask) - _cells(donor, mask), mask)
+    bands = [_part(Image.fromarray(band), box, image.size) for band in shift.transpose(2, 0, 1)]
+    matched = _part(donor, box, image.size) + np.stack(bands, axis=2)
+    pasted.paste(Image.fromarray(matched.clip(0, 255).astype(np.uint8)), box, smooth.crop(box))
+    return pasted
 
 
 def inpaint(image: Image.Image, mask: np.ndarray) -> Image.Image:
     """The picture with ``mask`` (h, w) painted out in the colours around it."""
-    paint = _surroundings(image, mask).round().astype(np.uint8)
+    paint = _surroundings(_cells(image, mask), mask).round().astype(np.uint8)
     return composite(image, Image.fromarray(paint), mask)
 
 
@@ -74,11 +80,22 @@ def with_gains(image: Image.Image, gains: np.ndarray) -> Image.Image:
     return image.convert("RGB", tuple(matrix.ravel()))
 
 
-def _surroundings(image: Image.Image, mask: np.ndarray) -> np.ndarray:
-    """(h, w, 3) for each cell, the mean colour of the nearby cells that are outside the mask."""
+def _part(image: Image.Image, box: tuple[int, int, int, int], size: tuple[int, int]) -> np.ndarray:
+    """The pixels in ``box``, were the picture resized to ``size``."""
+    left, top, right, bottom = box
+    source = np.array(box) * np.tile(image.size, 2) / np.tile(size, 2)
+    return np.asarray(image.resize((right - left, bottom - top), box=tuple(source)))
+
+
+def _cells(image: Image.Image, mask: np.ndarray) -> np.ndarray:
+    """(h, w, 3) the mean colour of each of the mask's cells."""
+    return np.asarray(image.resize(mask.shape[::-1], Image.Resampling.BOX), np.float32)
+
+
+def _surroundings(cells: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """(h, w, 3) for each cell, the mean of the nearby ``cells`` that are outside the mask."""
     from scipy.ndimage import gaussian_filter
 
-    small = np.asarray(image.resize(mask.shape[::-1], Image.Resampling.BOX), np.float32)
     outside = (mask[..., None] == 0).astype(np.float32) + np.float32(1e-6)
     reach = (len(mask) / 10, len(mask) / 10, 0)
-    return gaussian_filter(small * outside, reach) / gaussian_filter(outside, reach)
+    return gaussian_filter(cells * outside, reach) / gaussian_filter(outside, reach)

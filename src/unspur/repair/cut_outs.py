@@ -12,7 +12,7 @@ from PIL import Image, ImageFilter
 
 from unspur.concepts.regions import masks_from
 from unspur.data.boxes import Box
-from unspur.experiments.paste import in_pixels
+from unspur.experiments.paste import enlarged, in_pixels
 
 _COLOUR_LEVELS = 8
 _CONTRASTS = (-40, -12, 12, 40)  # grey levels above a pixel's surroundings
@@ -32,7 +32,7 @@ class CutOut:
     @classmethod
     def of(cls, picture: Image.Image, mask: np.ndarray) -> "CutOut":
         """``mask`` is (h, w) bool, at any resolution, and not empty."""
-        alpha = _enlarged(mask, picture.size)
+        alpha = enlarged(mask, picture.size)
         left, top, right, bottom = alpha.getbbox() or (0, 0, 1, 1)
         pixels = picture.convert("RGBA")
         pixels.putalpha(alpha)
@@ -156,8 +156,4 @@ def _reduced(picture: Image.Image, grid: np.ndarray) -> Image.Image:
 
 
 def _covered(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    return np.asarray(_enlarged(mask, size)) > 127
-
-
-def _enlarged(mask: np.ndarray, size: tuple[int, int]) -> Image.Image:
-    return Image.fromarray(mask.astype(np.uint8) * 255).resize(size, Image.Resampling.BILINEAR)
+    return np.asarray(enlarged(mask, size)) > 127
