@@ -64,6 +64,11 @@ def make(data, tmp_path_factory):
         table, out = data / "train.csv", root / kind
         if kind == "table":
             return unspur.find(table, out, predictions=data / "outputs.csv", val="none", **options)
+        if kind == "perfect table":
+            rows = pd.concat([pd.read_csv(table), pd.read_csv(data / "val.csv")])
+            outputs = root / "perfect.csv"
+            (4 * pd.get_dummies(rows.set_index("path").label) - 2).to_csv(outputs)
+            return unspur.find(table, out, predictions=outputs, val="none", **options)
         if kind == "model":
             model = save_timm(root / "timm", CLASSES)
             return unspur.find(table, out, model=model, trust_outputs=True, val="none", **options)

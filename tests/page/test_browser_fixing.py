@@ -73,6 +73,17 @@ def test_the_result_leads_with_a_conclusion_and_compares_each_group_with_itself(
     expect(conclusion.locator("h2")).to_contain_text("The repaired model is no better")
 
 
+@pytest.mark.parametrize("run", ["perfect table"], indirect=True)
+def test_a_fix_that_spoils_a_perfect_model_is_called_worse(page, run):
+    run.mark("column:site")
+    run.fix("none", threshold=1.0)
+    visit(page, "fix")
+    conclusion = page.locator("#outcome > :first-child")
+    expect(conclusion.locator("h2")).to_contain_text("The repaired model is worse")
+    expect(conclusion.locator("dl div", has_text="Worse for")).to_contain_text("100% → 0%")
+    expect(conclusion.locator("dl div", has_text="Better for")).to_contain_text("No group")
+
+
 def test_a_reason_is_said_to_be_gone_only_once_the_fix_is_shown_to_remove_it(page, run):
     def why():
         visit(page, "fix")
