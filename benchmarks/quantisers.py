@@ -30,7 +30,7 @@ from unspur.data.images import open_image
 from unspur.encode import hardware
 from unspur.encode.calibration import agreement
 from unspur.encode.encoder import Encoder
-from unspur.encode.int8.ops import ov
+from unspur.encode.int8.ops import core, ov
 from unspur.encode.int8.queue import Queue, cpu_settings
 from unspur.encode.stream import batches
 from unspur.models import converted
@@ -52,7 +52,7 @@ def import_nncf() -> Any:
 
 
 def runner(graph: ov.Model, floats: str) -> Callable[[Any], np.ndarray]:
-    queue = Queue(ov.Core().compile_model(graph, "CPU", cpu_settings(floats)))
+    queue = Queue(core.compile_model(graph, "CPU", cpu_settings(floats)))
     return lambda inputs: queue(inputs)[0]
 
 

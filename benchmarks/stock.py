@@ -152,7 +152,7 @@ def _onnxruntime() -> Model:
 
 
 def _openvino() -> Model:
-    from unspur.encode.int8.ops import ov
+    from unspur.encode.int8.ops import core
 
-    compiled = ov.Core().compile_model(_exported(), "CPU")
+    compiled = core.compile_model(_exported(), "CPU")
     return lambda pixels: compiled(pixels)[POOLED]

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -313,6 +315,28 @@ def test_threads_share_one_encoder_from_its_first_use(tiny, tmp_path, monkeypatc
     monkeypatch.setenv("UNSPUR_CACHE", str(tmp_path / "alone"))
     for result, call in zip(together, calls(on(numeric, tiny["clip"])), strict=True):
         assert_allclose(result, call(), atol=1e-3)
+
+
+@x86
+def test_ctrl_c_is_no_crash_after_encoders_were_freed_oldest_first(tiny):
+    script = """
+import gc, signal, sys
+from dataclasses import replace
+from PIL import Image
+from unspur.encode.encoder import Encoder
+spec = replace(Encoder.choose(sys.argv[1], exact=True).spec, numeric="int8")
+encoders = [Encoder(spec), Encoder(spec)]
+assert all(len(one.pictures([Image.new("RGB", (8, 8))])) for one in encoders)
+while encoders:
+    del encoders[0]
+    gc.collect()
+try:
+    signal.raise_signal(signal.SIGINT)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    done = subprocess.run([sys.executable, "-c", script, tiny["clip"]], capture_output=True)
+    assert (done.returncode, done.stdout) == (0, b"interrupted\n"), done.stderr
 
 
 def test_embed_fills_the_cache_for_every_split(tiny, tmp_path):

@@ -68,9 +68,8 @@ class Converted:
 
     @cached_property
     def _queue(self) -> Queue:
-        from unspur.encode.int8.ops import ov
+        from unspur.encode.int8.ops import core
 
-        core = ov.Core()
         floats = "bf16" if self.precision == "bf16" else "f32"
         graph = core.read_model(self.xml, self.weights)
         return Queue(core.compile_model(graph, "CPU", cpu_settings(floats)))

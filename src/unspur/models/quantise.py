@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unspur.encode.int8.ops import Node, constant, op, ov
+from unspur.encode.int8.ops import Node, constant, core, op, ov
 from unspur.encode.int8.quantiser import round_activation, round_weight
 from unspur.encode.int8.queue import Queue, cpu_settings
 
@@ -64,7 +64,7 @@ def ranges(graph: ov.Model, inputs: Sequence[np.ndarray]) -> dict[str, Range]:
         summaries = [op.reduce_min(x, [2, 3]), op.reduce_max(x, [2, 3]), op.reduce_mean(x, [2, 3])]
         outputs.append(op.unsqueeze(op.concat(summaries, 0), 0))
     watched = ov.Model(outputs, graph.get_parameters())
-    run = Queue(ov.Core().compile_model(watched, "CPU", cpu_settings()))
+    run = Queue(core.compile_model(watched, "CPU", cpu_settings()))
     seen = {}
     for name, by_picture in zip(sources, run(inputs, outputs=None), strict=True):
         lowest, highest, mean = by_picture.swapaxes(0, 1)

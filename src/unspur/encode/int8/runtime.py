@@ -85,7 +85,7 @@ class Int8Tower:
     def _compile(self, name: Any, *, merges: dict[int, int]) -> Any:
         """The graph called ``name``: from the cache if it is whole there, or else made anew."""
         from unspur.encode.int8.graph import vision_graph
-        from unspur.encode.int8.ops import ov
+        from unspur.encode.int8.ops import core, ov
 
         settings = cpu_settings()
         file = self._cache.file.with_suffix(f".{name}.blob")
@@ -94,14 +94,14 @@ class Int8Tower:
             if zlib.crc32(saved.data) == self._cache.get([name]).get(name):
                 self._mapped.append(saved)
                 blob = ov.Tensor(saved, shared_memory=True)
-                return ov.Core().import_model(blob, "CPU", settings)
+                return core.import_model(blob, "CPU", settings)
         try:
             graph = vision_graph(self._folder, self._statistics(), name, merges=merges)
         except SafetensorError as error:
             raise InputError(
                 f"Cannot load the encoder in {self._folder}; delete it and fetch it again. {error}"
             ) from error
-        compiled = ov.Core().compile_model(graph, "CPU", settings)
+        compiled = core.compile_model(graph, "CPU", settings)
         exported = compiled.export_model().getbuffer()
         with suppress(OSError, InputError), atomic(file) as draft:  # only a shortcut
             draft.write_bytes(exported)
