@@ -77,6 +77,20 @@ def test_a_verdict_needs_an_experiment_that_could_have_gone_the_other_way(case):
     assert verdict("tag", results).uses == uses
 
 
+@pytest.mark.parametrize(("upset", "uses"), [(22, "no"), (32, "unknown")])
+def test_no_is_not_said_of_an_edit_that_may_upset_many_more_answers_than_its_control(upset, uses):
+    rows = SimpleNamespace(
+        y=np.zeros(100, int), units=np.arange(100), context=SimpleNamespace(classes=[*"abc"])
+    )
+    study = Study(None, rows, rows.y == 1, np.array([False, True, False]))
+    edit = WorkingEdit(RegionEditor(None, None), True, np.arange(100), 1.0, True)
+    control = np.where(np.arange(100) >= 80, 2, 0)
+    edited = np.where(np.arange(100) < upset, 2, 0)
+    leads = np.full(100, -8.0)
+    found = EditTrial(study, edit).result(Answers(rows.y, control, edited, leads, leads), None, [])
+    assert verdict("tag", [found]).uses == uses
+
+
 @pytest.mark.parametrize(
     ("results", "right", "uses"),
     [([], 0, "unknown"), ([], 30, "unknown"), ([paste(0)], 5, "unknown"), ([paste(0)], 30, "no")],

@@ -13,7 +13,7 @@ from unspur.experiments.answers import SHOWN_PAIRS, answers_for, shown_picture
 from unspur.experiments.editors import Pair, RegionEditor
 from unspur.experiments.pilot import WorkingEdit
 from unspur.experiments.study import Study
-from unspur.metrics.paired import Difference, mean_difference
+from unspur.metrics.paired import mean_difference
 from unspur.progress import bar
 from unspur.run.classifier import Classifier, softmax
 from unspur.run.experiment_records import Experiment, ShownPicture
@@ -43,7 +43,7 @@ class Result:
     pairs: list[list[ShownPicture]]
     at_most: float
     """The largest share of answers that the concept could be moving, for all that was seen."""
-    disturbed: Difference
+    disturbed: float
     """The share of answers that the edit changes in any direction, beyond the control's."""
     control_changed: float
     """The share of answers that the control changes by itself."""
@@ -118,7 +118,7 @@ class EditTrial:
             experiment,
             pairs,
             at_most=largest / could_move if could_move else 1.0,
-            disturbed=mean_difference(edit_changed.astype(int) - control_changed, units),
+            disturbed=float((edit_changed.astype(int) - control_changed).mean()),
             control_changed=float(control_changed.mean()),
             control_followed=float((control > plain).mean()),
             is_decisive=self.edit.is_decisive,

@@ -133,7 +133,7 @@ def _doubt(results: Sequence[Result], exceptions: Observation | None) -> str | N
         return "The control itself changed most answers, so that shows nothing."
     if not decisive:
         return "A model that uses it need not follow such an edit, so that does not rule it out."
-    if any(result.disturbed.low > 0 and result.disturbed.value >= LARGE for result in results):
+    if any(result.disturbed >= LARGE for result in results):
         return "The edit changes answers, but not toward the class that it goes with."
     is_open = any(result.at_most >= LARGE for result in decisive)
     if is_open or any(result.experiment.effect >= LARGE for result in results):
