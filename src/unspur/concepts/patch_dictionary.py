@@ -16,6 +16,7 @@ from unspur.stats.moments import class_means
 
 _BEST_PATCHES = 4
 _CHUNK = 64
+_PATCHES_AT_ONCE = 1024  # so few stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,14 @@ class PatchDictionary:
 
     def whitened(self, patches: np.ndarray) -> np.ndarray:
         """(..., r) unit vectors for ``patches`` (..., d)."""
-        return unit(_product(patches.astype(np.float32) - self.mean, self.whitening))
+        flat = patches.reshape(-1, patches.shape[-1])
+        whitened = np.empty((len(flat), self.whitening.shape[1]), np.float32)
+        for start in range(0, len(flat), _PATCHES_AT_ONCE):
+            part = slice(start, start + _PATCHES_AT_ONCE)
+            centred = flat[part].astype(np.float32)
+            centred -= self.mean
+            whitened[part] = unit(centred @ self.whitening)
+        return whitened.reshape(*patches.shape[:-1], whitened.shape[1])
 
 
 def fit_dictionary(

@@ -129,7 +129,8 @@ def distil(
             optimiser.zero_grad()
             torch.nn.functional.mse_loss(logits, goal[rows].to(place)).backward()
             optimiser.step()
-            if checkpoint and (step + 1) % settings.steps_between_checkpoints == 0:
+            is_due = (step + 1) % settings.steps_between_checkpoints == 0
+            if checkpoint and is_due and step + 1 < settings.steps:
                 save_checkpoint(checkpoint, student.module, optimiser, step + 1)
             advance(1)
     own = set(map(id, trained))
