@@ -103,6 +103,12 @@ class Loop:
             run.mark("examples", examples=self.task.examples)
         return self._fixed(run, "auto", seed)
 
+    def by_examples(self, seed):
+        """In an ordinary task: no card, but five examples of each artefact, and the answers."""
+        run = self._copy("train")
+        review(run, from_examples(run, [], self.rows), self.rows)
+        return self._fixed(run, "auto", seed)
+
     def retrained(self, seed):
         """The standard recipe from ImageNet weights, with the run's transform and offsets."""
         run = self._reviewed("train")
