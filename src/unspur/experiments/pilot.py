@@ -33,13 +33,14 @@ from unspur.experiments.study import FEWEST_EXCEPTIONS, Kind, Study
 from unspur.experiments.whole_picture import ADJUSTMENTS
 from unspur.run.rows import Rows
 from unspur.stats.moments import balanced
-from unspur.stats.ridge import fit_ridge
+from unspur.stats.ridge import solve_ridge
 
 _PILOT = 8  # edits that are tried, of which half must work
 _ENOUGH_ROWS = 24
 _PART_OF_THE_GAP = 0.25
 _AMOUNTS = (0.15, 0.3, 0.6, 1.0)
 _ROWS_TO_TELL_CLASSES = 200
+_CLASS_PENALTY = 10  # times the embeddings' total variance
 _OPEN_PICTURES = 64
 
 Rise = Callable[[Rows, EditedRows], np.ndarray]
@@ -228,7 +229,7 @@ class Subject:
         return rows.embeddings.astype(np.float32) @ weight + bias > 0.5
 
     @cached_property
-    def _class_reader(self) -> tuple[np.ndarray, np.ndarray] | None:
+    def _class_reader(self) -> tuple[np.ndarray, float] | None:
         """None where nearly all of the concept's class shows it."""
         counts = np.zeros(len(Kind), int)
         counts[[Kind.OWN_WITHOUT, Kind.OTHER_WITHOUT]] = _ROWS_TO_TELL_CLASSES
@@ -237,8 +238,13 @@ class Subject:
         if np.bincount(is_own, minlength=2).min() < FEWEST_EXCEPTIONS:
             return None
         z = without.rows.embeddings.astype(np.float32)
-        penalty = max(10 * float(z.var(axis=0).sum()), 1e-12)
-        return fit_ridge(z, is_own, penalty=penalty, weights=balanced(is_own, 2))
+        shares = balanced(is_own, 2) / len(z)
+        centre = shares @ z
+        centred = z - centre
+        weighted = centred.T * shares
+        shrinkage = _CLASS_PENALTY * z.shape[1] / len(z)
+        weight = solve_ridge(weighted @ centred, weighted @ is_own, shrinkage=shrinkage)
+        return weight, 0.5 - float(centre @ weight)
 
     # A column or a file format is not read from a picture, so how it shows has to be learned.
 
